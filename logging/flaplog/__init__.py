@@ -1,0 +1,25 @@
+"""The episode format: channels, writer, reader, screening and splits.
+
+Zarr, xarray and pandas load on first use, so that importing this package is quick.
+"""
+
+from flaplog.channels import CHANNELS, Channel
+from flaplog.episodes import SPLITS, Episodes, split_of
+from flaplog.layout import FORMAT_VERSION, DatasetError
+from flaplog.reader import open
+from flaplog.screening import Screening, screen
+from flaplog.writer import Writer
+
+__all__ = [
+    "CHANNELS",
+    "FORMAT_VERSION",
+    "SPLITS",
+    "Channel",
+    "DatasetError",
+    "Episodes",
+    "Screening",
+    "Writer",
+    "open",
+    "screen",
+    "split_of",
+]

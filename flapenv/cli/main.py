@@ -1,0 +1,53 @@
+"""The `flapenv` command.
+
+Each name in `COMMANDS` is a module of this package with a docstring (its help),
+`add_arguments(parser)`, `run(args) -> dict` and `describe(result) -> str`.
+"""
+
+import argparse
+import json
+import sys
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from importlib import import_module
+
+COMMANDS: tuple[str, ...] = ()
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="flapenv", description="Simulate flapping-wing flight, log it and learn from it."
+    )
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name in COMMANDS:
+        module = import_module(f"flapenv.cli.{name}")
+        about = module.__doc__ or ""
+        command = commands.add_parser(name, help=about.partition("\n")[0], description=about)
+        module.add_arguments(command)
+        command.add_argument("--json", action="store_true", help="print the result as JSON")
+        command.set_defaults(module=module)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = build_parser().parse_args(argv)
+    try:
+        # Standard output carries the result alone, whatever a library prints.
+        with redirect_stdout(sys.stderr):
+            result = args.module.run(args)
+        if args.json:
+            # JSON has no NaN or Infinity, so they become null.
+            print(json.dumps(json.loads(json.dumps(result), parse_constant=lambda _: None)))
+        else:
+            print(args.module.describe(result))
+    except (ValueError, OSError, ImportError) as error:
+        print(f"flapenv {args.command}: {' '.join(str(error).splitlines())}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print(f"flapenv {args.command}: interrupted", file=sys.stderr)
+        return 130
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,56 @@
+"""Every quantity that an episode can hold, with its units and meaning."""
+
+from typing import NamedTuple
+
+
+class Channel(NamedTuple):
+    units: str
+    description: str
+    dtype: str = "float32"
+
+
+def _sides(name: str, units: str, description: str) -> dict[str, Channel]:
+    return {
+        name.format(side=side): Channel(units, description.format(side=side))
+        for side in ("left", "right")
+    }
+
+
+def _axes(name: str, units: str, description: str, axes: str = "xyz") -> dict[str, Channel]:
+    return {f"{name}_{axis}": Channel(units, f"{description}, {axis}") for axis in axes}
+
+
+CHANNELS: dict[str, Channel] = {
+    "time": Channel("s", "Time since row 0", "float64"),
+    **_sides("flap_{side}", "rad", "Realized flap angle of the {side} wing"),
+    **_sides("twist_{side}", "rad", "Realized twist angle of the {side} wing"),
+    **_sides("flap_{side}_command", "rad", "Commanded flap angle of the {side} wing"),
+    **_sides("twist_{side}_command", "rad", "Commanded twist angle of the {side} wing"),
+    **_sides("flap_{side}_rate", "rad/s", "Flap rate of the {side} wing"),
+    **_sides("twist_{side}_rate", "rad/s", "Twist rate of the {side} wing"),
+    "stroke_phase": Channel("rad", "Phase of the stroke generator"),
+    **_sides("angle_of_attack_{side}", "rad", "Angle of attack of the {side} wing"),
+    **_sides("flow_speed_{side}", "m/s", "Speed of the flow relative to the {side} wing"),
+    **_sides("dynamic_pressure_{side}", "Pa", "Dynamic pressure at the {side} wing"),
+    **_axes("force_left", "N", "Aerodynamic force on the left wing, world axes"),
+    **_axes("force_right", "N", "Aerodynamic force on the right wing, world axes"),
+    **_axes("moment_left", "N m", "Aerodynamic moment about the left hinge, world axes"),
+    **_axes("moment_right", "N m", "Aerodynamic moment about the right hinge, world axes"),
+    **_axes("force_body", "N", "Force of the tail surfaces and body drag, world axes"),
+    "aerodynamic_power": Channel("W", "Power that both wings put into the air"),
+    "servo_power": Channel("W", "Mechanical power of the four servos, positive work only"),
+    "reference_pressure": Channel("Pa", "Dynamic pressure of the mean flow speed, with a floor"),
+    **_sides("cz_{side}", "1", "Vertical force coefficient of the {side} wing"),
+    "cz_total": Channel("1", "Vertical force coefficient of both wings"),
+    **_axes("position", "m", "Position of the body, world axes"),
+    **_axes("attitude", "1", "Quaternion from body to world", "wxyz"),
+    **_axes("velocity", "m/s", "Velocity of the body, world axes", "xy"),
+    "vertical_velocity": Channel("m/s", "Velocity of the body, world axes, z"),
+    **_axes("angular_velocity", "rad/s", "Angular velocity of the body, body axes"),
+    **_axes("wind", "m/s", "Wind, world axes"),
+    **_axes("reference", "m", "The task's target position, world axes"),
+    "vertical_velocity_reference": Channel("m/s", "The task's target vertical velocity"),
+    **_axes("force_reference", "N", "The task's target force", "xz"),
+    "action": Channel("1", "Action in force on the way to this row, in [-1, 1]; 0 at row 0"),
+    "reward": Channel("1", "Reward of an env step, on that step's last row; 0 elsewhere"),
+}

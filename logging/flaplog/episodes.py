@@ -1,0 +1,71 @@
+"""A batch of episodes in memory, and the split that an episode belongs to."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+SPLITS = ("train", "val", "test")
+
+
+def split_of(index: ArrayLike) -> NDArray[np.str_]:
+    """The split of the episodes at these indices: 8, 1 and 1 in every block of ten."""
+    block, place = np.divmod(np.asarray(index, np.int64), 10)
+    # Each block is rotated by Knuth's multiplicative hash, so that a collection that cycles
+    # through its settings does not hold out the same ones every time.
+    slot = (place + (block * 2654435761 % 2**32 >> 16)) % 10
+    return np.asarray(np.take(SPLITS, np.maximum(slot - 7, 0)))
+
+
+@dataclass
+class Episodes:
+    """`n` episodes. Rows past an episode's length may hold anything and are never read."""
+
+    channels: dict[str, NDArray[Any]]  # each (n, rows); "action" is (n, rows, actions)
+    length: NDArray[np.integer[Any]]  # (n,) valid rows
+    end_reason: NDArray[Any]  # (n,) text
+    seed: NDArray[np.integer[Any]]  # (n,)
+
+    def __post_init__(self) -> None:
+        self.channels = {name: np.asarray(values) for name, values in self.channels.items()}
+        self.length = np.asarray(self.length, np.int64)
+        self.end_reason = np.asarray(self.end_reason, object)
+        self.seed = np.asarray(self.seed, np.int64)
+        shapes = self.length.shape, self.end_reason.shape, self.seed.shape
+        if self.length.ndim != 1 or len(set(shapes)) > 1:
+            raise ValueError(f"length, end_reason and seed need one shape (n,), not {shapes}")
+        if self.length.min(initial=1) < 1:
+            raise ValueError(f"an episode needs at least one row, not {self.length.min()}")
+        count, rows = len(self), self.rows
+        for name, values in self.channels.items():
+            if values.ndim < 2 or values.shape[0] != count or values.shape[1] < rows:
+                raise ValueError(
+                    f"channel {name!r} has shape {values.shape}, "
+                    f"which does not hold {count} episodes of up to {rows} rows"
+                )
+
+    def __len__(self) -> int:
+        return len(self.length)
+
+    @property
+    def rows(self) -> int:
+        """The length of the longest episode."""
+        return int(self.length.max(initial=0))
+
+    @property
+    def valid(self) -> NDArray[np.bool_]:
+        """The mask of valid rows, (n, self.rows)."""
+        return np.arange(self.rows) < self.length[:, None]
+
+    def select(self, which: ArrayLike | slice) -> Episodes:
+        """The episodes picked by a boolean mask, indices or a slice."""
+        index = np.atleast_1d(np.arange(len(self))[which])  # type: ignore[index]
+        return Episodes(
+            {name: values[index] for name, values in self.channels.items()},
+            self.length[index],
+            self.end_reason[index],
+            self.seed[index],
+        )

@@ -1,0 +1,146 @@
+"""How a dataset lies on disk: a Zarr v3 group whose root file is the commit record.
+
+The root `zarr.json` holds the attributes and every array's shape (consolidated metadata), so
+replacing that one file commits all arrays at once, for any Zarr reader. Zarr's own writer cannot
+order its writes that way, so the metadata and chunks are built here, with Zarr's codec libraries.
+"""
+
+import json
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flaplog.channels import CHANNELS, Channel
+
+FORMAT_VERSION = 1
+METADATA = "zarr.json"
+PER_EPISODE = {
+    "length": Channel("1", "Number of valid rows", "int64"),
+    "split": Channel("", "train, val or test", "string"),
+    "end_reason": Channel("", "Why the episode ended", "string"),
+    "seed": Channel("", "The seed that replays the episode", "int64"),
+}
+_VARIABLES = {
+    **CHANNELS,
+    **PER_EPISODE,
+    "valid": Channel("", "True on recorded rows, false on padding", "bool"),
+    "action_name": Channel("", "Name of each action", "string"),
+}
+# NaN, so that readers that fill in a lost chunk never show plausible numbers.
+_FILL = {"float32": "NaN", "float64": "NaN", "int64": -1, "bool": False, "string": ""}
+_COMPRESSION: dict[str, Any] = {"cname": "lz4", "clevel": 5}
+
+
+class DatasetError(OSError):
+    """A path that is not a dataset, is damaged, or was written by a later release."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The arrays of one dataset and their chunks."""
+
+    steps: int
+    channels: Sequence[str]
+    action_names: Sequence[str]
+
+    @property
+    def chunk_episodes(self) -> int:
+        """Episodes in a chunk. The writer holds this many in memory: 2 MB a channel at most."""
+        return min(max(2**19 // self.steps, 1), 128)
+
+    @property
+    def chunk_steps(self) -> int:
+        """Steps in a chunk, which is then 512 kB at most."""
+        return math.ceil(self.steps / math.ceil(self.steps * self.chunk_episodes / 2**17))
+
+    def arrays(self, count: int) -> dict[str, dict[str, Any]]:
+        """Each array's Zarr metadata when the dataset holds `count` episodes."""
+        episode = ("episode", count, self.chunk_episodes)
+        step = ("step", self.steps, self.chunk_steps)
+        action = ("action_name", len(self.action_names), len(self.action_names))
+        dimensions = {name: [episode] for name in PER_EPISODE}
+        dimensions |= {name: [episode, step] for name in ("valid", *self.channels)}
+        if "action" in self.channels:
+            dimensions |= {"action": [episode, step, action], "action_name": [action]}
+        return {name: _array(name, dims) for name, dims in dimensions.items()}
+
+
+def _array(name: str, dimensions: list[tuple[str, int, int]]) -> dict[str, Any]:
+    units, description, dtype = _VARIABLES[name]
+    names, shape, chunk = map(list, zip(*dimensions, strict=True))
+    codecs: list[dict[str, Any]] = [{"name": "vlen-utf8", "configuration": {}}]
+    if dtype != "string":
+        blosc = {"shuffle": "shuffle", "typesize": np.dtype(dtype).itemsize, "blocksize": 0}
+        codecs = [
+            {"name": "bytes", "configuration": {"endian": "little"}},
+            {"name": "blosc", "configuration": _COMPRESSION | blosc},
+        ]
+    return {
+        "zarr_format": 3,
+        "node_type": "array",
+        "shape": shape,
+        "dimension_names": names,
+        "data_type": dtype,
+        "fill_value": _FILL[dtype],
+        "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": chunk}},
+        "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
+        "codecs": [*codecs, {"name": "crc32c"}],
+        "attributes": {"description": description} | ({"units": units} if units else {}),
+    }
+
+
+def group(attrs: dict[str, Any], arrays: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    """The root metadata."""
+    return {
+        "zarr_format": 3,
+        "node_type": "group",
+        "attributes": attrs,
+        "consolidated_metadata": {"kind": "inline", "must_understand": False, "metadata": arrays},
+    }
+
+
+def checksum(payload: bytes) -> bytes:
+    """The four bytes that end a chunk's file."""
+    import google_crc32c
+
+    return int(google_crc32c.value(payload)).to_bytes(4, "little")
+
+
+def encode(values: NDArray[Any], size: int) -> bytes:
+    """The file of a chunk whose first axis is `size` long and starts with `values`."""
+    from numcodecs import Blosc, VLenUTF8
+
+    chunk = np.zeros((size, *values.shape[1:]), values.dtype.newbyteorder("<"))
+    chunk[: len(values)] = values
+    if chunk.dtype == object:
+        payload = bytes(VLenUTF8().encode(chunk))
+    else:
+        # One block: Blosc's threads would store several in whichever order they finish.
+        payload = Blosc(**_COMPRESSION, shuffle=Blosc.SHUFFLE, blocksize=chunk.nbytes).encode(chunk)
+    return payload + checksum(payload)
+
+
+def read_attributes(path: Path) -> dict[str, Any]:
+    """The attributes of a dataset that this release can read."""
+    if not path.exists():
+        raise FileNotFoundError(f"there is no dataset at {path}")
+    if not (path / METADATA).is_file():
+        raise DatasetError(f"{path} is not a flaplog dataset: it has no {METADATA}")
+    try:
+        attrs: dict[str, Any] = json.loads((path / METADATA).read_bytes())["attributes"]
+        newer = attrs["format_version"] > FORMAT_VERSION
+    except (ValueError, KeyError, TypeError) as error:
+        raise DatasetError(
+            f"{path / METADATA} is damaged or not of a flaplog dataset ({error!r})"
+        ) from error
+    if newer:
+        raise DatasetError(
+            f"{path} has format version {attrs['format_version']}, and this release reads "
+            f"up to version {FORMAT_VERSION}: upgrade flapenv"
+        )
+    return attrs

@@ -1,0 +1,282 @@
+"""Writing a dataset so that a kill or a full disk leaves every committed episode whole."""
+
+from __future__ import annotations
+
+import json
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flaplog import reader
+from flaplog.channels import CHANNELS
+from flaplog.episodes import Episodes, split_of
+from flaplog.layout import FORMAT_VERSION, METADATA, Layout, encode, group, read_attributes
+
+COMMIT_SECONDS = 2.0
+# Inside an array's folder: Zarr warns about strange files in a group's.
+_LOCK, _SCRATCH = Path("valid/.lock"), Path("valid/.partial")
+
+
+@dataclass(frozen=True)
+class _Batch:
+    """Buffered episodes, without padding, and the progress that they bring the dataset to."""
+
+    start: int  # index in the dataset of the first
+    rows: dict[str, NDArray[Any]]  # valid rows of all, end to end
+    labels: dict[str, NDArray[Any]]  # length, end_reason and seed of each
+    progress: dict[str, Any]
+
+    @property
+    def stop(self) -> int:
+        return self.start + len(self.labels["length"])
+
+
+class Writer:
+    """Appends episodes to a new dataset or, with `resume`, to one begun with the same settings.
+
+    An append is committed whole, together with its `progress`, or not at all.
+    """
+
+    def __init__(
+        self,
+        path: str | PathLike[str],
+        *,
+        steps: int,
+        channels: Iterable[str],
+        attrs: Mapping[str, Any],
+        action_names: Iterable[str] = (),
+        resume: bool = False,
+    ) -> None:
+        from importlib.metadata import version
+
+        from filelock import FileLock, Timeout
+
+        self.path = Path(path).absolute()
+        names = set(channels)
+        actions = list(action_names) if "action" in names else []
+        if unknown := sorted(names - CHANNELS.keys()):
+            raise ValueError(f"unknown channels {unknown}; choose from {', '.join(CHANNELS)}")
+        if "action" in names and not actions:
+            raise ValueError("the action channel needs action_names")
+        if steps < 1:
+            raise ValueError(f"steps must be at least 1, not {steps}")
+        self._layout = Layout(int(steps), [name for name in CHANNELS if name in names], actions)
+        self._attrs = _plain(
+            {**attrs, "format_version": FORMAT_VERSION, "package_version": version("flapenv")}
+        )
+        self._attrs.pop("progress", None)
+
+        self._claim(resume)
+        self._lock = FileLock(self.path / _LOCK, thread_local=False)
+        try:
+            self._lock.acquire(blocking=False)
+        except Timeout:
+            raise BlockingIOError(f"another writer has {self.path} open") from None
+        try:
+            # The first batch is committed already: the episodes of the last, unfilled chunk.
+            self._batches = [self._resume() if (self.path / METADATA).exists() else self._create()]
+            self._publish()
+        except BaseException:
+            self._lock.release()
+            raise
+        self._due = time.monotonic() + COMMIT_SECONDS
+
+    @property
+    def count(self) -> int:
+        """Episodes found on resuming, plus those appended since."""
+        return self._batches[-1].stop
+
+    @property
+    def progress(self) -> dict[str, Any]:
+        """A copy of the last progress given, which belongs with `count`. Empty at first."""
+        return _plain(self._batches[-1].progress)
+
+    def append(self, episodes: Episodes, progress: Mapping[str, Any] | None = None) -> None:
+        """Copy episodes to the buffer, and commit if a chunk is full or a commit is due."""
+        if not self._lock.is_locked:
+            raise ValueError(f"the writer of {self.path} is closed")
+        reached = self._batches[-1].progress if progress is None else _plain(progress)
+        self._batches.append(self._pack(self.count, episodes, reached))
+        full = self.count - self._batches[0].start >= self._layout.chunk_episodes
+        if full or time.monotonic() >= self._due:
+            self.commit()
+
+    def commit(self) -> None:
+        """Put all appended episodes on disk. If that fails they stay buffered, to try again."""
+        if len(self._batches) == 1:
+            return
+        began, size = time.monotonic(), self._layout.chunk_episodes
+        start, progress = self._batches[0].start, self._batches[-1].progress
+        rows = _join([batch.rows for batch in self._batches])
+        labels = _join([batch.labels for batch in self._batches])
+        offsets = np.concatenate([[0], np.cumsum(labels["length"])])
+        for first in range(0, self.count - start, size):
+            block = {name: values[first : first + size] for name, values in labels.items()}
+            for key, content in self._chunks(start + first, block, rows, offsets[first:]):
+                self._put(key, content)
+        self._publish()
+        done = (self.count - start) // size * size
+        tail = {name: values[offsets[done] :].copy() for name, values in rows.items()}
+        tail_labels = {name: values[done:] for name, values in labels.items()}
+        self._batches = [_Batch(start + done, tail, tail_labels, progress)]
+        # Timed commits rewrite the unfilled chunk: keep them to a tenth of the time.
+        now = time.monotonic()
+        self._due = now + max(COMMIT_SECONDS, 10 * (now - began))
+
+    def close(self) -> None:
+        """Commit, and let another writer resume the dataset."""
+        if self._lock.is_locked:
+            try:
+                self.commit()
+            finally:
+                del self._batches[1:]
+                self._lock.release()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _claim(self, resume: bool) -> None:
+        """Make the folder, or check that it is ours before anything is put into it."""
+        try:
+            self.path.mkdir(parents=True)
+        except FileExistsError:
+            if not resume:
+                raise FileExistsError(
+                    f"{self.path} exists already: choose another path, or resume it"
+                ) from None
+            # What a kill during creation can leave: no root file, and no episode.
+            begun = {self.path / name for name in (_LOCK, _SCRATCH, "action_name/c.0")}
+            for name in self._layout.arrays(0):
+                begun |= {self.path / name, self.path / name / METADATA}
+            if not self.path.is_dir() or any(file not in begun for file in self.path.rglob("*")):
+                read_attributes(self.path)
+        (self.path / _LOCK.parent).mkdir(exist_ok=True)
+
+    def _create(self) -> _Batch:
+        layout = self._layout
+        for name in layout.arrays(0):
+            (self.path / name).mkdir(exist_ok=True)
+        actions = np.array(layout.action_names, object)
+        if len(actions):
+            self._put("action_name/c.0", encode(actions, len(actions)))
+        empty = {name: np.empty((0, 0, *self._row_shape(name))) for name in layout.channels}
+        none = np.empty(0, np.int64)
+        return self._pack(0, Episodes(empty, none, none, none), {})
+
+    def _resume(self) -> _Batch:
+        data, layout = reader.open(self.path), self._layout
+        found = dict(data.attrs)
+        progress = found.pop("progress", {})
+        found["steps"] = data.sizes["step"]
+        found["channels"] = {name: "present" for name in CHANNELS if name in data}
+        found["action_names"] = data["action_name"].values.tolist() if "action" in data else []
+        wanted = self._attrs | vars(layout)
+        wanted["channels"] = dict.fromkeys(layout.channels, "present")
+        if differences := list(_differences(found, wanted)):
+            raise ValueError(f"cannot resume {self.path}: {'; '.join(differences)}")
+        start = data.sizes["episode"] // layout.chunk_episodes * layout.chunk_episodes
+        data = data.isel(episode=slice(start, None))
+        labels = [data[name].values for name in ("length", "end_reason", "seed")]
+        data = data.isel(step=slice(labels[0].max(initial=0)))
+        channels = {name: data[name].values for name in layout.channels}
+        return self._pack(start, Episodes(channels, *labels), progress)
+
+    def _row_shape(self, name: str) -> tuple[int, ...]:
+        return (len(self._layout.action_names),) if name == "action" else ()
+
+    def _pack(self, start: int, episodes: Episodes, progress: dict[str, Any]) -> _Batch:
+        layout, valid, rows = self._layout, episodes.valid, {}
+        if odd := sorted(episodes.channels.keys() ^ set(layout.channels)):
+            raise ValueError(f"the episodes and the dataset differ in the channels {odd}")
+        if episodes.rows > layout.steps:
+            raise ValueError(f"an episode has {episodes.rows} rows; {layout.steps} fit the dataset")
+        for name, values in episodes.channels.items():
+            if values.shape[2:] != self._row_shape(name):
+                raise ValueError(
+                    f"a row of {name!r} has shape {values.shape[2:]}, not {self._row_shape(name)}"
+                )
+            rows[name] = values[:, : valid.shape[1]][valid].astype(CHANNELS[name].dtype, copy=False)
+        labels = {
+            "length": episodes.length.copy(),
+            "end_reason": np.array([str(reason) for reason in episodes.end_reason], object),
+            "seed": episodes.seed.copy(),
+        }
+        return _Batch(start, rows, labels, progress)
+
+    def _chunks(
+        self,
+        start: int,
+        labels: dict[str, NDArray[Any]],
+        rows: dict[str, NDArray[Any]],
+        offsets: NDArray[np.int64],
+    ) -> Iterator[tuple[str, bytes]]:
+        """The files of one chunk of episodes, whose first rows lie at `offsets` in `rows`."""
+        size, width = self._layout.chunk_episodes, self._layout.chunk_steps
+        block, length = start // size, labels["length"][:, None]
+        split = split_of(start + np.arange(len(length))).astype(object)
+        for name, values in (labels | {"split": split}).items():
+            yield f"{name}/c.{block}", encode(values, size)
+        for column, first in enumerate(range(0, self._layout.steps, width)):
+            # Chunks of padding alone are all alike, so only the first is encoded.
+            if first - width < length.max():
+                step = np.arange(first, first + width)
+                source = offsets[: len(length), None] + np.minimum(step, length - 1)
+                files = {name: encode(rows[name].take(source, axis=0), size) for name in rows}
+                files["valid"] = encode(step < length, size)
+            for name, content in files.items():
+                yield f"{name}/c.{block}.{column}{'.0' * len(self._row_shape(name))}", content
+
+    def _publish(self) -> None:
+        """Declare the chunks written so far. Replacing the root, last, is the commit."""
+        arrays, progress = self._layout.arrays(self.count), self._batches[-1].progress
+        for name, metadata in arrays.items():
+            self._put(f"{name}/{METADATA}", _json(metadata))
+        attrs = self._attrs | ({"progress": progress} if progress else {})
+        self._put(METADATA, _json(group(attrs, arrays)))
+
+    def _put(self, key: str, content: bytes) -> None:
+        scratch = self.path / _SCRATCH
+        try:
+            scratch.write_bytes(content)
+            scratch.replace(self.path / key)
+        except OSError as error:
+            scratch.unlink(missing_ok=True)
+            raise OSError(error.errno, error.strerror, str(self.path / key)) from None
+
+
+def _join(parts: list[dict[str, NDArray[Any]]]) -> dict[str, NDArray[Any]]:
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def _json(value: Mapping[str, Any]) -> bytes:
+    def convert(item: object) -> Any:
+        if isinstance(item, np.ndarray | np.generic):
+            return item.tolist()
+        if isinstance(item, PathLike):
+            return str(item)
+        raise ValueError(f"{item!r} cannot be stored in a dataset's attributes, which are JSON")
+
+    return json.dumps(dict(value), default=convert).encode()
+
+
+def _plain(value: Mapping[str, Any]) -> dict[str, Any]:
+    """A deep copy as JSON would return it. JSON has no NaN or Infinity, so they become text."""
+    return dict(json.loads(_json(value), parse_constant=str))
+
+
+def _differences(found: dict[str, Any], wanted: dict[str, Any], prefix: str = "") -> Iterator[str]:
+    for key in found | wanted:
+        there, here = found.get(key, "absent"), wanted.get(key, "absent")
+        if isinstance(there, dict) and isinstance(here, dict):
+            yield from _differences(there, here, f"{prefix}{key}.")
+        elif there != here:
+            yield f"{prefix}{key} is {there} there but {here} here"
