@@ -1,0 +1,9 @@
+"""Sequence models of flapping flight: episodes in, checkpoints out. Knows no simulator."""
+
+from surrogates.checkpoint import Checkpoint, load
+from surrogates.models import register
+from surrogates.models.base import Shape
+from surrogates.streaming import Stream
+from surrogates.training import train
+
+__all__ = ["Checkpoint", "Shape", "Stream", "load", "register", "train"]

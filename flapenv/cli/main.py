@@ -7,11 +7,12 @@ Each name in `COMMANDS` is a module of this package with a docstring (its help),
 import argparse
 import json
 import sys
+import warnings
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 from importlib import import_module
 
-COMMANDS: tuple[str, ...] = ()
+COMMANDS: tuple[str, ...] = ("train",)
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -31,9 +32,14 @@ def build_parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = build_parser().parse_args(argv)
+
+    def tell(message: object, *_: object, **__: object) -> None:
+        print(f"flapenv {args.command}: {' '.join(str(message).splitlines())}", file=sys.stderr)
+
     try:
         # Standard output carries the result alone, whatever a library prints.
-        with redirect_stdout(sys.stderr):
+        with redirect_stdout(sys.stderr), warnings.catch_warnings():
+            warnings.showwarning = tell
             result = args.module.run(args)
         if args.json:
             # JSON has no NaN or Infinity, so they become null.
@@ -41,10 +47,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         else:
             print(args.module.describe(result))
     except (ValueError, OSError, ImportError) as error:
-        print(f"flapenv {args.command}: {' '.join(str(error).splitlines())}", file=sys.stderr)
+        tell(error)
         return 1
     except KeyboardInterrupt:
-        print(f"flapenv {args.command}: interrupted", file=sys.stderr)
+        tell("interrupted")
         return 130
     return 0
 

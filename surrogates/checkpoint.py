@@ -1,0 +1,208 @@
+"""A trained model as a folder of safetensors and JSON, which holds no code.
+
+`checkpoint.json` describes it, `weights.safetensors` holds weights, statistics and an example
+input, and `metrics.json`, which loading does not need, says how it was trained and how it scored.
+"""
+
+import hashlib
+import json
+import os
+import shutil
+import uuid
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import safetensors.torch
+import torch
+from numpy.typing import ArrayLike
+from pydantic import BaseModel, Field, ValidationError
+from torch import Tensor, nn
+
+from surrogates import models
+from surrogates.data import Floats, Scaler, TaskData
+from surrogates.models.base import Shape
+from surrogates.streaming import Stream, checked
+
+FORMAT_VERSION = 1
+DESCRIPTION, WEIGHTS, METRICS = "checkpoint.json", "weights.safetensors", "metrics.json"
+_MAX_BYTES = {DESCRIPTION: 2**24, WEIGHTS: 2**31}
+_Channels = Annotated[tuple[str, ...], Field(min_length=1, max_length=1024)]
+
+
+class Description(BaseModel, frozen=True):
+    model: str
+    options: dict[str, Annotated[int, Field(ge=0, le=4096)]]
+    task: str
+    inputs: _Channels
+    targets: _Channels
+    window: int = Field(ge=16, le=8192)
+    horizon: int = Field(ge=1, le=4096)
+    padded: bool
+    sample_period: float = Field(gt=0, allow_inf_nan=False)
+    vehicle: dict[str, Any] | None
+    config: dict[str, Any] | None
+
+    @property
+    def shape(self) -> Shape:
+        return Shape(self.window, self.horizon, len(self.inputs), len(self.targets))
+
+
+def describe(
+    data: TaskData, model: str, options: dict[str, int], window: int, horizon: int, padded: bool
+) -> Description:
+    source = {key: data.attributes.get(key) for key in ("sample_period", "vehicle", "config")}
+    task = {"task": data.task, "inputs": data.inputs, "targets": data.targets}
+    sizes = {"options": options, "window": window, "horizon": horizon}
+    return _validated({"model": model, "padded": padded, **task, **sizes, **source})
+
+
+class Checkpoint:
+    """A trained model that takes and gives physical units."""
+
+    def __init__(
+        self,
+        description: Description,
+        network: nn.Module,
+        input_scaler: Scaler,
+        target_scaler: Scaler,
+        example: Floats,
+    ) -> None:
+        self.description, self.network = description, network.eval()
+        self.input_scaler, self.target_scaler = input_scaler, target_scaler
+        self.example = example  # (rows, C_in): the inputs of the longest validation episode
+        self.model, self.task = description.model, description.task
+        self.inputs, self.targets = description.inputs, description.targets
+        self.window, self.horizon = description.window, description.horizon
+        self.padded = description.padded  # whether it has learned the start of an episode
+        self.sample_period = description.sample_period
+        self.vehicle, self.config = description.vehicle, description.config
+
+    def predict(self, windows: ArrayLike) -> Floats:
+        """The next rows (n, horizon, C_out) after each of the windows (n, window, C_in)."""
+        values = checked(windows, (None, self.window), self.inputs)
+        result = np.empty((len(values), self.horizon, len(self.targets)), np.float32)
+        with torch.inference_mode():
+            for start in range(0, len(values), 64):
+                part = self.input_scaler.normalise(values[start : start + 64])
+                result[start : start + 64] = self.network(torch.from_numpy(part)).numpy()
+        return self.target_scaler.restore(result)
+
+    def stream(self, n: int) -> Stream:
+        """Forecasts for `n` vehicles whose rows arrive one at a time."""
+        return Stream(self, n)
+
+    def save(self, folder: Path, metrics: dict[str, Any]) -> None:
+        """Write a new folder, which appears whole or not at all."""
+        tensors = {f"network.{key}": value for key, value in self.network.state_dict().items()}
+        tensors["example"] = torch.from_numpy(self.example)
+        for side, scaler in (("input", self.input_scaler), ("target", self.target_scaler)):
+            tensors |= {f"{side}.{key}": torch.from_numpy(v) for key, v in vars(scaler).items()}
+        # Copies, because safetensors refuses tied weights.
+        weights = safetensors.torch.save({k: v.contiguous().clone() for k, v in tensors.items()})
+        fields = self.description.model_dump(mode="json")
+        header = {"format_version": FORMAT_VERSION, "sha256": _digest(fields, weights), **fields}
+        files = {WEIGHTS: weights, DESCRIPTION: _json(header), METRICS: _json(metrics)}
+
+        folder = folder.resolve()
+        draft = folder.with_name(f".{folder.name}.{uuid.uuid4().hex[:8]}.partial")
+        draft.mkdir(parents=True)
+        try:
+            for name, content in files.items():
+                with (draft / name).open("wb") as file:
+                    file.write(content)
+                    file.flush()
+                    os.fsync(file.fileno())
+        except BaseException:
+            shutil.rmtree(draft)
+            raise
+        try:
+            if folder.is_dir():
+                folder.rmdir()  # refuses unless empty
+            draft.rename(folder)
+        except OSError as error:
+            raise OSError(f"cannot create {folder} ({error}): the model is in {draft}") from error
+
+
+def refuse_existing(folder: Path) -> None:
+    """Fail before training, not after, if the checkpoint could not go to `folder`."""
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise FileExistsError(f"{folder} already exists: choose a new folder, or remove it")
+    parent = next(path for path in folder.resolve().parents if path.exists())
+    if not parent.is_dir() or not os.access(parent, os.W_OK):
+        raise PermissionError(f"cannot create {folder}: {parent} is not a writable folder")
+
+
+def load(folder: str | os.PathLike[str]) -> Checkpoint:
+    """Open a checkpoint, on the CPU."""
+    path = Path(folder)
+    for name, limit in _MAX_BYTES.items():
+        if not (path / name).is_file():
+            raise FileNotFoundError(f"{path} is not a checkpoint folder: it has no {name}")
+        if (path / name).stat().st_size > limit:
+            raise ValueError(f"{path / name} is over the limit of {limit >> 20} MiB")
+    try:
+        return _read(path)
+    except (ValueError, RuntimeError, safetensors.SafetensorError) as error:
+        raise ValueError(f"cannot load the checkpoint {path}: {error}") from error
+
+
+def _read(path: Path) -> Checkpoint:
+    try:
+        fields = json.loads((path / DESCRIPTION).read_bytes())
+        version, digest = int(fields.pop("format_version")), fields.pop("sha256", None)
+    except (ValueError, TypeError, KeyError, AttributeError, OverflowError) as error:
+        raise ValueError(f"{DESCRIPTION} is damaged ({error!r})") from error
+    if version > FORMAT_VERSION:
+        raise ValueError(
+            f"it has format version {version}, and this release reads up to {FORMAT_VERSION}: "
+            "upgrade flapenv"
+        )
+    description, weights = _validated(fields), (path / WEIGHTS).read_bytes()
+    if _digest(fields, weights) != digest:
+        raise ValueError(f"{WEIGHTS} or {DESCRIPTION} is damaged or edited: the checksum differs")
+    tensors, shape = safetensors.torch.load(weights), description.shape
+
+    with torch.device("meta"):  # sizes without storage: the file must hold all that we allocate
+        outline = models.build(description.model, shape, description.options).state_dict()
+    expected = {f"network.{key}": tuple(value.shape) for key, value in outline.items()}
+    rows = tensors.get("example", torch.empty(0)).numel() // shape.inputs
+    expected["example"] = (max(1, rows), shape.inputs)
+    for side, size in (("input", shape.inputs), ("target", shape.targets)):
+        expected |= {f"{side}.mean": (size,), f"{side}.std": (size,)}
+    _check_tensors(tensors, expected)
+
+    with torch.random.fork_rng(devices=[]):  # loading leaves the caller's random numbers alone
+        network = models.build(description.model, shape, description.options)
+    network.load_state_dict({key: tensors[f"network.{key}"] for key in outline})
+    input_scaler, target_scaler = (
+        Scaler(tensors[f"{side}.mean"].float().numpy(), tensors[f"{side}.std"].float().numpy())
+        for side in ("input", "target")
+    )
+    example = tensors["example"].float().numpy()
+    return Checkpoint(description, network, input_scaler, target_scaler, example)
+
+
+def _check_tensors(tensors: dict[str, Tensor], expected: dict[str, tuple[int, ...]]) -> None:
+    for key in sorted(tensors.keys() | expected.keys()):
+        found = tuple(tensors[key].shape) if key in tensors else None
+        if found != expected.get(key):
+            raise ValueError(f"{key} has shape {found}, and the model needs {expected.get(key)}")
+        if tensors[key].isnan().any():
+            raise ValueError(f"{key} holds NaN")
+
+
+def _validated(fields: dict[str, Any]) -> Description:
+    try:
+        return Description.model_validate(fields)
+    except ValidationError as error:
+        faults = (f"{'.'.join(map(str, e['loc']))}: {e['msg'].lower()}" for e in error.errors())
+        raise ValueError("; ".join(faults)) from None
+
+
+def _digest(fields: dict[str, Any], weights: bytes) -> str:
+    return hashlib.sha256(json.dumps(fields, sort_keys=True).encode() + weights).hexdigest()
+
+
+def _json(content: dict[str, Any]) -> bytes:
+    return (json.dumps(content, indent=2) + "\n").encode()

@@ -1,0 +1,153 @@
+"""Train one model on one task, score it, and save it."""
+
+import math
+import os
+import statistics
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from surrogates import models
+from surrogates.checkpoint import Checkpoint, describe, refuse_existing
+from surrogates.data import Source, TaskData, read_task
+from surrogates.fitting import OPTIMISERS, Budget, fit
+from surrogates.metrics import score
+from surrogates.models.causal import CausalModel
+from surrogates.windows import Windows
+
+
+def train(
+    data: Source | TaskData,
+    *,
+    out: str | os.PathLike[str],
+    model: str = "tcn",
+    task: str = "forward",
+    horizon: int = 16,
+    window: int = 256,
+    inputs: Sequence[str] | None = None,
+    targets: Sequence[str] | None = None,
+    seconds: float | None = None,
+    epochs: float | None = None,
+    windows: int | None = None,
+    seed: int = 0,
+    padded: bool = True,
+    causal_pass: bool = True,
+    optimiser: str = "soap",
+    learning_rate: float | None = None,
+    options: Mapping[str, int] | None = None,
+    device: str = "auto",
+    threads: int | None = None,
+    progress: bool = False,
+) -> dict[str, Any]:
+    """Write a checkpoint to the new folder `out`; return its cost and its test errors.
+
+    Training ends at the first budget reached: `seconds` (validation included; reading and final
+    scoring not), `epochs` or `windows`. `padded` adds windows that reach back before row 0, which
+    a model needs to fly from an episode's start; test scores never use them. `causal_pass` lets a
+    causal model learn from all the windows of an episode at once. `options` are the model's sizes.
+    """
+    budget, folder, place = Budget(seconds, epochs, windows), Path(out), pick_device(device)
+    sizes = models.resolve_options(model, options or {})
+    _check_settings(optimiser, learning_rate, seed)
+    refuse_existing(folder)
+    if not isinstance(data, TaskData):
+        data = read_task(data, task, inputs, targets)
+    if model == "repeat":
+        data = data.with_past_targets()
+    description = describe(data, model, sizes, window, horizon, padded)
+
+    with _torch_state(threads, seed):
+        network = models.build(model, description.shape, sizes).to(place)
+        causal = isinstance(network, CausalModel)
+        test = Windows(data.splits["test"], window, horizon, stretches=causal)
+        train_set, val_set = (
+            Windows(data.splits[s], window, horizon, padded=padded, stretches=causal & causal_pass)
+            for s in ("train", "val")
+        )
+        rate = learning_rate or getattr(network, "learning_rate", 1e-3)
+        training = fit(
+            network,
+            train_set,
+            val_set,
+            budget,
+            optimiser=optimiser,
+            learning_rate=rate,
+            seed=seed,
+            device=place,
+            label=f"{model} {data.task} H={horizon}" if progress else None,
+        )
+        errors = score(network, test, place, data.targets, data.target_scaler.std)
+        checkpoint = Checkpoint(
+            description, network.cpu(), data.input_scaler, data.target_scaler, data.examples[0]
+        )
+        result = {
+            "model": model,
+            "task": data.task,
+            "horizon": horizon,
+            "window": window,
+            "seed": seed,
+            "inputs": list(data.inputs),
+            "targets": list(data.targets),
+            "parameters": sum(parameter.numel() for parameter in network.parameters()),
+            "latency_ms": _latency_ms(checkpoint),
+            "training": training
+            | {
+                "optimiser": optimiser,
+                "learning_rate": rate,
+                "causal_pass": train_set.stretches,
+                "device": str(place),
+                "threads": torch.get_num_threads(),
+            },
+            "test": errors,
+        }
+    checkpoint.save(folder, result)
+    return result | {"checkpoint": str(folder)}
+
+
+def pick_device(name: str) -> torch.device:
+    """The CPU, or a CUDA device; "auto" takes CUDA where there is one."""
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    choices = ["auto", "cpu", *["cuda"][:count], *(f"cuda:{index}" for index in range(count))]
+    if name not in choices:
+        raise ValueError(f"no device {name!r} here: choose from {', '.join(choices)}")
+    return torch.device(("cuda" if count else "cpu") if name == "auto" else name)
+
+
+def _check_settings(optimiser: str, learning_rate: float | None, seed: int) -> None:
+    if optimiser not in OPTIMISERS:
+        raise ValueError(f"unknown optimiser {optimiser!r}: choose from {', '.join(OPTIMISERS)}")
+    if learning_rate is not None and not 0 < learning_rate < math.inf:
+        raise ValueError(f"the learning rate must be a positive number, not {learning_rate}")
+    if not 0 <= seed < 2**63:
+        raise ValueError(f"the seed must be from 0 to 2**63 - 1, not {seed}")
+
+
+@contextmanager
+def _torch_state(threads: int | None, seed: int) -> Iterator[None]:
+    """Set Torch's global thread count and seed, and give the caller's back afterwards."""
+    if threads is not None and not 1 <= threads <= 1024:
+        raise ValueError(f"threads must be from 1 to 1024, not {threads}")
+    before = torch.get_num_threads()
+    torch.set_num_threads(threads or before)
+    try:
+        with torch.random.fork_rng(devices=range(torch.cuda.device_count())):
+            torch.manual_seed(seed)
+            yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def _latency_ms(checkpoint: Checkpoint) -> float:
+    """The median time to forecast from one window on the CPU, scaling included."""
+    window = np.resize(checkpoint.example, (1, checkpoint.window, len(checkpoint.inputs)))
+    times = []
+    for _ in range(21):
+        start = time.perf_counter()
+        checkpoint.predict(window)
+        times.append(time.perf_counter() - start)
+    return 1e3 * statistics.median(times)
