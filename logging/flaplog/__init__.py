@@ -4,10 +4,12 @@ Zarr, xarray and pandas load on first use, so that importing this package is qui
 """
 
 from flaplog.channels import CHANNELS, Channel
+from flaplog.commands import read_commands
 from flaplog.episodes import SPLITS, Episodes, split_of
 from flaplog.layout import FORMAT_VERSION, DatasetError
 from flaplog.reader import open
 from flaplog.screening import Screening, screen
+from flaplog.tables import TableWarning
 from flaplog.writer import Writer
 
 __all__ = [
@@ -18,8 +20,10 @@ __all__ = [
     "DatasetError",
     "Episodes",
     "Screening",
+    "TableWarning",
     "Writer",
     "open",
+    "read_commands",
     "screen",
     "split_of",
 ]
