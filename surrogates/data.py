@@ -64,6 +64,24 @@ class TaskData:
     examples: tuple[Floats, Floats]  # the longest validation episode's physical inputs and targets
     attributes: dict[str, Any]
 
+    def towards(self, task: str) -> Self:
+        """These data for their own task or, with inputs and targets exchanged, for the other."""
+        _check_task(task)
+        if task == self.task:
+            return self
+        return replace(
+            self,
+            task=task,
+            inputs=self.targets,
+            targets=self.inputs,
+            input_scaler=self.target_scaler,
+            target_scaler=self.input_scaler,
+            splits={
+                n: replace(s, inputs=s.targets, targets=s.inputs) for n, s in self.splits.items()
+            },
+            examples=self.examples[::-1],
+        )
+
     def with_past_targets(self) -> Self:
         """The same targets, forecast from their own history."""
         return replace(
@@ -75,10 +93,6 @@ class TaskData:
         )
 
 
-def open_dataset(source: Source) -> xr.Dataset:
-    return source if isinstance(source, xr.Dataset) else flaplog.open(source)
-
-
 def read_task(
     source: Source,
     task: str,
@@ -86,9 +100,8 @@ def read_task(
     targets: Sequence[str] | None = None,
 ) -> TaskData:
     """Read a task's channels; `inputs` and `targets` replace the task's own."""
-    if task not in TASKS:
-        raise ValueError(f"unknown task {task!r}: choose from {', '.join(TASKS)}")
-    dataset = open_dataset(source)
+    _check_task(task)
+    dataset = source if isinstance(source, xr.Dataset) else flaplog.open(source)
     inputs = _channel_names(dataset, TASKS[task][0] if inputs is None else inputs)
     targets = _channel_names(dataset, TASKS[task][1] if targets is None else targets)
     if not ({"length", "split"} <= set(dataset.variables) and "sample_period" in dataset.attrs):
@@ -121,6 +134,11 @@ def read_task(
     return TaskData(task, inputs, targets, *scalers, splits, examples, dict(dataset.attrs))
 
 
+def _check_task(task: str) -> None:
+    if task not in TASKS:
+        raise ValueError(f"unknown task {task!r}: choose from {', '.join(TASKS)}")
+
+
 def _channel_names(dataset: xr.Dataset, names: Sequence[str]) -> tuple[str, ...]:
     known = [str(n) for n, array in dataset.data_vars.items() if array.dims == ("episode", "step")]
     chosen = (names,) if isinstance(names, str) else tuple(names)
@@ -139,8 +157,7 @@ def _read_rows(
 ) -> dict[str, Floats]:
     rows = {split: np.empty((mask.sum(), len(names)), np.float32) for split, mask in masks.items()}
     for column, name in enumerate(names):
-        # compute() copies: a caller's lazy dataset does not grow a cache of what we read.
-        values = dataset[name].variable.compute().to_numpy()
+        values = dataset[name].to_numpy()
         for split, mask in masks.items():
             if (bad := np.argwhere(mask & ~np.isfinite(values))).size:
                 raise ValueError(f"{name} is not finite in episode {bad[0, 0]}, row {bad[0, 1]}")

@@ -104,7 +104,8 @@ def fit(
         model.train()
 
     shape = "{desc} {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
-    with tqdm(total=100, desc=label, disable=label is None, leave=False, bar_format=shape) as bar:
+    hidden = None if label else True  # None hides it where standard error is not a terminal
+    with tqdm(total=100, desc=label, disable=hidden, leave=False, bar_format=shape) as bar:
         batches = (batch.to(device) for batch in meter.draw(source, bar))
         if isinstance(model, ClosedForm):
             # A second sight of a window tells a closed form nothing.

@@ -53,7 +53,7 @@ def train(
     """
     budget, folder, place = Budget(seconds, epochs, windows), Path(out), pick_device(device)
     sizes = models.resolve_options(model, options or {})
-    _check_settings(optimiser, learning_rate, seed)
+    check_settings(optimiser, learning_rate, seed, threads)
     refuse_existing(folder)
     if not isinstance(data, TaskData):
         data = read_task(data, task, inputs, targets)
@@ -118,20 +118,22 @@ def pick_device(name: str) -> torch.device:
     return torch.device(("cuda" if count else "cpu") if name == "auto" else name)
 
 
-def _check_settings(optimiser: str, learning_rate: float | None, seed: int) -> None:
+def check_settings(
+    optimiser: str, learning_rate: float | None, seed: int, threads: int | None
+) -> None:
     if optimiser not in OPTIMISERS:
         raise ValueError(f"unknown optimiser {optimiser!r}: choose from {', '.join(OPTIMISERS)}")
     if learning_rate is not None and not 0 < learning_rate < math.inf:
         raise ValueError(f"the learning rate must be a positive number, not {learning_rate}")
     if not 0 <= seed < 2**63:
         raise ValueError(f"the seed must be from 0 to 2**63 - 1, not {seed}")
+    if threads is not None and not 1 <= threads <= 1024:
+        raise ValueError(f"threads must be from 1 to 1024, not {threads}")
 
 
 @contextmanager
 def _torch_state(threads: int | None, seed: int) -> Iterator[None]:
     """Set Torch's global thread count and seed, and give the caller's back afterwards."""
-    if threads is not None and not 1 <= threads <= 1024:
-        raise ValueError(f"threads must be from 1 to 1024, not {threads}")
     before = torch.get_num_threads()
     torch.set_num_threads(threads or before)
     try:

@@ -5,12 +5,12 @@ import math
 import torch
 from torch import Tensor, nn
 from torch.fft import irfft, rfft
-from torch.nn.functional import embedding_bag, pad
+from torch.nn.functional import pad
 
 from surrogates.models.base import Shape
 from surrogates.models.layers import Circular, decompose, feed_forward
 
-_FACTOR = 1  # the paper's c: c ln(rows) delays are kept
+_FACTOR = 3  # the paper's c: c ln(rows) delays are kept
 
 
 class AutoCorrelation(nn.Module):
@@ -25,22 +25,16 @@ class AutoCorrelation(nn.Module):
         query, key, value = self.query(x), self.key(source[:, :rows]), self.value(source[:, :rows])
         if missing := rows - key.shape[1]:
             key, value = pad(key, (0, 0, 0, missing)), pad(value, (0, 0, 0, missing))
-        with torch.no_grad():
-            # The mean over channels commutes with the inverse transform, so one is enough.
-            spectrum = (rfft(query.mT) * rfft(key.mT).conj()).mean(1)
-            delays = irfft(spectrum, rows).topk(int(_FACTOR * math.log(rows))).indices
-        # Only the chosen delays carry gradient, so it need not pass back through the transforms.
-        starts = rows * torch.arange(n, device=x.device)[:, None, None]
-        rolled = (torch.arange(rows, device=x.device) + delays[..., None]) % rows + starts
-        shifted = query.flatten(0, 1).index_select(0, rolled.flatten()).view(*delays.shape, -1)
-        weights = ((key.reshape(n, 1, -1) @ shifted.mT) / x.shape[2]).softmax(2)
-        mixed = embedding_bag(
-            rolled.mT.flatten(0, 1),
-            value.flatten(0, 1),
-            per_sample_weights=weights.expand(-1, rows, -1).flatten(0, 1),
-            mode="sum",
-        )
-        return self.merge.forward(mixed.view_as(x))
+        # The mean over channels commutes with the inverse transform, so one of those is enough.
+        spectrum = (rfft(query.mT) * rfft(key.mT).conj()).mean(1)
+        correlation = irfft(spectrum, rows)
+        # Constant rows make delays tie; rounding, which varies with the batch, must not choose.
+        tilt = torch.arange(rows, device=x.device) * 2e-6 * correlation.abs().amax(1, keepdim=True)
+        delays = (correlation - tilt).topk(int(_FACTOR * math.log(rows))).indices
+        # A weighted sum of rolls is one circular correlation, however many delays there are.
+        comb = x.new_zeros(n, rows).scatter(1, delays, correlation.gather(1, delays).softmax(1))
+        mixed = irfft(rfft(value.mT) * rfft(comb).conj()[:, None], rows)
+        return self.merge.forward(mixed.mT)
 
 
 class _SeasonalNorm(nn.LayerNorm):

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import scaled_dot_product_attention
+from torch.nn.functional import conv2d, scaled_dot_product_attention
 
 _TREND_ROWS = 25  # Autoformer's moving average, which DLinear adopts
 
@@ -13,8 +13,10 @@ def decompose(x: Tensor) -> tuple[Tensor, Tensor]:
     """The seasonal part and the trend: a centred moving average, with the end rows repeated."""
     half = _TREND_ROWS // 2
     padded = torch.cat([x[:, :1].expand(-1, half, -1), x, x[:, -1:].expand(-1, half, -1)], 1)
-    # Seen as a channels-last image, the pool runs vectorised over the channels.
-    trend = nn.functional.avg_pool2d(padded.mT[..., None], (_TREND_ROWS, 1), 1)[..., 0].mT
+    # On the CPU a depthwise, channels-last convolution is several times faster than avg_pool1d.
+    kernel = x.new_full((x.shape[2], 1, 1, _TREND_ROWS), 1 / _TREND_ROWS)
+    image = conv2d(padded[:, None].permute(0, 3, 1, 2), kernel, groups=x.shape[2])
+    trend = image.permute(0, 2, 3, 1).flatten(1, 2)
     return x - trend, trend
 
 

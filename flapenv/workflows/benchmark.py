@@ -1,0 +1,26 @@
+"""Run the benchmark, and leave its results as JSON, CSV and a page."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from flapenv.report.benchmark import benchmark_page
+from flaplog.files import new_file
+from surrogates.benchmark import run_grid
+from surrogates.data import Source
+from surrogates.results import RESULTS, table
+
+
+def benchmark(data: Source, out: str | os.PathLike[str], **options: Any) -> dict[str, Any]:
+    """Start or resume a benchmark in `out`. The options are `surrogates.benchmark.run_grid`'s."""
+    results, folder = run_grid(data, out, **options), Path(out)
+    rows = table(results)
+    # A spreadsheet would run a channel's name that starts like a formula.
+    rows["channel"] = rows["channel"].str.replace(r"^(?=[=+\-@\t\r])", "'", regex=True)
+    texts = {RESULTS: json.dumps(results, indent=1), "results.csv": rows.to_csv(index=False)}
+    for name, text in texts.items():
+        with new_file(folder / name, replace=True) as file:
+            file.write(text.encode())
+    report = benchmark_page(results).write(folder / "report.html", replace=True)
+    return results | {"report": str(report)}

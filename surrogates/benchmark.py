@@ -1,0 +1,145 @@
+"""The FlapKAD benchmark: every model, both directions, several horizons, under one budget."""
+
+import hashlib
+import itertools
+import json
+import os
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+from tqdm import tqdm
+
+from flaplog.files import new_file
+from surrogates.checkpoint import METRICS, describe
+from surrogates.data import TASKS, Source, TaskData, read_task
+from surrogates.fitting import Budget
+from surrogates.models import MODELS, resolve_options
+from surrogates.results import FORMAT_VERSION, read_json
+from surrogates.training import check_settings, pick_device, train
+from surrogates.windows import Windows
+
+DEFAULT_WINDOWS = 48_000
+_PLAN, _LOCK = "plan.json", ".lock"
+
+
+def run_grid(
+    data: Source,
+    out: str | os.PathLike[str],
+    *,
+    models: Sequence[str] | None = None,
+    tasks: Sequence[str] = tuple(TASKS),
+    horizons: Sequence[int] = (1, 16, 32),
+    seeds: Sequence[int] = (0,),
+    window: int = 256,
+    inputs: Sequence[str] | None = None,
+    targets: Sequence[str] | None = None,
+    seconds: float | None = None,
+    epochs: float | None = None,
+    windows: int | None = None,
+    optimiser: str | None = None,
+    device: str = "auto",
+    threads: int | None = None,
+    progress: bool = False,
+) -> dict[str, Any]:
+    """Train and score whichever runs `out` lacks; return its plan and all the runs that it holds.
+
+    `inputs` and `targets` are the forward task's; the inverse task swaps them. Under a budget of
+    windows or epochs, all models get the same batches in the same order. Under one of seconds,
+    causal models learn from whole episodes, as they would in use.
+    """
+    if seconds is epochs is windows is None:
+        windows = DEFAULT_WINDOWS
+    budget, folder = Budget(seconds, epochs, windows), Path(out)
+    names = list(MODELS if models is None else models)
+    if not (names and tasks and horizons and seeds):
+        raise ValueError("a benchmark needs at least one model, task, horizon and seed")
+    pick_device(device)
+    for name, seed in itertools.product(names, seeds):
+        resolve_options(name, {})
+        check_settings(optimiser or "adam", None, seed, threads)
+    forward = read_task(data, "forward", inputs, targets)
+    directions = {task: forward.towards(task) for task in tasks}
+    for horizon in horizons:  # find out now, not hours in, if a setting cannot run
+        describe(forward, names[0], {}, window, horizon, padded=False)
+        for episodes in forward.splits.values():
+            Windows(episodes, window, horizon)
+    plan = {
+        "format_version": FORMAT_VERSION,
+        "data_sha256": _fingerprint(forward),
+        "episodes": {name: len(split.lengths) for name, split in forward.splits.items()},
+        "inputs": list(forward.inputs),
+        "targets": list(forward.targets),
+        "window": window,
+        "budget": asdict(budget),
+        "optimiser": optimiser,
+    }
+
+    with _claim(folder):
+        _agree(folder / _PLAN, plan)
+        grid = {
+            folder / "runs" / f"{name}-{task}-h{horizon}-seed{seed}": (name, task, horizon, seed)
+            for seed, task, horizon, name in itertools.product(seeds, tasks, horizons, names)
+        }
+        missing = [path for path in grid if not (path / METRICS).exists()]
+        done = len(grid) - len(missing)
+        for path in tqdm(missing, "runs", len(grid), initial=done, disable=not progress):
+            name, task, horizon, seed = grid[path]
+            train(
+                directions[task],
+                out=path,
+                model=name,
+                horizon=horizon,
+                window=window,
+                seed=seed,
+                padded=False,
+                causal_pass=epochs is windows is None,
+                optimiser=optimiser or getattr(MODELS[name], "optimiser", "adam"),
+                device=device,
+                threads=threads,
+                progress=progress,
+                **asdict(budget),
+            )
+        runs = [
+            read_json(path) | {"checkpoint": path.parent.relative_to(folder).as_posix()}
+            for path in sorted(folder.glob(f"runs/[!.]*/{METRICS}"))
+        ]
+    return plan | {"runs": runs}
+
+
+def _fingerprint(data: TaskData) -> str:
+    digest = hashlib.sha256()
+    for split in data.splits.values():
+        for array in (split.lengths, split.inputs, split.targets):
+            digest.update(array.data)
+    for scaler in (data.input_scaler, data.target_scaler):
+        digest.update(scaler.mean.tobytes() + scaler.std.tobytes())
+    return digest.hexdigest()
+
+
+def _claim(folder: Path) -> AbstractContextManager[object]:
+    """Lock a folder that is new, empty or a benchmark's own."""
+    folder.mkdir(parents=True, exist_ok=True)
+    # A kill while the plan was being written leaves only the lock and the plan's draft.
+    foreign = [path for path in folder.iterdir() if not path.name.startswith((_LOCK, _PLAN))]
+    if foreign and not (folder / _PLAN).exists():
+        raise FileExistsError(f"{folder} holds other files than a benchmark: choose a new folder")
+    try:
+        return FileLock(folder / _LOCK).acquire(blocking=False)
+    except Timeout:
+        raise BlockingIOError(f"another benchmark is running in {folder}") from None
+
+
+def _agree(path: Path, plan: dict[str, Any]) -> None:
+    """Runs share a table only if they share the data and the budget."""
+    if not path.exists():
+        with new_file(path) as file:
+            file.write(json.dumps(plan, indent=2).encode())
+    found = read_json(path)
+    if changes := [
+        f"{k} was {found.get(k)}, not {v}" for k, v in plan.items() if found.get(k) != v
+    ]:
+        raise ValueError(f"cannot resume {path.parent}: {'; '.join(changes)}; choose a new folder")
