@@ -1,4 +1,6 @@
 import os
+import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -12,3 +14,27 @@ def reference():
     if not folder.is_dir():
         pytest.skip(f"no reference data at {folder}: set FLAPENV_REFERENCE")
     return folder
+
+
+@pytest.fixture
+def open_page(tmp_path_factory):
+    """A function from a page's path to its DOM after headless Chromium has rendered it.
+
+    The body gains `data-images`, the number of images that the browser could draw.
+    """
+    browser = next(filter(None, map(shutil.which, ("chromium", "chromium-browser"))), None)
+    if browser is None:
+        pytest.skip("Chromium is not installed")
+    probe = """<script>onload = () => document.body.dataset.images =
+        [...document.images].filter(image => image.naturalWidth).length</script>"""
+
+    def render(path):
+        folder = tmp_path_factory.mktemp("chromium")
+        page = folder / "page.html"  # alone in its folder, so it must be self-contained
+        page.write_bytes(Path(path).read_bytes() + probe.encode())
+        # The sandbox cannot start as root, as in CI. No name resolves, so nothing is fetched.
+        options = ["--headless", "--no-sandbox", "--host-resolver-rules=MAP * ~NOTFOUND"]
+        command = [browser, *options, f"--user-data-dir={folder}", "--dump-dom", page.as_uri()]
+        return subprocess.run(command, capture_output=True, check=True, timeout=90).stdout.decode()
+
+    return render

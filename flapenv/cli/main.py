@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from contextlib import redirect_stdout
 from importlib import import_module
 
-COMMANDS: tuple[str, ...] = ("train",)
+COMMANDS: tuple[str, ...] = ("train", "benchmark", "inspect", "export")
 
 
 def build_parser() -> argparse.ArgumentParser:

@@ -6,6 +6,7 @@ Zarr, xarray and pandas load on first use, so that importing this package is qui
 from flaplog.channels import CHANNELS, Channel
 from flaplog.commands import read_commands
 from flaplog.episodes import SPLITS, Episodes, split_of
+from flaplog.exporting import export
 from flaplog.layout import FORMAT_VERSION, DatasetError
 from flaplog.reader import open
 from flaplog.screening import Screening, screen
@@ -22,6 +23,7 @@ __all__ = [
     "Screening",
     "TableWarning",
     "Writer",
+    "export",
     "open",
     "read_commands",
     "screen",

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+ANGLES = ("flap_left", "twist_left", "flap_right", "twist_right")
+
 
 class Channel(NamedTuple):
     units: str

@@ -5,6 +5,7 @@ from os import PathLike
 import numpy as np
 from numpy.typing import NDArray
 
+from flaplog.channels import ANGLES
 from flaplog.tables import Table, read_table, warn
 from flaplog.units import ANGLE_UNITS, TIME_UNITS, words
 
@@ -46,8 +47,7 @@ def read_commands(path: str | PathLike[str]) -> tuple[Series, dict[str, Series]]
         warn(f"{table.path}: one wing rises as the other falls; in mirrored flight right = -left")
     if 0 < max(np.abs(angle).max() for angle in angles.values()) < np.radians(np.pi):
         warn(f"{table.path}: no angle reaches 3.14 degrees; are they radians declared as degrees?")
-    order = ("flap_left", "twist_left", "flap_right", "twist_right")
-    return time, {name: angles[name] for name in order}
+    return time, {name: angles[name] for name in ANGLES}
 
 
 def _missing(table: Table, name: str) -> ValueError:

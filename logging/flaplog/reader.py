@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from flaplog.layout import METADATA, DatasetError, read_attributes
+from flaplog.layout import METADATA, DatasetError, Layout, read_attributes
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -37,3 +38,15 @@ def open(path: str | PathLike[str]) -> xr.Dataset:
         )
     except (ValueError, KeyError, TypeError) as error:
         raise DatasetError(f"{path / METADATA} is damaged ({error!r})") from error
+
+
+def blocks(data: xr.Dataset) -> Iterator[tuple[int, xr.Dataset]]:
+    """A dataset a chunk of episodes at a time, still lazy, and the index of each block's first.
+
+    A block ends at the last row of its longest episode.
+    """
+    size = Layout(data.sizes["step"], (), ()).chunk_episodes
+    length = data["length"].values
+    for first in range(0, len(length), size):
+        episodes = slice(first, first + size)
+        yield first, data.isel(episode=episodes, step=slice(length[episodes].max()))

@@ -186,7 +186,7 @@ def _layout(path: Path, lines: list[str]) -> tuple[str, str, list[str], int]:
             units = cells + [""] * len(names)
             names = [with_unit(name, unit) for name, unit in zip(names, units, strict=False)]
             first = index + 1
-        elif sum(map(bool, cells)) >= max(2, usual - 1):  # an index column may have no name
+        elif sum(map(bool, cells)) >= max(2, usual // 2):  # stray decimal commas double a row
             names, first = cells, index + 1
     while not lines[first].strip() or re.match(_COMMENT, lines[first]):
         first += 1

@@ -1,0 +1,178 @@
+"""The figures of a dataset's checks. Each gives None where the dataset lacks what it needs."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from flaplog.channels import ANGLES
+from flaplog.survey import CORRELATED, Array, Survey
+
+_BLUE, _ORANGE, _GREY = "#1f6fb4", "#e07b20", "#555555"
+_LOADS = {"cz_left": (_BLUE, "-"), "cz_right": (_ORANGE, "--"), "cz_total": (_GREY, "-")}
+
+
+def lengths(survey: Survey) -> Figure | None:
+    if not len(survey.length):
+        return None
+    figure, (axes,) = _panels(1, 3)
+    low, span = survey.length.min(), np.ptp(survey.length) + 1
+    edges = low - 0.5 + -(-span // 60) * np.arange(61)  # whole rows to a bin
+    counts = axes.hist(survey.length, edges - edges[-1] + low + span - 0.5, color=_BLUE)[0]
+    axes.set(xlabel="valid rows", ylabel="episodes")
+    if np.max(counts) > 100:
+        axes.set_yscale("log")
+    return figure
+
+
+def components(survey: Survey) -> Figure | None:
+    if (found := survey.components) is None:
+        return None
+    figure, (scores, loadings) = _panels(2, 4)
+    full = survey.length == survey.summary["steps"]
+    size = 24 if len(full) < 200 else 6
+    for which, label, color in ((full, "full length", _BLUE), (~full, "ended early", _ORANGE)):
+        label += f" ({which.sum():,})"
+        scores.scatter(*found.scores[which].T, size, color, alpha=0.6, lw=0, label=label)
+    titles = [f"component {i + 1} ({share:.1%})" for i, share in enumerate(found.explained)]
+    scores.set(xlabel=titles[0], ylabel=titles[1])
+    place = np.arange(len(found.features))
+    for i, color in enumerate((_GREY, "#8fbf8f")):
+        loadings.barh(place + 0.4 * i - 0.2, found.loadings[i], 0.4, color=color, label=titles[i])
+    loadings.set_yticks(place, found.features)
+    loadings.set(xlabel="loading")
+    loadings.invert_yaxis()
+    figure.legend(loc="outside upper center", ncols=4, frameon=False)
+    return figure
+
+
+def phase_loads(survey: Survey) -> Figure | None:
+    loads = [name for name in _LOADS if _rows(survey, "phase", name)]
+    if not loads:
+        return None
+    figure, panels = _panels(2, 3.4)
+    for name in loads:
+        phase, load = _rows(survey, "phase", name)
+        _band(panels[0], phase, load, name, *_LOADS[name])
+    for name, color in (("flap_left", _BLUE), ("twist_left", _ORANGE)):
+        if pair := _rows(survey, "phase", name):
+            _band(panels[1], pair[0], np.degrees(pair[1]), name, color, "-")
+    for axes, label in zip(panels, ("vertical force coefficient", "angle (deg)"), strict=True):
+        axes.set(xlabel="wingbeats since the peak of flap_left", ylabel=label, xlim=(0, 1))
+        axes.legend(frameon=False)
+    return figure
+
+
+def imbalance(survey: Survey) -> Figure | None:
+    pairs = {joint: _rows(survey, f"{joint}_left", f"{joint}_right") for joint in ("flap", "twist")}
+    pairs = {joint: pair for joint, pair in pairs.items() if pair}
+    values = survey.imbalance[np.isfinite(survey.imbalance)]
+    if not (count := len(pairs) + bool(len(values))):
+        return None
+    figure, panels = _panels(count, 3.1)
+    if len(values):
+        _centred_histogram(panels.pop(0), values, "load imbalance", "episodes")
+    for axes, (joint, (left, right)) in zip(panels, pairs.items(), strict=True):
+        sign, mark = (-1, "\u2212") if joint == "flap" else (1, "")
+        labels = f"{joint}_left (deg)", f"{mark}{joint}_right (deg)"
+        _against(axes, np.degrees(left), np.degrees(sign * right), *labels)
+    return figure
+
+
+def closure(survey: Survey) -> Figure | None:
+    if not (loads := _rows(survey, *_LOADS)):
+        return None
+    left, right, total = loads
+    figure, panels = _panels(2, 3.3)
+    _against(panels[0], left + right, total, "cz_left + cz_right", "cz_total")
+    _centred_histogram(panels[1], total - left - right, "residual", "rows")
+    return figure
+
+
+def angle_of_attack(survey: Survey) -> Figure | None:
+    pairs = {s: _rows(survey, f"angle_of_attack_{s}", f"cz_{s}") for s in ("left", "right")}
+    if not (pairs := {side: pair for side, pair in pairs.items() if pair}):
+        return None
+    figure, panels = _panels(len(pairs), 3.6)
+    for axes, (side, (angle, load)) in zip(panels, pairs.items(), strict=True):
+        _density(axes, np.degrees(angle), load, f"angle_of_attack_{side} (deg)", f"cz_{side}")
+        _band(axes, np.degrees(angle), load, "median", _ORANGE, "-")
+    return figure
+
+
+def tracking(survey: Survey) -> Figure | None:
+    pairs = {angle: _rows(survey, f"{angle}_command", angle) for angle in ANGLES}
+    if not (pairs := {angle: pair for angle, pair in pairs.items() if pair}):
+        return None
+    figure, panels = _panels(len(pairs), 2.8)
+    for axes, (angle, pair) in zip(panels, pairs.items(), strict=True):
+        _against(
+            axes, np.degrees(pair[0]), np.degrees(pair[1]), "commanded (deg)", "realized (deg)"
+        )
+        axes.set_title(angle, fontsize="medium")
+    return figure
+
+
+def correlations(survey: Survey) -> Figure | None:
+    names = [name for name in CORRELATED if (one := _rows(survey, name)) and np.ptp(one[0]) > 0]
+    if len(names) < 2 or not (columns := _rows(survey, *names)):
+        return None
+    signs = np.array([-1 if name == "flap_right" else 1 for name in names])
+    with np.errstate(invalid="ignore", divide="ignore"):
+        matrix = np.corrcoef(columns) * np.outer(signs, signs)
+    labels = [name.replace("flap_right", "\u2212flap_right") for name in names]
+    figure, (axes,) = _panels(1, 2.5 + 0.34 * len(names))
+    figure.colorbar(axes.imshow(matrix, cmap="RdBu_r", vmin=-1, vmax=1), shrink=0.7)
+    axes.set_xticks(range(len(names)), labels, rotation=45, ha="right", rotation_mode="anchor")
+    axes.set_yticks(range(len(names)), labels)
+    for (row, column), value in np.ndenumerate(matrix):
+        color = "white" if abs(value) > 0.6 else "black"
+        axes.text(column, row, f"{value:z.2f}", ha="center", va="center", size=7, color=color)
+    return figure
+
+
+def _rows(survey: Survey, *names: str) -> list[Array]:
+    """The sampled rows in which all these channels are finite; empty if there are none."""
+    if not set(names) <= survey.sample.keys():
+        return []
+    finite = np.isfinite([survey.sample[name] for name in names]).all(axis=0)
+    return [survey.sample[name][finite] for name in names] if finite.any() else []
+
+
+def _panels(count: int, height: float) -> tuple[Figure, list[Any]]:
+    figure = Figure((10, height), layout="constrained")
+    panels = list(figure.subplots(1, count, squeeze=False)[0])
+    for axes in panels:
+        axes.spines[["top", "right"]].set_visible(False)
+    return figure, panels
+
+
+def _band(axes: Axes, x: Array, y: Array, label: str, color: str, style: str) -> None:
+    """The median of y, and its 10th to 90th percentiles, in bins of x with equal counts."""
+    bins = np.array_split(np.argsort(x), np.clip(len(x) // 10, 1, 48))
+    centre = [np.median(x[rows]) for rows in bins]
+    low, median, high = np.transpose([np.quantile(y[rows], [0.1, 0.5, 0.9]) for rows in bins])
+    axes.fill_between(centre, low, high, color=color, alpha=0.15, lw=0)
+    axes.plot(centre, median, style, color=color, label=label)
+
+
+def _density(axes: Axes, x: Array, y: Array, xlabel: str, ylabel: str) -> None:
+    if len(x) < 5000 or min(np.ptp(x), np.ptp(y)) < 1e-6:
+        axes.plot(x[:5000], y[:5000], ".", color=_BLUE, markersize=3)
+    else:
+        axes.hexbin(x, y, gridsize=70, bins="log", mincnt=1, cmap="viridis_r", linewidths=0.1)
+    axes.set(xlabel=xlabel, ylabel=ylabel)
+
+
+def _against(axes: Axes, x: Array, y: Array, xlabel: str, ylabel: str) -> None:
+    """Two quantities that should be equal, over the line on which they are."""
+    _density(axes, x, y, xlabel, ylabel)
+    axes.axline((x[0], x[0]), slope=1, color=_ORANGE, lw=0.8)
+
+
+def _centred_histogram(axes: Axes, values: Array, xlabel: str, ylabel: str) -> None:
+    reach = 1.05 * max(abs(values).max(), 1e-7)
+    axes.hist(values, 51, range=(-reach, reach), color=_BLUE)
+    axes.set(xlabel=xlabel, ylabel=ylabel)
+    axes.ticklabel_format(axis="x", scilimits=(-2, 3))

@@ -1,0 +1,112 @@
+"""Copies of a dataset for tools that read no Zarr."""
+
+from __future__ import annotations
+
+import json
+import zipfile
+from collections.abc import Callable, Iterable
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+import numpy as np
+
+from flaplog import reader
+from flaplog.channels import CHANNELS
+from flaplog.files import new_file
+from flaplog.layout import PER_EPISODE
+from flaplog.units import words
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+_CSV_ROWS = 4096  # formatted at a time
+
+
+def export(
+    path: str | PathLike[str],
+    out: str | PathLike[str],
+    *,
+    channels: Iterable[str] | None = None,
+    progress: bool = False,
+) -> dict[str, Any]:
+    """Write a dataset, or some of its channels, to a new `.npz` or `.csv` file."""
+    from tqdm import tqdm
+
+    out = Path(out)
+    write = {".npz": _write_npz, ".csv": _write_csv}.get(out.suffix.lower())
+    if write is None:
+        raise ValueError(f"cannot tell the format of {out}: end its name in .npz or .csv")
+    data = reader.open(path)
+    present = [name for name in CHANNELS if name in data]
+    names = present if channels is None else list(dict.fromkeys(channels))
+    if absent := [name for name in names if name not in present]:
+        raise ValueError(f"{path} has no channel {absent[0]!r}; it has {', '.join(present)}")
+    style = "{l_bar}{bar}| {elapsed}<{remaining}"
+    bar = tqdm(desc="export", total=1000, bar_format=style, disable=None if progress else True)
+    with bar, new_file(out) as file:
+        write(data, names, file, lambda done: bar.update(int(1000 * done) - bar.n))
+    return {
+        "path": str(out),
+        "episodes": data.sizes["episode"],
+        "rows": int(data["length"].values.sum()),
+        "channels": names,
+        "bytes": out.stat().st_size,
+    }
+
+
+def _write_npz(
+    data: xr.Dataset, names: list[str], file: BinaryIO, report: Callable[[float], object]
+) -> None:
+    small = {name: data[name].values for name in PER_EPISODE}
+    small["attributes"] = np.array(json.dumps(data.attrs))
+    if "action" in names:
+        small["action_name"] = data["action_name"].values
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, values in small.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                # Text of fixed width, because NumPy would pickle the other kinds.
+                plain = values if values.dtype.kind == "i" else np.array(values.tolist(), str)
+                np.save(member, plain, allow_pickle=False)
+        for done, name in enumerate(["valid", *names]):
+            array = data[name].variable
+            size = array.encoding["chunks"][0]
+            header = {"descr": array.dtype.str, "fortran_order": False, "shape": array.shape}
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array_header_1_0(member, header)
+                for first in range(0, len(array), size):
+                    member.write(array[first : first + size].values.tobytes())
+            report(done / max(len(names), 1))
+
+
+def _write_csv(
+    data: xr.Dataset, names: list[str], file: BinaryIO, report: Callable[[float], object]
+) -> None:
+    header, formats = ["episode", "split", "end_reason", "seed", "step"], ["%d"]
+    for name in names:
+        units, _, dtype = CHANNELS[name]
+        columns = [name if units == "1" else "_".join([name, *words(units)])]
+        if name == "action":
+            columns = [f"action_{action}" for action in data["action_name"].values]
+        header += columns
+        # Nine digits give every float32 back exactly.
+        formats += ["%.9g" if dtype == "float32" else "%r"] * len(columns)
+    file.write(f"{','.join(map(_text, header))}\n".encode())
+    numbers = ",".join(formats) + "\n"
+    for first, block in reader.blocks(data):
+        values = {name: block[name].values for name in (*PER_EPISODE, *names)}
+        for i, length in enumerate(values["length"]):
+            labels = _text(values["split"][i]), _text(values["end_reason"][i]), values["seed"][i]
+            line = "{},{},{},{},".format(first + i, *labels).replace("%", "%%") + numbers
+            for start in range(0, length, _CSV_ROWS):
+                step = np.arange(start, min(start + _CSV_ROWS, length))
+                rows = np.column_stack([step, *(values[name][i, step] for name in names)])
+                file.write((line * len(step) % tuple(rows.ravel().tolist())).encode())
+            report((first + i + 1) / data.sizes["episode"])
+
+
+def _text(cell: str) -> str:
+    """A CSV cell that a spreadsheet shows as text and never runs as a formula."""
+    if cell.lstrip().startswith(("=", "+", "-", "@")):
+        cell = f"'{cell}"
+    return '"' + cell.replace('"', '""') + '"' if set(cell) & set(',;"\t\r\n') else cell

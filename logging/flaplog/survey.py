@@ -1,0 +1,191 @@
+"""FlapKAD's checks of a dataset, measured in one pass and in bounded memory."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flaplog.channels import ANGLES, CHANNELS
+from flaplog.episodes import SPLITS
+from flaplog.reader import blocks
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+SAMPLE_ROWS = 200_000
+# Their mean and spread describe an episode to the principal components.
+FEATURES = (
+    *("flap_left", "twist_left", "angle_of_attack_left", "flow_speed_left"),
+    *("cz_total", "vertical_velocity"),
+)
+CORRELATED = (
+    *("flap_left", "flap_right", "twist_left", "twist_right", "flap_left_rate", "twist_left_rate"),
+    *("angle_of_attack_left", "angle_of_attack_right", "flow_speed_left", "flow_speed_right"),
+    *("cz_left", "cz_right", "cz_total", "aerodynamic_power", "velocity_x", "vertical_velocity"),
+)
+# Sums of channels, each with its sign, that are zero in the ideal case.
+RESIDUALS = {
+    "force_closure": {"cz_total": 1, "cz_left": -1, "cz_right": -1},
+    "flap_mirror": {"flap_left": 1, "flap_right": 1},
+    "twist_mirror": {"twist_left": 1, "twist_right": -1},
+    **{f"{angle}_tracking": {angle: 1, f"{angle}_command": -1} for angle in ANGLES},
+}
+_SAMPLED = {*CORRELATED, *(name for terms in RESIDUALS.values() for name in terms)}
+
+Array = NDArray[Any]
+
+
+class _Moments:
+    """Running statistics of the finite values of one quantity."""
+
+    def __init__(self) -> None:
+        self.count = self.non_finite = 0
+        self.mean = self.squares = 0.0
+        self.low, self.high = np.inf, -np.inf
+
+    def add(self, values: Array) -> None:
+        finite = values[np.isfinite(values)].astype(np.float64)
+        self.non_finite += values.size - finite.size
+        if finite.size:  # Chan, Golub and LeVeque's update, which a large mean does not upset
+            shift, share = finite.mean() - self.mean, finite.size / (self.count + finite.size)
+            self.squares += finite.var() * finite.size + shift**2 * self.count * share
+            self.mean += shift * share
+            self.count += finite.size
+            self.low, self.high = min(self.low, finite.min()), max(self.high, finite.max())
+
+    def summary(self) -> dict[str, float | None]:
+        std = np.sqrt(self.squares / max(self.count, 1))
+        figures = {"min": self.low, "mean": self.mean, "max": self.high, "std": std}
+        figures |= {"rms": np.hypot(self.mean, std), "max_abs": max(-self.low, self.high)}
+        known = {name: float(value) if self.count else None for name, value in figures.items()}
+        return known | {"non_finite": self.non_finite}
+
+
+@dataclass(frozen=True)
+class Components:
+    """The first two principal components of the episodes' standardized features."""
+
+    features: list[str]
+    explained: Array  # (2,) shares of the variance
+    loadings: Array  # (2, features)
+    scores: Array  # (episodes, 2), NaN for an episode with a non-finite feature
+
+
+@dataclass(frozen=True)
+class Survey:
+    summary: dict[str, Any]  # JSON-able; over every valid row
+    length: Array  # (episodes,)
+    imbalance: Array  # sum(cz_left - cz_right) / sum(|cz_left| + |cz_right|) of each episode
+    components: Components | None
+    sample: dict[str, Array]  # up to SAMPLE_ROWS random valid rows, with their "phase"
+
+
+def survey(data: xr.Dataset) -> Survey:
+    """Measure a dataset. A check whose channels are absent is left out."""
+    length = data["length"].values
+    names = [name for name in CHANNELS if name in data]
+    residuals = {name: terms for name, terms in RESIDUALS.items() if terms.keys() <= set(names)}
+    moments = {name: _Moments() for name in (*names, *residuals)}
+    features: dict[str, list[Array]] = defaultdict(list)
+    sample: dict[str, list[Array]] = defaultdict(list)
+    imbalance = [np.empty(0)]
+    total = int(length.sum())
+    picks = np.sort(np.random.default_rng(0).choice(total, min(total, SAMPLE_ROWS), replace=False))
+
+    for _, block in blocks(data):
+        valid, rows = block["valid"].values, {}
+        for name in names:
+            values = block[name].values[valid]
+            moments[name].add(values)
+            if name in _SAMPLED:  # NaN, unlike infinity, passes through arithmetic quietly
+                rows[name] = np.where(np.isfinite(values), values, np.nan)
+        for name, terms in residuals.items():
+            signed = [sign * rows[term].astype(np.float64) for term, sign in terms.items()]
+            moments[name].add(np.sum(signed, axis=0))
+
+        counts = valid.sum(axis=1)
+        starts = np.cumsum(counts) - counts
+        for name in (name for name in FEATURES if name in rows):
+            mean = np.add.reduceat(rows[name], starts, dtype=np.float64) / counts
+            squares = np.add.reduceat((rows[name] - mean.repeat(counts)) ** 2, starts)
+            features[f"mean {name}"].append(mean)
+            features[f"std {name}"].append(np.sqrt(squares / counts))
+        if "cz_left" in rows and "cz_right" in rows:
+            left, right = rows["cz_left"].astype(np.float64), rows["cz_right"]
+            scale = np.add.reduceat(abs(left) + abs(right), starts)
+            imbalance.append(np.add.reduceat(left - right, starts) / np.maximum(scale, 1e-30))
+        if "flap_left" in rows:
+            flaps = np.split(rows["flap_left"], starts[1:])
+            rows["phase"] = np.concatenate([wingbeat_phase(flap) for flap in flaps])
+        here, picks = np.split(picks, [np.searchsorted(picks, counts.sum())])
+        picks = picks - counts.sum()
+        for name, values in rows.items():
+            sample[name].append(values[here].astype(np.float64))
+
+    components = _components({name: np.concatenate(parts) for name, parts in features.items()})
+    imbalances = _Moments()
+    imbalances.add(np.concatenate(imbalance))
+    summary = _overview(data) | {
+        "principal_variance": components.explained.tolist() if components else None,
+        "imbalance": imbalances.summary() if imbalances.count else None,
+        "checks": {name: moments[name].summary() for name in residuals if moments[name].count},
+        "channels": {name: moments[name].summary() for name in names},
+    }
+    sampled = {name: np.concatenate(parts) for name, parts in sample.items()}
+    return Survey(summary, length, np.concatenate(imbalance), components, sampled)
+
+
+def wingbeat_phase(flap: Array) -> Array:
+    """The share of a wingbeat since the flap angle peaked, from its analytic signal.
+
+    NaN within a beat of either end, where that signal is distorted, and with no motion.
+    """
+    spectrum = np.fft.rfft(flap.astype(np.float64) - flap.mean(dtype=np.float64))
+    turns = np.unwrap(np.angle(np.fft.ifft(spectrum, len(flap)))) / (2 * np.pi)
+    inside = (turns > turns[0] + 1) & (turns < turns[-1] - 1) & (np.ptp(flap) > 1e-6)
+    return np.where(inside, turns % 1, np.nan)
+
+
+def _overview(data: xr.Dataset) -> dict[str, Any]:
+    length, attrs = data["length"].values, data.attrs
+    splits = Counter(data["split"].values.tolist())
+    spread = np.quantile(length, [0, 0.5, 1]).tolist() if len(length) else [None] * 3
+    return {
+        "episodes": len(length),
+        "steps": data.sizes["step"],
+        "rows": int(length.sum()),
+        "sample_period": attrs.get("sample_period"),
+        "vehicle": attrs.get("vehicle", {}).get("name"),
+        "splits": {name: splits[name] for name in SPLITS},
+        "length": dict(zip(("min", "median", "max"), spread, strict=True)),
+        "end_reasons": dict(Counter(data["end_reason"].values.tolist()).most_common()),
+        "attempted": attrs.get("progress", {}).get("attempted"),
+        "rejected": attrs.get("progress", {}).get("rejected"),
+    }
+
+
+def _components(features: dict[str, Array]) -> Components | None:
+    if not features:
+        return None
+    table = np.column_stack(list(features.values()))
+    finite = table[np.isfinite(table).all(axis=1)]
+    if len(finite) < 3:
+        return None
+    # Standardizing would blow a constant's float32 rounding up to a full share of the variance.
+    varies = finite.std(axis=0) > 1e-6 * np.maximum(abs(finite).max(axis=0), 1)
+    if varies.sum() < 2:
+        return None
+    finite = finite[:, varies]
+    mean, std = finite.mean(axis=0), finite.std(axis=0)
+    _, singular, axes = np.linalg.svd((finite - mean) / std, full_matrices=False)
+    loadings = axes[:2] * np.sign(axes[[0, 1], abs(axes[:2]).argmax(axis=1)])[:, None]
+    return Components(
+        [name for name, kept in zip(features, varies, strict=True) if kept],
+        singular[:2] ** 2 / (singular**2).sum(),
+        loadings,
+        (table[:, varies] - mean) / std @ loadings.T,
+    )

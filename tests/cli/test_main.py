@@ -1,0 +1,60 @@
+import json
+import subprocess
+import sys
+import warnings
+
+import numpy as np
+import pytest
+
+import flaplog
+from flapenv.cli import export
+from flapenv.cli.main import main
+
+
+def test_help_loads_no_heavy_library():
+    code = (
+        "import sys; from flapenv.cli.main import build_parser; build_parser().format_help();"
+        "print({'torch', 'zarr', 'xarray', 'pandas', 'matplotlib', 'numba'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+@pytest.mark.filterwarnings("default::UserWarning")
+def test_json_is_alone_on_standard_output(monkeypatch, capsys):
+    def run(args):
+        print("chatter")
+        warnings.warn("dropped a row", stacklevel=1)
+        return {"score": float("nan")}
+
+    monkeypatch.setattr(export, "run", run)
+    assert main(["export", "in", "out", "--json"]) == 0
+    out, err = capsys.readouterr()
+    assert json.loads(out) == {"score": None}
+    assert err == "chatter\nflapenv export: dropped a row\n"
+
+
+@pytest.mark.parametrize(
+    ("error", "line", "status"),
+    [
+        (ValueError("two\nlines"), "two lines", 1),
+        (OSError("disk full"), "disk full", 1),
+        (ImportError("install it"), "install it", 1),
+        (KeyboardInterrupt(), "interrupted", 130),
+    ],
+)
+def test_a_failure_is_one_line(monkeypatch, capsys, error, line, status):
+    def run(args):
+        raise error
+
+    monkeypatch.setattr(export, "run", run)
+    assert main(["export", "in", "out"]) == status
+    assert capsys.readouterr() == ("", f"flapenv export: {line}\n")
+
+
+@pytest.mark.parametrize("flag", [[], ["--out"]])
+def test_export_takes_its_file_either_way(tmp_path, capsys, flag):
+    with flaplog.Writer(tmp_path / "data", steps=2, channels=["time"], attrs={}) as out:
+        out.append(flaplog.Episodes({"time": np.array([[0, 0.5]])}, [2], ["done"], [7]))
+    assert main(["export", str(out.path), *flag, str(tmp_path / "out.csv")]) == 0
+    assert "2 valid rows" in capsys.readouterr().out
+    assert (tmp_path / "out.csv").read_text().splitlines()[2] == "0,train,done,7,1,0.5"

@@ -1,0 +1,202 @@
+import errno
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+import xarray as xr
+
+import flaplog
+
+SETTINGS = {
+    "steps": 20,
+    "channels": ["time", "cz_total", "action"],
+    "attrs": {"seed": 1, "vehicle": {"name": "bird", "mass": 0.1}},
+    "action_names": ["flap", "twist"],
+}
+
+
+def writer(path, **changes):
+    return flaplog.Writer(path, **SETTINGS | changes)
+
+
+def files(path):
+    found = (file for file in path.rglob("*") if file.is_file() and file.name != ".lock")
+    return {file.relative_to(path): file.read_bytes() for file in found}
+
+
+def finish(path, episodes, batch=100):
+    with writer(path, resume=True) as out:
+        assert out.progress.get("done", 0) == out.count
+        for first in range(out.count, len(episodes), batch):
+            part = episodes.select(slice(first, first + batch))
+            out.append(part, {"done": first + len(part)})
+    return path
+
+
+@pytest.fixture
+def episodes(make_episodes):
+    return make_episodes(np.random.default_rng(1).integers(1, 21, 300))
+
+
+def test_the_files_do_not_depend_on_how_episodes_arrive(tmp_path, episodes):
+    whole = files(finish(tmp_path / "whole", episodes, 300))
+    assert files(finish(tmp_path / "single", episodes, 1)) == whole
+    for count in (0, 5, 128, 129, 300):
+        finish(tmp_path / "resumed", episodes.select(slice(count)), 7)
+    assert files(tmp_path / "resumed") == whole
+
+
+def test_a_stop_at_every_write_leaves_whole_appends_and_resumes(tmp_path, episodes, monkeypatch):
+    """A copy of the folder, taken half way through a write, is what a kill there would leave."""
+    path, stops, write_bytes = tmp_path / "data", [], Path.write_bytes
+
+    def copy_then_write(file, content):
+        write_bytes(file, content[: len(content) // 2])
+        stops.append(shutil.copytree(path, tmp_path / str(len(stops))))
+        write_bytes(file, content)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "write_bytes", copy_then_write)
+        finish(path, episodes, 150)
+    truth, counts = flaplog.open(path).load(), set()
+    for stop in stops:
+        if (stop / "zarr.json").exists():
+            data = xr.open_zarr(stop)
+            counts.add(count := data.sizes["episode"])
+            xr.testing.assert_equal(data, truth.isel(episode=slice(count)))
+        assert files(finish(stop, episodes, 150)) == files(path)
+    assert counts == {0, 150}
+
+
+CHILD = """
+import itertools, sys, numpy as np, flaplog
+with flaplog.Writer(sys.argv[1], steps=9, channels=["cz_total"], attrs={}, resume=True) as out:
+    print(flush=True)
+    for first in itertools.count(out.count, 7):
+        index = np.arange(first, first + 7)
+        rows = {"cz_total": index[:, None] + np.arange(9) / 16}
+        out.append(flaplog.Episodes(rows, [9] * 7, ["done"] * 7, index), {"done": first + 7})
+        out.commit()
+"""
+
+
+def test_a_killed_writer_keeps_its_commits_and_frees_its_lock(tmp_path):
+    path, count = tmp_path / "data", 0
+    for delay in (0.003, 0.017, 0.041):
+        command = [sys.executable, "-c", CHILD, path]
+        with subprocess.Popen(command, stdout=subprocess.PIPE) as child:
+            try:
+                assert child.stdout.readline() == b"\n"
+                with pytest.raises(BlockingIOError, match="another writer"):
+                    writer(path, resume=True)
+                while (seen := flaplog.open(path).sizes["episode"]) == count:
+                    assert child.poll() is None
+                time.sleep(delay)
+            finally:
+                child.kill()
+        data = flaplog.open(path).load()
+        count = data.sizes["episode"]
+        assert seen <= count == data.attrs["progress"]["done"]
+        assert (data.cz_total.values == np.arange(count)[:, None] + np.arange(9) / 16).all()
+        xr.testing.assert_identical(xr.open_zarr(path), data)
+
+
+@pytest.mark.parametrize("writes", [0, 2, 9, 20, 25])
+@pytest.mark.parametrize("retry", [False, True])
+def test_a_full_disk_loses_no_commit(tmp_path, episodes, monkeypatch, writes, retry):
+    path, write_bytes, left = tmp_path / "data", Path.write_bytes, iter(range(writes))
+
+    def fill_up(file, content):
+        if next(left, None) is None:
+            write_bytes(file, content[:3])
+            raise OSError(errno.ENOSPC, "No space left on device")
+        write_bytes(file, content)
+
+    out = writer(finish(path, episodes.select(slice(100))), resume=True)
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "write_bytes", fill_up)
+        with pytest.raises(OSError, match=r"No space left.*data"):
+            out.append(episodes.select(slice(100, 200)), {"done": 200})
+        if not retry:
+            with pytest.raises(OSError, match="No space left"):
+                out.close()
+    out.close()
+    assert flaplog.open(path).load().sizes["episode"] == (200 if retry else 100)
+    assert files(finish(path, episodes)) == files(finish(tmp_path / "unbroken", episodes))
+
+
+def test_slow_appends_are_committed_as_time_passes(tmp_path, episodes, monkeypatch):
+    with writer(tmp_path / "data") as out:
+        out.append(episodes.select([0]))
+        monkeypatch.setattr(time, "monotonic", lambda now=time.monotonic: now() + 3)
+        out.append(episodes.select([1]))
+        assert flaplog.open(out.path).sizes["episode"] == 2
+
+
+def test_an_append_is_copied_and_may_bring_progress_alone(tmp_path, episodes):
+    one, progress = episodes.select([0]), {"rejected": {"too_short": 1}}
+    with writer(tmp_path / "data") as out:
+        out.append(one)
+        out.append(episodes.select([]), progress)
+        one.channels["time"][:] = one.length[:] = progress["rejected"]["too_short"] = 7
+    data = flaplog.open(out.path)
+    assert data.attrs["progress"] == {"rejected": {"too_short": 1}}
+    assert data.time.values[0, 0] == episodes.channels["time"][0, 0]
+    assert data.length.values == episodes.length[0]
+    with pytest.raises(ValueError, match="closed"):
+        out.append(one)
+
+
+def test_existing_paths_and_second_writers_are_refused(tmp_path):
+    (tmp_path / "thesis.tex").write_text("mine")
+    for path in (tmp_path, tmp_path / "thesis.tex"):
+        with pytest.raises(FileExistsError):
+            writer(path)
+        with pytest.raises(flaplog.DatasetError, match="not a flaplog dataset"):
+            writer(path, resume=True)
+    assert [file.name for file in tmp_path.iterdir()] == ["thesis.tex"]
+    with writer(tmp_path / "data"), pytest.raises(BlockingIOError, match="another writer"):
+        writer(tmp_path / "data", resume=True)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"steps": 21}, "steps is 20 there but 21 here"),
+        ({"channels": ["time", "action"]}, "channels.cz_total is present there but absent here"),
+        ({"action_names": ["twist", "flap"]}, "action_names"),
+        ({"attrs": {"seed": 1, "vehicle": {"name": "bird"}}}, "vehicle.mass is 0.1 there"),
+    ],
+)
+def test_resume_names_what_differs(tmp_path, episodes, change, message):
+    before = files(path := finish(tmp_path / "data", episodes))
+    with pytest.raises(ValueError, match=message):
+        writer(path, resume=True, **change)
+    assert files(path) == before
+    writer(path, resume=True).close()
+
+
+def test_bad_settings_and_episodes_change_nothing(tmp_path, make_episodes):
+    for change, message in [
+        ({"channels": ["lift"]}, "lift.*choose from time"),
+        ({"action_names": []}, "action_names"),
+        ({"steps": 0}, "steps"),
+        ({"attrs": {"model": object()}}, "JSON"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            writer(tmp_path / "data", **change)
+    wide = make_episodes([3])
+    wide.channels["action"] = np.zeros((1, 3, 5))
+    with writer(tmp_path / "data") as out:
+        for bad, message in [
+            (make_episodes([21]), "21 rows"),
+            (make_episodes([3], ["time", "action"]), "cz_total"),
+            (wide, "action"),
+        ]:
+            with pytest.raises(ValueError, match=message):
+                out.append(bad, {"done": 1})
+        assert (out.count, out.progress) == (0, {})
