@@ -254,6 +254,9 @@ class Writer:
 
 
 def _join(parts: list[dict[str, NDArray[Any]]]) -> dict[str, NDArray[Any]]:
+    filled = [part for part in parts if any(map(len, part.values()))]
+    if len(filled) == 1:  # spares a copy of one very long episode
+        return filled[0]
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
