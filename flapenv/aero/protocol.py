@@ -1,0 +1,82 @@
+"""The protocol by which other aerodynamics plug into an env or the force stand."""
+
+from dataclasses import dataclass, fields
+from typing import Protocol, runtime_checkable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flapenv.vehicles.vehicle import Surface
+from flapenv.vehicles.wing import Wing
+
+Floats = NDArray[np.floating]
+Mask = NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
+class Loads:
+    """Aerodynamic loads on a batch of n vehicles, in world axes. Wings go left, then right.
+
+    On the force stand a wing that is not mirrored is alone, and that axis has length 1.
+    """
+
+    wing_force: Floats  # (n, 2, 3)
+    wing_moment: Floats  # (n, 2, 3), about each wing's hinge
+    tail_force: Floats  # (n, 3), on all the fixed surfaces; body drag is the engine's own
+    tail_moment: Floats  # (n, 3), about the body's centre of mass
+
+
+@dataclass(frozen=True)
+class Motion:
+    """Where every surface is and how it moves at one sample, in world axes."""
+
+    active: Mask  # (n,): the vehicles that have a new sample. Leave the others' state alone.
+    dt: float  # seconds since the last sample
+    wing: Wing
+    surfaces: tuple[Surface, ...]
+    density: Floats  # (n,)
+    wind: Floats  # (n, 3)
+    wing_axes: Floats  # (n, 2, 3, 3). Rows: to the leading edge, to the tip, out of the top side.
+    hinge_position: Floats  # (n, 2, 3)
+    hinge_velocity: Floats  # (n, 2, 3)
+    wing_angular_velocity: Floats  # (n, 2, 3)
+    body_axes: Floats  # (n, 3, 3). Rows: forward, left, up.
+    body_position: Floats  # (n, 3)
+    body_velocity: Floats  # (n, 3)
+    body_angular_velocity: Floats  # (n, 3)
+    blade_element: Loads  # the built-in model's answer, added mass included
+
+
+@runtime_checkable
+class LoadModel(Protocol):
+    def reset(self, mask: Mask) -> None:
+        """Forget the past of these vehicles. The mask's length is the size of the batch."""
+
+    def __call__(self, motion: Motion) -> Loads:
+        """Called once a sample, and once for row 0."""
+
+
+def query(model: LoadModel, motion: Motion) -> Loads:
+    """Call a plug-in, and refuse an answer of the wrong shape, which would broadcast silently."""
+    loads = model(motion)
+    for field in fields(Loads):
+        wanted = getattr(motion.blade_element, field.name).shape
+        found = np.shape(getattr(loads, field.name, None))
+        if found != wanted:
+            raise ValueError(
+                f"{type(model).__name__} must return flapenv.Loads whose {field.name} has shape "
+                f"{wanted}, not {found}"
+            )
+    return loads
+
+
+def resolve(aero: object) -> LoadModel | None:
+    """The plug-in that an `aero=` argument asks for, or None for the blade elements alone."""
+    if isinstance(aero, LoadModel) and not isinstance(aero, type):
+        return aero
+    if aero != "blade-element":
+        raise ValueError(
+            f"unknown aero {aero!r}: choose blade-element, or pass an object that has "
+            "reset(mask) and can be called with a flapenv.Motion"
+        )
+    return None

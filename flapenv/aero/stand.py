@@ -1,0 +1,224 @@
+"""A virtual force stand: any wing, motion and fluid, through the aerodynamics that fly."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from flapenv import checks
+from flapenv.aero import blade_element as element
+from flapenv.aero.kinematics import Floats, Kinematics, derivative, dots, wing_axes
+from flapenv.aero.polars import Polar, make_polar
+from flapenv.aero.protocol import LoadModel, Loads, Motion, query, resolve
+from flapenv.aero.strips import cut
+from flapenv.jit import inline, kernel
+from flapenv.vectors import Vec
+from flapenv.vehicles.wing import Wing
+
+MIRROR = np.array([1.0, -1.0, 1.0])
+
+
+@dataclass(frozen=True)
+class StandLoads:
+    """Aerodynamic loads over T samples, in world axes. The wing's own inertia is not in them."""
+
+    wing_force: Floats  # (T, wings, 3) in N: the wing given, then its mirror image
+    wing_moment: Floats  # (T, wings, 3) in N m, about each wing's own hinge
+    moment: Floats  # (T, 3) about the hinge; when mirrored, about the point between the hinges
+    power: Floats  # (T,) in W: the work of moving the wings against these loads
+    terms: dict[str, Floats]  # (T, 3) each, summing to `force`
+
+    @property
+    def force(self) -> Floats:
+        """(T, 3) in N, on both wings when mirrored."""
+        return np.asarray(self.wing_force.sum(axis=1))
+
+
+def force_stand(
+    wing: Wing,
+    time: ArrayLike,
+    chord_axis: ArrayLike | None = None,
+    span_axis: ArrayLike | None = None,
+    *,
+    flap: ArrayLike | None = None,
+    twist: ArrayLike | None = None,
+    deviation: ArrayLike | None = None,
+    body_pitch: ArrayLike | None = None,
+    stroke_plane: float | None = None,
+    wind: ArrayLike = (0, 0, 0),
+    density: float = 1.225,
+    kinematic_viscosity: float = 1.5e-5,
+    hinge: ArrayLike = (0, 0, 0),
+    mirrored: bool = False,
+    aero: str | LoadModel = "blade-element",
+) -> StandLoads:
+    """The loads on a wing in a prescribed motion, which starts with no wake behind it.
+
+    Give either the two unit axes, (T, 3) each, or joint angles in radians as in `wing_axes`.
+    `stroke_plane` defaults to a mounted wing's own, or else to beating up and down. `mirrored`
+    adds the wing's mirror image in the plane y = 0, in the same wind.
+    """
+    if not isinstance(wing, Wing):
+        raise ValueError(f"wing must be a flapenv.Wing, not {type(wing).__name__}")
+    plugin = resolve(aero)
+    density = checks.non_negative("density", density)
+    viscosity = checks.positive("kinematic_viscosity", kinematic_viscosity)
+    given = {"flap": flap, "twist": twist, "deviation": deviation, "body_pitch": body_pitch}
+    angles = {name: _angle(name, value, time) for name, value in given.items() if value is not None}
+    if angles and chord_axis is None and span_axis is None:
+        plane = getattr(wing, "stroke_plane", math.pi / 2) if stroke_plane is None else stroke_plane
+        chord_axis, span_axis = wing_axes(**{"flap": 0.0, **angles}, stroke_plane=plane)
+    elif angles or stroke_plane is not None or chord_axis is None or span_axis is None:
+        raise ValueError("give either chord_axis and span_axis, or joint angles such as flap")
+    motion = Kinematics.from_axes(time, chord_axis, span_axis, hinge, wind)
+
+    terms, moment = _blade_elements(wing, motion, motion.wind, density, viscosity)
+    sides = [(terms, moment)]
+    if mirrored:
+        if motion.wind[:, 1].any():
+            terms, moment = _blade_elements(wing, motion, motion.wind * MIRROR, density, viscosity)
+        sides.append((terms * MIRROR, moment * -MIRROR))
+    forces = np.stack([terms.sum(axis=1) for terms, _ in sides], axis=1)
+    moments = np.stack([moment for _, moment in sides], axis=1)
+    summed = np.add.reduce([terms for terms, _ in sides]).transpose(1, 0, 2)
+    named = dict(zip(element.Terms._fields, summed, strict=True))
+    if plugin is not None:
+        forces, moments = _plug_in(plugin, wing, motion, density, forces, moments)
+        named["plug_in"] = forces.sum(axis=1) - summed.sum(axis=0)
+    return _totals(motion, forces, moments, named)
+
+
+def _angle(name: str, value: ArrayLike, time: ArrayLike) -> Floats:
+    angle = np.asarray(value, float)
+    if angle.shape not in ((), np.shape(time)) or not np.isfinite(angle).all():
+        raise ValueError(f"{name} must be finite: one angle, or one for each time {np.shape(time)}")
+    return angle
+
+
+def _totals(motion: Kinematics, forces: Floats, moments: Floats, terms: dict[str, Floats]) -> StandLoads:
+    spin = motion.in_world_axes(motion.spin)
+    power = -dots(forces[:, 0], motion.hinge_velocity) - dots(moments[:, 0], spin)
+    total = moments.sum(axis=1)
+    if forces.shape[1] == 2:
+        power -= dots(forces[:, 1], motion.hinge_velocity * MIRROR)
+        power -= dots(moments[:, 1], spin * -MIRROR)
+        total += np.cross(motion.hinge * [0, 1, 0], forces[:, 0] - forces[:, 1])
+    return StandLoads(forces, moments, total, power, terms)
+
+
+def _blade_elements(
+    wing: Wing, motion: Kinematics, wind: Floats, density: float, viscosity: float
+) -> tuple[Floats, Floats]:
+    """Each term's force (T, 3 terms, 3) and the moment about the hinge (T, 3)."""
+    velocity, spin = motion.in_wing_axes(motion.hinge_velocity - wind), motion.spin
+    radius = wing.gyration_radius
+    u, w = velocity[:, 0] - radius * spin[:, 2], velocity[:, 2] + radius * spin[:, 0]
+    sweep = radius * np.hypot(spin[:, 0], spin[:, 2])
+    polar = make_polar(wing, np.hypot(u, w), sweep, viscosity, np.gradient(motion.time))
+    polar = Polar(*map(float, polar))
+    loads = np.zeros((len(spin), 4, 3))
+    strips = cut(wing)
+    _integrate(polar, wing.polar == "attached", strips, motion.time, velocity, spin, loads)
+
+    inertia = np.sum([element.added_inertia(element.Strip(*s), 1.0, polar) for s in strips], axis=0)
+    added = derivative(np.column_stack([velocity[:, 2], spin[:, :2]]), motion.time) @ inertia
+    loads[:, 2, 2] -= added[:, 0]
+    loads[:, 3, :2] -= added[:, 1:]
+    loads = density * motion.in_world_axes(loads)
+    return loads[:, :3], loads[:, 3]
+
+
+@inline
+def _relax(state: float, old: float, new: float, exponent: float) -> float:
+    """Exact for a target that moves linearly from `old` to `new`."""
+    moved = -math.expm1(-exponent)
+    return state + moved * (old - state) + (new - old) * (1 - moved / exponent)
+
+
+@inline
+def _add_term(loads: Floats, t: int, term: int, strip: element.Strip, load: Vec) -> None:
+    force, moment = element.about_hinge(strip, 1.0, load)
+    loads[t, term, 0] += force[0]
+    loads[t, term, 2] += force[2]
+    loads[t, 3, 0] += moment[0]
+    loads[t, 3, 1] += moment[1]
+    loads[t, 3, 2] += moment[2]
+
+
+@inline
+def _add(loads: Floats, t: int, strip: element.Strip, terms: element.Terms) -> None:
+    _add_term(loads, t, 0, strip, terms.translational)
+    _add_term(loads, t, 1, strip, terms.rotational)
+    _add_term(loads, t, 2, strip, terms.added_mass)
+
+
+@kernel
+def _integrate(
+    polar: Polar,
+    attached: bool,
+    strips: Floats,
+    time: Floats,
+    velocities: Floats,
+    spins: Floats,
+    loads: Floats,
+) -> None:
+    """Add each term's force and the total moment, per unit density, in wing axes."""
+    for k in range(len(strips)):
+        strip = element.Strip(strips[k, 0], strips[k, 1], strips[k, 2], strips[k, 3])
+        chord = strip.chord
+        slow, fast, old = 0.0, 0.0, (0.0, 0.0, 0.0)
+        for t in range(len(time)):
+            velocity = (velocities[t, 0], velocities[t, 1], velocities[t, 2])
+            spin = (spins[t, 0], spins[t, 1], spins[t, 2])
+            u, w = element.local_flow(strip, velocity, spin)
+            if attached:
+                new = element.lag_target(polar, chord, u, w, spin[1])
+                if t:
+                    half_step = (time[t] - time[t - 1]) / 2
+                    slow = _relax(slow, old[0], new[0], (old[1] + new[1]) * half_step)
+                    fast = _relax(fast, old[0], new[0], (old[2] + new[2]) * half_step)
+                old = new
+                _add(loads, t, strip, element.attached(polar, chord, u, w, spin[1], slow, fast))
+            else:
+                strength = element.vortex_strength(polar, velocity)
+                _add(loads, t, strip, element.revolving(polar, strength, chord, u, w, spin[1]))
+
+
+def _plug_in(
+    model: LoadModel, wing: Wing, motion: Kinematics, density: float, forces: Floats, moments: Floats
+) -> tuple[Floats, Floats]:
+    """Play the motion to a plug-in as a batch of one, with a body that stands still."""
+    wings = forces.shape[1]
+
+    def pair(values: Floats, mirror: Floats) -> Floats:
+        return np.stack([values, values * mirror][:wings], axis=1)[:, None]
+
+    axes, hinges = pair(motion.axes, MIRROR), pair(motion.hinge, MIRROR)
+    velocities = pair(motion.hinge_velocity, MIRROR)
+    spins = pair(motion.in_world_axes(motion.spin), -MIRROR)
+    steps = np.diff(motion.time, prepend=2 * motion.time[0] - motion.time[1])
+    active, zero = np.ones(1, bool), np.zeros((1, 3))
+    answers = np.empty((2, *forces.shape))
+    model.reset(active)
+    for t, dt in enumerate(steps):
+        now = Motion(
+            active=active,
+            dt=dt,
+            wing=wing,
+            surfaces=(),
+            density=np.full(1, density),
+            wind=motion.wind[t, None],
+            wing_axes=axes[t],
+            hinge_position=hinges[t],
+            hinge_velocity=velocities[t],
+            wing_angular_velocity=spins[t],
+            body_axes=np.eye(3)[None],
+            body_position=zero,
+            body_velocity=zero,
+            body_angular_velocity=zero,
+            blade_element=Loads(forces[t, None], moments[t, None], zero, zero),
+        )
+        loads = query(model, now)
+        answers[:, t] = loads.wing_force[0], loads.wing_moment[0]
+    return answers[0], answers[1]

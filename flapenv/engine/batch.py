@@ -1,0 +1,198 @@
+"""A batch of vehicles in flight."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from flapenv import checks
+from flapenv.engine import commands, step, threads
+from flapenv.engine import layout as row
+from flapenv.engine.layout import Block
+from flapenv.engine.loads import Aerodynamics
+from flapenv.engine.memory import Mask, Memory
+from flapenv.engine.parameters import derive_all
+from flapenv.engine.rows import RowBuffer
+from flapenv.engine.stiffness import MAX_SUBSTEPS, choose_substeps
+from flapenv.vehicles.vehicle import Vehicle
+
+MOUNTS = ("free", "vertical", "fixed")
+SAMPLES_PER_BEAT = 48
+MAX_VEHICLES = 1_000_000
+MAX_SAMPLES = 2**24 - 1  # in an episode: the clock is a float32
+BLOCK_SAMPLES_PER_THREAD = 64  # with less work than this, waking a thread costs more than it saves
+
+
+class Stepper(Protocol):
+    """Flies a batch in place of the plain fast engine: a plug-in's coupling, or another engine."""
+
+    def start(self, engine: "Engine", mask: Mask) -> None:
+        """Take up the masked vehicles' new state, and leave their measured rows current."""
+
+    def sample(self, engine: "Engine") -> None:
+        """Do the work of `step.MOVE` and `step.SENSE`."""
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    flat: Block
+    queue: Block
+    stepper: Stepper | None
+
+
+class Engine(Memory):
+    """Steps any number of vehicles, which may all differ. One vehicle is a batch of one.
+
+    The vehicles share the polar family and the sample rate, which by default gives the first one's
+    nominal wingbeat 48 samples. `substeps` is physics steps a sample: by default the fewest that
+    keep each vehicle stable.
+    """
+
+    def __init__(
+        self,
+        vehicles: Sequence[Vehicle],
+        *,
+        action: str = "wingbeat",
+        mount: str = "free",
+        sample_rate: float | None = None,
+        substeps: int | None = None,
+        threads: int | None = None,
+        queue_depth: int = 2,
+        stepper: Stepper | None = None,
+    ) -> None:
+        checks.whole("the number of vehicles", len(vehicles), 1, MAX_VEHICLES)
+        self.vehicles = tuple(vehicles)
+        self.action = checks.one_of("action", action, commands.ACTION_NAMES)
+        self.action_names = commands.ACTION_NAMES[action]
+        self.mount = checks.one_of("mount", mount, MOUNTS)
+        self.threads = _thread_count(threads)
+        self.stepper = stepper
+        designs = list({id(vehicle): vehicle for vehicle in vehicles}.values())
+        self.sample_rate = _sample_rate(designs, sample_rate)
+        self.sample_period = 1 / self.sample_rate
+        if len({design.wing.polar for design in designs}) > 1:
+            raise ValueError("the vehicles of one batch must share a polar: revolving or attached")
+        kind_of = {id(design): k for k, design in enumerate(designs)}
+        kinds = np.array([kind_of[id(vehicle)] for vehicle in vehicles])
+        super().__init__(designs, kinds, self.sample_rate)
+
+        depth = checks.whole("queue_depth", queue_depth, 2, 100_000)
+        self._queue = np.zeros((self.size, depth, 1 + len(self.action_names)), np.float32)
+        self._no_delay = np.zeros(self.size, np.int64)
+        self._action_shape = (self.size, len(self.action_names))
+        self.keep_rows([], 1)
+        self.set(row.SUBSTEPS, np.array(choose_substeps(designs, self.sample_rate))[kinds])
+        self._settle()
+        if substeps is not None:
+            self.set(row.SUBSTEPS, checks.whole("substeps", substeps, 1, MAX_SUBSTEPS))
+        self.fill(row.STROKE_MODE, action == "wingbeat")
+        self.fill(row.FREE, mount == "free")
+        self.fill(row.SLIDING, mount == "vertical")
+        derive_all(self.flat)
+
+    def _settle(self) -> None:
+        """With the body held and the loads off, let the wings come to rest on their servos.
+
+        Each episode starts from this result, since repeating it would give the same.
+        """
+        settings = {field: self.get(field) for field in (row.MODEL, row.STROKE, row.SERVOS)}
+        self.fill(row.MODEL, Aerodynamics.NONE)
+        self.fill(row.FREE, 0)
+        self.fill(row.STROKE_MODE, 1)
+        held = np.zeros_like(settings[row.STROKE])
+        held[..., 1:4:2] = self.get(row.COMMAND)
+        self.set(row.STROKE, held)
+        self.run(step.SENSE)
+        beat = round(float(self.get(row.BEAT).max()))
+        self.run(step.BEGIN | step.MOVE | step.EVALUATE, beat)
+        self.set(row.SETTLED, np.concatenate([self.get(row.ANGLES), self.get(row.COMMAND)], axis=2))
+        for field, values in settings.items():
+            self.set(field, values)
+
+    def keep_rows(self, vehicles: ArrayLike, capacity: int) -> None:
+        """From now on keep the last `capacity` rows of these vehicles in `self.rows`."""
+        chosen = np.asarray(vehicles, np.int64)
+        self.rows = RowBuffer(self.lanes, chosen, capacity, len(self.action_names))
+
+    def restart(self, mask: Mask) -> None:
+        """Put the masked vehicles at rest at the origin. Write their start, then call `launch`."""
+        step.restart(self.flat, mask)
+
+    def launch(self, mask: Mask) -> None:
+        """Compute row 0 of the vehicles that were just restarted."""
+        if self.stepper is None:
+            self.run(step.SENSE | step.STORE)
+        else:
+            self.stepper.start(self, mask)
+            self.run(step.STORE)
+
+    def enqueue(self, actions: ArrayLike, delays: NDArray[np.int64] | None = None) -> None:
+        """Queue (n, actions) in [-1, 1], to take force `delays` samples from now."""
+        values = np.ascontiguousarray(actions, np.float32)
+        if values.shape != self._action_shape:
+            raise ValueError(
+                f"actions must have shape {self._action_shape}, not {values.shape}: "
+                f"one row an env, of {', '.join(self.action_names)}"
+            )
+        waits = self._no_delay if delays is None else np.full(self.size, delays, np.int64)
+        refused = commands.enqueue(self.flat, self._queue, values, waits)
+        if refused == commands.QUEUE_FULL:
+            raise ValueError(f"more than queue_depth={self._queue.shape[1]} actions are waiting")
+        if refused != commands.ACCEPTED:
+            column = int(np.isfinite(values[refused]).argmin())
+            raise ValueError(
+                f"the action {self.action_names[column]} of env {refused} is "
+                f"{values[refused, column]}: actions must be finite, from -1 to 1"
+            )
+
+    def advance(self, samples: int) -> None:
+        """Fly `samples` samples. A vehicle whose episode ends stands still from that sample on."""
+        if self.stepper is None:
+            self.run(step.BEGIN | step.MOVE | step.SENSE | step.FINISH, samples)
+            return
+        self.fill(row.RUNNING, 0)
+        self.run(step.BEGIN, samples)
+        for _ in range(samples):
+            self.stepper.sample(self)
+            self.run(step.FINISH)
+
+    def run(self, stages: int, samples: int = 1) -> None:
+        """Run some of the stages in `step`, on as many threads as the work is worth."""
+        arrays = self.flat, self._queue, self.rows.data, self.rows.slots
+        blocks = self.block_count
+        count = min(self.threads, blocks, blocks * samples // BLOCK_SAMPLES_PER_THREAD)
+        if count < 2:
+            step.run(*arrays, 0, blocks, samples, stages)
+        else:
+            threads.share(lambda a, b: step.run(*arrays, a, b, samples, stages), blocks, count)
+
+    def save(self) -> Snapshot:
+        """Everything that the future depends on: stroke phase, wake, wind and queue included."""
+        return Snapshot(self.flat.copy(), self._queue.copy(), copy.deepcopy(self.stepper))
+
+    def restore(self, saved: Snapshot, mask: Mask | None = None) -> None:
+        if mask is None:
+            mask, self.stepper = np.ones(self.size, bool), copy.deepcopy(saved.stepper)
+        elif self.stepper is not None:
+            raise ValueError("a batch with a plug-in can only be restored whole, without a mask")
+        self.copy_from(saved.flat, mask)
+        self._queue[mask] = saved.queue[mask]
+
+
+def _thread_count(wanted: int | None) -> int:
+    return threads.available() if wanted is None else checks.whole("threads", wanted, 1, 256)
+
+
+def _sample_rate(designs: Sequence[Vehicle], wanted: float | None) -> float:
+    nominal = SAMPLES_PER_BEAT * designs[0].stroke.frequency
+    rate = nominal if wanted is None else checks.positive("sample_rate", wanted)
+    for design in designs:
+        if not 8 <= rate / design.stroke.frequency <= 100_000:
+            raise ValueError(
+                f"a sample_rate of {rate:g} Hz gives {design.name} "
+                f"{rate / design.stroke.frequency:.3g} samples a wingbeat: choose 8 to 100,000"
+            )
+    return rate

@@ -1,0 +1,83 @@
+"""The row buffer: the last samples of chosen vehicles, for recorders and delayed sensors."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flapenv.engine import layout as row
+from flapenv.engine.layout import LANES, WINGS, Block
+from flapenv.jit import routine
+
+SIDES = {"left": 0, "right": LANES}
+
+
+def _columns() -> dict[str, int]:
+    """Each stored quantity's name and offset."""
+
+    def parts(pattern: str, names: str | list[str], at: int, stride: int) -> dict[str, int]:
+        return {pattern.format(name): at + k * stride for k, name in enumerate(names)}
+
+    columns = {}
+    for side, lane in SIDES.items():
+        for suffix, at in (("", row.ANGLES), ("_command", row.COMMAND), ("_rate", row.ANGLE_RATES)):
+            columns |= parts(f"{{}}_{side}{suffix}", ["flap", "twist"], at + lane, WINGS)
+        columns |= parts(f"flow_{side}_{{}}", "uw", row.FLOW + lane, WINGS)
+        columns |= parts(f"force_{side}_{{}}", "xyz", row.FORCE + lane, WINGS)
+        columns |= parts(f"moment_{side}_{{}}", "xyz", row.MOMENT + lane, WINGS)
+    columns |= parts("force_body_{}", "xyz", row.BODY_FORCE, LANES)
+    columns |= parts("cz_{}", ["left", "right", "total"], row.CZ, LANES)
+    columns |= parts("position_{}", "xyz", row.POSITION, LANES)
+    columns |= parts("attitude_{}", "wxyz", row.ATTITUDE, LANES)
+    columns |= parts("{}", ["velocity_x", "velocity_y", "vertical_velocity"], row.VELOCITY, LANES)
+    columns |= parts("angular_velocity_{}", "xyz", row.SPIN, LANES)
+    columns |= parts("wind_{}", "xyz", row.WIND, LANES)
+    return columns | {
+        "aerodynamic_power": row.AERODYNAMIC_POWER,
+        "servo_power": row.SERVO_POWER,
+        "reference_pressure": row.REFERENCE_PRESSURE,
+        "stroke_phase": row.PHASE,
+    }
+
+
+COLUMNS = _columns()
+# The action follows the named columns, and a buffer is as wide as its action needs.
+_OFFSETS = np.array([*COLUMNS.values(), *range(row.ACTION, row.COMMAND, LANES)], np.uint32)
+
+
+@routine
+def store_rows(b: Block, rows: Block, slots: NDArray[np.int64], first_vehicle: int) -> None:
+    for i in range(LANES):
+        slot = slots[first_vehicle + i]
+        if slot >= 0 and b[row.RUNNING + i] > 0:
+            at = int(b[row.CLOCK + i]) % rows.shape[1]
+            for k in range(rows.shape[2]):
+                rows[slot, at, k] = b[_OFFSETS[k] + np.uint32(i)]
+
+
+class RowBuffer:
+    """A ring of `capacity` rows for each of `vehicles`. Sample k stands at k modulo capacity."""
+
+    def __init__(
+        self, lanes: int, vehicles: NDArray[np.int64], capacity: int, action_size: int
+    ) -> None:
+        self.slots = np.full(lanes, -1, np.int64)
+        self.slots[vehicles] = np.arange(len(vehicles))
+        self.data = np.zeros((len(vehicles), capacity, len(COLUMNS) + action_size), np.float32)
+
+
+def to_channels(
+    rows: Block, density: NDArray[np.float32], beat: NDArray[np.float32]
+) -> dict[str, NDArray[np.float32]]:
+    """Named channels in users' conventions, from (vehicles, samples, columns) of stored rows."""
+    named = np.ascontiguousarray(rows[..., : len(COLUMNS)].transpose(0, 2, 1))
+    channels = {name: named[:, k] for k, name in enumerate(COLUMNS)}
+    channels["action"] = rows[..., len(COLUMNS) :].copy()
+    for suffix in ("", "_command", "_rate"):
+        channels[f"flap_right{suffix}"] *= -1
+    channels["stroke_phase"] *= 2 * np.pi / beat[:, None]
+    for side in SIDES:
+        u, w = channels.pop(f"flow_{side}_u"), channels.pop(f"flow_{side}_w")
+        squared = u * u + w * w
+        channels[f"angle_of_attack_{side}"] = np.arctan2(-w, u)
+        channels[f"flow_speed_{side}"] = np.sqrt(squared)
+        channels[f"dynamic_pressure_{side}"] = density[:, None] / 2 * squared
+    return channels

@@ -1,0 +1,69 @@
+"""How the project compiles with Numba, and keeps its cache from going stale."""
+
+import hashlib
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from types import FunctionType, ModuleType
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+from numba.extending import intrinsic, register_jitable
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+# No "reassoc" or "nnan": compensated sums and divergence checks must survive. Kernels never
+# allocate, so reference counting (`_nrt`) would only cost time.
+OPTIONS = {"fastmath": {"contract", "nsz"}, "error_model": "numpy", "_nrt": False}
+
+# A bare literal is float64 in Numba, and would halve the speed of whatever it touches.
+f32 = cast(Callable[[Any], float], np.float32)
+ZERO, HALF, ONE, TWO = f32(0), f32(0.5), f32(1), f32(2)
+
+
+def inline(function: _Function) -> _Function:
+    """A function that is compiled into its callers, and is still plain Python outside them."""
+    return cast(_Function, register_jitable(forceinline=True, **OPTIONS)(function))
+
+
+def routine(function: _Function) -> _Function:
+    """Like `inline`, but compiled once however many callers it has."""
+    return cast(_Function, register_jitable(**OPTIONS)(function))
+
+
+def kernel(function: _Function) -> _Function:
+    """An entry point from Python: cached on disk, and free of the interpreter lock."""
+    # Numba names its cache files after the function, and watches only the function's own file.
+    function.__qualname__ += "_" + _fingerprint(function.__module__)
+    return cast(_Function, numba.njit(cache=True, nogil=True, **OPTIONS)(function))
+
+
+def _pointer(context: Any, array: Any, offset: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        return builder.gep(data, [arguments[1]])
+
+    return numba.types.CPointer(array.dtype)(array, numba.types.intp), build
+
+
+# pointer(array, offset) indexes like array[offset:], in compiled code only. Without an array's
+# test for negative indices, loops over it vectorise and compile in half the time.
+pointer = cast(Callable[[Any, int], Any], intrinsic(_pointer))
+
+
+def _fingerprint(root: str) -> str:
+    """A hash of the source and constants of a module and of every one of ours that it uses."""
+    digest = hashlib.sha256()
+    found = [root]
+    for name in found:
+        module = sys.modules[name]
+        digest.update(Path(str(module.__file__)).read_bytes())
+        for value in vars(module).values():
+            if isinstance(value, int | float | np.number):
+                digest.update(repr(value).encode())
+            elif isinstance(value, ModuleType | FunctionType | type):
+                used = value.__name__ if isinstance(value, ModuleType) else value.__module__
+                if used.startswith("flapenv.") and used not in found:
+                    found.append(used)
+    return digest.hexdigest()[:16]

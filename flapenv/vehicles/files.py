@@ -1,0 +1,36 @@
+"""Vehicles from presets and from users' TOML files."""
+
+import os
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from flapenv.vehicles.vehicle import Vehicle
+
+MAX_FILE_BYTES = 10_000_000
+PRESETS = {path.stem: path for path in sorted(Path(__file__).with_name("presets").glob("*.toml"))}
+
+VehicleLike = Vehicle | str | os.PathLike[str] | Mapping[str, Any]
+
+
+def load_vehicle(source: VehicleLike) -> Vehicle:
+    """A vehicle from a preset's name, a TOML path, or a dict such as a dataset's attribute."""
+    if isinstance(source, Vehicle):
+        return source
+    if not isinstance(source, str | os.PathLike):
+        return Vehicle.parse(source, "vehicle")
+    path = PRESETS.get(source, Path(source)) if isinstance(source, str) else Path(source)
+    if not path.is_file():
+        raise ValueError(
+            f"unknown vehicle {str(source)!r}: choose from {', '.join(PRESETS)}, "
+            "or give the path of a TOML file"
+        )
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise ValueError(f"{path}: a vehicle file may hold at most {MAX_FILE_BYTES:,} bytes")
+    try:
+        data = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"{path} is not valid UTF-8 TOML: {error}") from None
+    named = any(key.lower() == "name" for key in data)
+    return Vehicle.parse(data if named else {"name": path.stem, **data}, str(path))

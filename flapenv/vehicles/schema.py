@@ -1,0 +1,85 @@
+"""The base of every description that users write: frozen, strict about keys, degrees allowed."""
+
+import math
+from collections.abc import Mapping
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+Positive = Annotated[float, Field(gt=0)]
+NonNegative = Annotated[float, Field(ge=0)]
+Triple = tuple[float, float, float]
+
+
+class _InRadians:
+    """Marks a field that may also be given in degrees, as `<name>_deg`."""
+
+
+
+Angle = Annotated[float, _InRadians, Field(ge=-math.pi, le=math.pi)]
+AngleRange = Annotated[tuple[Angle, Angle], _InRadians]
+
+
+class Description(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+    @classmethod
+    def parse(cls, data: Any, source: str) -> Self:
+        """Validate `data`. A ValueError names `source`, each wrong key and what is wrong."""
+        try:
+            return cls.model_validate(data)
+        except ValidationError as error:
+            problems = "; ".join(_explain(problem) for problem in error.errors()[:8])
+            raise ValueError(f"{source}: {problems}") from None
+
+    def replace(self, **changes: Any) -> Self:
+        """A validated copy. Dicts merge into parts: `vehicle.replace(body={"mass": 0.2})`."""
+        return self.parse(_merged(self.model_dump(), changes), type(self).__name__)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_keys(cls, data: Any) -> Any:
+        if not isinstance(data, Mapping):
+            return data
+        fields = cls.model_fields
+        angles = [name for name, field in fields.items() if _InRadians in field.metadata]
+        values = {}
+        for key, value in data.items():
+            name = str(key).lower()
+            if name.removesuffix("_deg") in angles and name.endswith("_deg"):
+                name, value = name.removesuffix("_deg"), _radians(key, value)
+            if name not in fields:
+                valid = ", ".join(f"{n}_deg" if n in angles else n for n in fields)
+                raise ValueError(f"unknown key {key!r}: choose from {valid}")
+            if name in values:
+                raise ValueError(f"{name} is given twice")
+            values[name] = value
+        return values
+
+
+def _radians(key: str, value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_radians(key, item) for item in value]
+    if not isinstance(value, int | float):
+        raise ValueError(f"{key} must be a number of degrees, not {value!r}")
+    return math.radians(value)
+
+
+def _merged(base: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    for key, value in changes.items():
+        old = base.pop(key.removesuffix("_deg"), None)
+        nested = isinstance(old, dict) and isinstance(value, Mapping)
+        base[key] = _merged(old, value) if nested else value
+    return base
+
+
+def _explain(problem: Mapping[str, Any]) -> str:
+    place = ".".join(map(str, problem["loc"]))
+    message: str = problem["msg"].removeprefix("Value error, ")
+    if problem["type"] == "missing":
+        return f"{place} is missing"
+    if isinstance(problem["input"], int | float | str):
+        message += f", not {problem['input']!r}"
+    if str(math.pi) in message:
+        message += " (angles are in radians, unless the key ends in _deg)"
+    return f"{place}: {message}" if place else message

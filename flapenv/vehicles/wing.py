@@ -1,0 +1,133 @@
+"""A wing's outline and aerodynamic family, and the same wing mounted on a vehicle."""
+
+import math
+from typing import Annotated, Literal, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from pydantic import Field, model_validator
+
+from flapenv.vehicles.schema import Angle, Description, NonNegative, Positive, Triple
+
+MAX_STATIONS = 100_000
+Stations = Annotated[tuple[float, ...], Field(min_length=2, max_length=MAX_STATIONS)]
+Floats = NDArray[np.float64]
+
+
+class Coefficients(Description):
+    """Factors on the polar's own constants, for calibrating a wing. One leaves them alone."""
+
+    lift: NonNegative = 1.0
+    drag: NonNegative = 1.0
+    zero_lift_drag: NonNegative = 1.0
+    rotation: NonNegative = 1.0
+    rotational_drag: NonNegative = 1.0
+    added_mass: NonNegative = 1.0
+
+
+class Wing(Description):
+    """A rigid, flat wing. Edges are straight between stations, and lengths are in metres."""
+
+    span: Stations  # along the twist axis, from the hinge
+    leading_edge: Stations  # from the twist axis, positive towards the leading edge
+    trailing_edge: Stations
+    polar: Literal["revolving", "attached"]
+    stall: bool = True  # "attached" only
+    coefficients: Coefficients = Coefficients()
+
+    @staticmethod
+    def from_planform(
+        span: ArrayLike,
+        leading_edge: ArrayLike,
+        trailing_edge: ArrayLike,
+        polar: str = "revolving",
+        stall: bool = True,
+    ) -> "Wing":
+        """A wing from stations along its twist axis and the position of each edge there."""
+        edges = {"span": span, "leading_edge": leading_edge, "trailing_edge": trailing_edge}
+        data = {name: np.asarray(value).tolist() for name, value in edges.items()}
+        return Wing.parse({**data, "polar": polar, "stall": stall}, "wing")
+
+    @model_validator(mode="after")
+    def _check_outline(self) -> Self:
+        counts = len(self.span), len(self.leading_edge), len(self.trailing_edge)
+        if len(set(counts)) > 1:
+            raise ValueError(f"span, leading_edge and trailing_edge differ in length: {counts}")
+        if self.span[0] < 0 or (np.diff(self.span) <= 0).any():
+            raise ValueError("span must rise from station to station, from zero or more")
+        chord = np.subtract(self.leading_edge, self.trailing_edge)
+        if (chord < 0).any():
+            at = self.span[int(chord.argmin())]
+            raise ValueError(f"trailing_edge is ahead of leading_edge at span {at:g} m")
+        if not chord.any():
+            raise ValueError("the wing has no area")
+        if self.polar == "revolving" and not self.stall:
+            raise ValueError('stall=False needs polar="attached": a revolving wing is separated')
+        return self
+
+    def slices(self) -> tuple[Floats, Floats, Floats, Floats]:
+        """Radius, area, chord and mid-chord position of thin slices, to integrate over the wing."""
+        stations = np.asarray(self.span)
+        nodes, weights = np.polynomial.legendre.leggauss(8)  # exact to degree 15 between stations
+        half = np.diff(stations)[:, None] / 2
+        radius = (stations[:-1, None] + half * (1 + nodes)).ravel()
+        leading = np.interp(radius, stations, self.leading_edge)
+        trailing = np.interp(radius, stations, self.trailing_edge)
+        chord = leading - trailing
+        return radius, chord * (half * weights).ravel(), chord, (leading + trailing) / 2
+
+    @property
+    def length(self) -> float:
+        """From the hinge to the tip."""
+        return self.span[-1]
+
+    @property
+    def area(self) -> float:
+        return float(np.trapezoid(np.subtract(self.leading_edge, self.trailing_edge), self.span))
+
+    @property
+    def mean_chord(self) -> float:
+        return self.area / (self.span[-1] - self.span[0])
+
+    @property
+    def aspect_ratio(self) -> float:
+        """Of this wing alone, not of the pair."""
+        return self.area / self.mean_chord**2
+
+    @property
+    def gyration_radius(self) -> float:
+        """The radius of the second moment of area, where the flow is representative."""
+        radius, area, _, _ = self.slices()
+        return math.sqrt(area @ radius**2 / area.sum())
+
+
+class MountedWing(Wing):
+    """The left wing of a vehicle. The right one is its mirror image."""
+
+    hinge: Triple  # from the body's centre of mass, in body axes
+    stroke_plane: Angle  # from the body's x-y plane: 90 degrees beats up and down, 0 to and fro
+    mass: Positive
+    # Both default to those of a uniform plate.
+    center_of_mass: tuple[float, float] | None = None  # from the hinge: along chord, along span
+    inertia: tuple[Positive, Positive] | None = None  # about that centre: chord axis, span axis
+
+    @model_validator(mode="after")
+    def _check_mounting(self) -> Self:
+        if self.hinge[1] < 0:
+            raise ValueError("hinge is the left wing's, so its y cannot be negative")
+        if self.center_of_mass and math.hypot(*self.center_of_mass) > self.length:
+            raise ValueError("center_of_mass lies beyond the wing's tip: is it in metres?")
+        return self
+
+    def mass_properties(self) -> tuple[Floats, Floats]:
+        """The centre of mass, and the inertia matrix about it, in (chord, span, normal) axes."""
+        radius, area, chord, middle = self.slices()
+        share = area / area.sum()
+        x, y = share @ middle, share @ radius
+        flap = self.mass * share @ (radius - y) ** 2
+        twist = self.mass * share @ ((middle - x) ** 2 + chord**2 / 12)
+        product = -self.mass * share @ ((middle - x) * (radius - y))
+        if self.inertia:
+            (flap, twist), product = self.inertia, 0.0
+        matrix = np.array([[flap, product, 0], [product, twist, 0], [0, 0, flap + twist]])
+        return np.array([*(self.center_of_mass or (x, y)), 0.0]), matrix
