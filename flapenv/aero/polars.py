@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 from flapenv.vehicles.wing import Wing
 
 # Revolving: our estimates, chosen once on the fruit-fly and rotation-timing cases together.
-REVOLVING_DRAG = 1.15  # times the drag of Lee et al. 2016
+REVOLVING_LIFT = 0.95  # times the lift of Lee et al. 2016
+REVOLVING_DRAG = 1.15  # times their drag
 REVOLVING_ROTATION = 0.85  # times the rotational circulation of thin-aerofoil theory
-REVOLVING_ADDED_MASS = 0.6  # times that of unseparated flow
+REVOLVING_ADDED_MASS = 0.4  # times that of unseparated flow
 REYNOLDS_RANGE = (20.0, 1e5)  # our estimate of how far Lee's fits can be stretched
 
 # Attached: our estimates for a thin membrane wing.
@@ -75,7 +76,7 @@ def _revolving(wing: Wing, reynolds: float, sweep_speed: float, added_mass: floa
     shape = 32.9 - 32.0 * wing.aspect_ratio**-0.00361
     broadside = 2 * (1.873 - 3.14 * reynolds**-0.369) * shape * REVOLVING_DRAG
     return Polar(
-        lift=2 * (1.966 - 3.94 * reynolds**-0.429) * shape,
+        lift=2 * (1.966 - 3.94 * reynolds**-0.429) * shape * REVOLVING_LIFT,
         drag=broadside,
         zero_lift_drag=(0.031 + 10.48 * reynolds**-0.764) * shape * REVOLVING_DRAG,
         rotation=REVOLVING_ROTATION,

@@ -96,7 +96,9 @@ def _angle(name: str, value: ArrayLike, time: ArrayLike) -> Floats:
     return angle
 
 
-def _totals(motion: Kinematics, forces: Floats, moments: Floats, terms: dict[str, Floats]) -> StandLoads:
+def _totals(
+    motion: Kinematics, forces: Floats, moments: Floats, terms: dict[str, Floats]
+) -> StandLoads:
     spin = motion.in_world_axes(motion.spin)
     power = -dots(forces[:, 0], motion.hinge_velocity) - dots(moments[:, 0], spin)
     total = moments.sum(axis=1)
@@ -186,7 +188,12 @@ def _integrate(
 
 
 def _plug_in(
-    model: LoadModel, wing: Wing, motion: Kinematics, density: float, forces: Floats, moments: Floats
+    model: LoadModel,
+    wing: Wing,
+    motion: Kinematics,
+    density: float,
+    forces: Floats,
+    moments: Floats,
 ) -> tuple[Floats, Floats]:
     """Play the motion to a plug-in as a batch of one, with a body that stands still."""
     wings = forces.shape[1]

@@ -42,7 +42,11 @@ def added_mass_rates(b: Block, j: int) -> Vec:
     linear, angular = hinge_acceleration(b, j)
     at = row.RATE + row.ANGLE_RATES + j
     flap = b[at] * b[row.TWIST_SINCOS + WINGS + j]
-    own = (dot(axes[2], linear), dot(axes[0], angular) + flap, dot(axes[1], angular) - b[at + WINGS])
+    own = (
+        dot(axes[2], linear),
+        dot(axes[0], angular) + flap,
+        dot(axes[1], angular) - b[at + WINGS],
+    )
     return add(own, get(b, row.ADDED_BIAS + j, WINGS))
 
 

@@ -37,7 +37,9 @@ def parameter_rows(vehicle: Vehicle, sample_rate: float) -> dict[int, ArrayLike]
     polar, strips = nominal_polar(vehicle), cut(wing)
     centre, inertia = wing.mass_properties()
     inertia = inertia + wing.mass * (centre @ centre * np.eye(3) - np.outer(centre, centre))
-    added = np.sum([element.added_inertia(element.Strip(*s), air.density, polar) for s in strips], 0)
+    added = np.sum(
+        [element.added_inertia(element.Strip(*s), air.density, polar) for s in strips], 0
+    )
 
     servos = []
     for k, servo in enumerate((vehicle.servo.flap, vehicle.servo.twist)):
@@ -47,7 +49,13 @@ def parameter_rows(vehicle: Vehicle, sample_rate: float) -> dict[int, ArrayLike]
         servos += [*servo.range, servo.armature]
     surfaces = np.zeros((MAX_SURFACES, 9))
     for k, part in enumerate(vehicle.surfaces):
-        surfaces[k] = (*part.position, *part.normal, part.area, part.lift_slope, part.zero_lift_drag)
+        surfaces[k] = (
+            *part.position,
+            *part.normal,
+            part.area,
+            part.lift_slope,
+            part.zero_lift_drag,
+        )
     rest_twist = stroke.twist_offset + stroke.twist_amplitude * math.cos(stroke.twist_phase)
     floor_speed = PRESSURE_FLOOR_SPEED * math.hypot(_peak_sweep(vehicle), stroke.speed)
     return {

@@ -128,7 +128,9 @@ def restart(flat: Block, mask: NDArray[np.bool_]) -> None:
         _clear(flat, at, row.SUM_COUNT, row.SUMS_END)
         flat[at + row.ATTITUDE] = ONE
         flat[at + row.QUEUE_DUE] = NEVER
-        flat[at + row.PHASE] = flat[at + row.BEAT] / 4  # the end of the stroke, where the wing rests
+        flat[at + row.PHASE] = (
+            flat[at + row.BEAT] / 4
+        )  # the end of the stroke, where the wing rests
         put(flat, at + row.TARGET, NOTHING)
         put(flat, at + row.WIND, row.get(flat, at + row.MEAN_WIND))
         for k in range(0, 2 * WINGS, LANES):

@@ -15,7 +15,6 @@ class _InRadians:
     """Marks a field that may also be given in degrees, as `<name>_deg`."""
 
 
-
 Angle = Annotated[float, _InRadians, Field(ge=-math.pi, le=math.pi)]
 AngleRange = Annotated[tuple[Angle, Angle], _InRadians]
 
