@@ -8,8 +8,8 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from flapenv import checks
-from flapenv.engine import commands, step, threads
+from flapenv import checks, threads
+from flapenv.engine import commands, step
 from flapenv.engine import layout as row
 from flapenv.engine.layout import Block
 from flapenv.engine.loads import Aerodynamics
