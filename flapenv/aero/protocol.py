@@ -12,6 +12,8 @@ from flapenv.vehicles.wing import Wing
 Floats = NDArray[np.floating]
 Mask = NDArray[np.bool_]
 
+AERO_NAMES = ("blade-element", "vortex-lattice")
+
 
 @dataclass(frozen=True)
 class Loads:
@@ -70,13 +72,27 @@ def query(model: LoadModel, motion: Motion) -> Loads:
     return loads
 
 
-def resolve(aero: object) -> LoadModel | None:
-    """The plug-in that an `aero=` argument asks for, or None for the blade elements alone."""
-    if isinstance(aero, LoadModel) and not isinstance(aero, type):
-        return aero
-    if aero != "blade-element":
+def resolve(
+    aero: object, *, samples_per_beat: float | None = None, threads: int = 1
+) -> LoadModel | None:
+    """The plug-in that an `aero=` argument asks for, or None for the blade elements alone.
+
+    An env calls this once a batch, with `samples_per_beat` (its sample rate over the nominal
+    wingbeat frequency) and the number of threads that it may use. A vortex lattice, named or
+    passed in, then comes back as a new one with the defaults for flight. Without
+    `samples_per_beat` the defaults are the force stand's.
+    """
+    from flapenv.aero.lattice.model import VortexLattice  # which is written against this module
+
+    if isinstance(aero, str) and aero in AERO_NAMES:
+        if aero == "blade-element":
+            return None
+        aero = VortexLattice()
+    if isinstance(aero, VortexLattice) and samples_per_beat is not None:
+        return aero.for_flight(samples_per_beat, threads)
+    if not isinstance(aero, LoadModel) or isinstance(aero, type):
         raise ValueError(
-            f"unknown aero {aero!r}: choose blade-element, or pass an object that has "
-            "reset(mask) and can be called with a flapenv.Motion"
+            f"unknown aero {aero!r}: choose from {', '.join(AERO_NAMES)}, or pass an object that "
+            "has reset(mask) and can be called with a flapenv.Motion"
         )
-    return None
+    return aero

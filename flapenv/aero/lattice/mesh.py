@@ -1,0 +1,82 @@
+"""Panels on the wings and on the fixed surfaces, each in the axes that it moves with."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flapenv.vehicles.vehicle import Surface
+from flapenv.vehicles.wing import Wing
+
+Floats = NDArray[np.float64]
+
+# The fields of a grid point. Those after CORE belong to the panel that has it as its first corner.
+NODE = 0  # a ring's corner: a quarter of the way down its panel's edge, or on the trailing edge
+CORE = 3  # squared radius
+CONTROL = 4  # where no air may pass: at three quarters of the panel's chord
+ACROSS, ALONG = 7, 10  # the panel's mean sides; their cross product is its area
+FIELDS = 13
+
+CORE_SHARE = 0.12  # of a panel's chord: Ptera Software's 0.03 chord, with four panels along it
+NARROWEST = 0.05  # of the mean chord: a pointed tip is cut off at this width
+SURFACE_PANELS = (2, 4)  # an even count across puts the crossing of a tail and a fin on an edge
+SURFACE_ASPECT_RATIOS = (0.25, 20.0)
+
+
+class Panels(NamedTuple):
+    grid: Floats  # (chordwise + 1, spanwise + 1, FIELDS)
+    width: float  # of a panel
+    fixed: bool  # to the body
+
+
+def wing_panels(wing: Wing, chordwise: int, spanwise: int) -> Panels:
+    """Even strips, with edges fitted by least squares: area and its moment survive any outline."""
+    solid = np.flatnonzero(np.greater(wing.leading_edge, wing.trailing_edge))
+    root, tip = wing.span[max(solid[0] - 1, 0)], wing.span[min(solid[-1] + 1, len(wing.span) - 1)]
+    stations = np.linspace(root, tip, spanwise + 1)
+    fine = root + (tip - root) * (np.arange(64 * spanwise) + 0.5) / (64 * spanwise)
+    edges = np.transpose(
+        [np.interp(fine, wing.span, e) for e in (wing.leading_edge, wing.trailing_edge)]
+    )
+    hats = np.transpose([np.interp(fine, stations, unit) for unit in np.eye(spanwise + 1)])
+    leading, trailing = np.linalg.lstsq(hats, edges)[0].T
+    chord = np.maximum(leading - trailing, NARROWEST * wing.mean_chord)
+    x = (leading + trailing) / 2 + chord * np.linspace(0.5, -0.5, chordwise + 1)[:, None]
+    return _panels(np.stack(np.broadcast_arrays(x, stations, 0.0), axis=-1), fixed=False)
+
+
+def surface_panels(surface: Surface) -> Panels:
+    """A rectangle of this area, with its quarter chord at the surface's position, in body axes.
+
+    Its aspect ratio is the one at which Helmbold's formula gives the surface's lift slope.
+    """
+    share = min(surface.lift_slope / (2 * math.pi), 0.99)
+    ratio = float(np.clip(4 * share / (1 - share**2), *SURFACE_ASPECT_RATIOS))
+    chord = math.sqrt(surface.area / ratio)
+    across = np.array([0.0, 1.0, 0.0] if surface.orientation == "horizontal" else [0.0, 0.0, -1.0])
+    forward = np.cross(across, surface.normal)
+    chordwise, spanwise = SURFACE_PANELS
+    x = chord * np.linspace(0.25, -0.75, chordwise + 1)
+    # Tips set in by a quarter of a panel take out a coarse lattice's excess lift (Hough 1973).
+    y = ratio * chord * np.linspace(-0.5, 0.5, spanwise + 1) * spanwise / (spanwise + 0.5)
+    return _panels(surface.position + x[:, None, None] * forward + y[:, None] * across, fixed=True)
+
+
+def _panels(corners: Floats, fixed: bool) -> Panels:
+    def middle(points: Floats) -> Floats:
+        return (points[:, 1:] + points[:, :-1]) / 2
+
+    grid = np.zeros((*corners.shape[:2], FIELDS))
+    along, across = np.diff(corners, axis=0), np.diff(corners, axis=1)
+    grid[..., NODE : NODE + 3] = corners
+    grid[:-1, :, NODE : NODE + 3] += along / 4
+    panels = grid[:-1, :-1]
+    panels[..., CONTROL : CONTROL + 3] = middle(corners[:-1] + 0.75 * along)
+    panels[..., ACROSS : ACROSS + 3] = (across[1:] + across[:-1]) / 2
+    panels[..., ALONG : ALONG + 3] = middle(along)
+    chords = np.linalg.norm(along[0], axis=1)
+    width = float(np.linalg.norm(np.cross(across[0, 0], along[0, 0])) / chords[0])
+    # A core as wide as its panel would let the air through.
+    grid[..., CORE] = (CORE_SHARE * np.minimum(chords, 2 * width)) ** 2
+    return Panels(grid, width, fixed)
