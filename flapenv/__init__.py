@@ -1,0 +1,53 @@
+"""Flapping-wing flight for Gymnasium. Importing this registers the envs; the rest loads on use."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+import gymnasium
+
+if TYPE_CHECKING:
+    from flapenv.aero.protocol import LoadModel as LoadModel
+    from flapenv.aero.protocol import Loads as Loads
+    from flapenv.aero.protocol import Motion as Motion
+    from flapenv.aero.stand import force_stand as force_stand
+    from flapenv.envs.options import Randomization as Randomization
+    from flapenv.envs.options import Sensors as Sensors
+    from flapenv.envs.options import Wind as Wind
+    from flapenv.envs.record import Record as Record
+    from flapenv.vehicles.files import load_vehicle as load_vehicle
+    from flapenv.vehicles.vehicle import Vehicle as Vehicle
+    from flapenv.vehicles.wing import Wing as Wing
+    from flapenv.workflows.collect import collect as collect
+    from flapenv.workflows.replay import replay as replay
+
+_HOMES = {
+    "LoadModel": "aero.protocol",
+    "Loads": "aero.protocol",
+    "Motion": "aero.protocol",
+    "Randomization": "envs.options",
+    "Record": "envs.record",
+    "Sensors": "envs.options",
+    "Vehicle": "vehicles.vehicle",
+    "Wind": "envs.options",
+    "Wing": "vehicles.wing",
+    "collect": "workflows.collect",
+    "force_stand": "aero.stand",
+    "load_vehicle": "vehicles.files",
+    "replay": "workflows.replay",
+}
+ENV_IDS = ("FlapKAD-v0", "FlapHover-v0", "FlapCruise-v0", "FlapTrack-v0", "FlapForce-v0")
+
+for _id in ENV_IDS:
+    gymnasium.register(
+        _id, "flapenv.make:Env", vector_entry_point="flapenv.make:VectorEnv", kwargs={"task": _id}
+    )
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'flapenv' has no attribute {name!r}")
+    return getattr(import_module(f"flapenv.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return ["ENV_IDS", *_HOMES]

@@ -17,6 +17,12 @@ def whole(name: str, value: object, low: int, high: int) -> int:
     return int(value)
 
 
+def finite(name: str, value: object) -> float:
+    if not isinstance(value, numbers.Real) or not math.isfinite(value):
+        raise ValueError(f"{name} must be a finite number, not {value!r}")
+    return float(value)
+
+
 def positive(name: str, value: object) -> float:
     if not isinstance(value, numbers.Real) or not 0 < float(value) < math.inf:
         raise ValueError(f"{name} must be a positive number, not {value!r}")

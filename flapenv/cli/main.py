@@ -1,7 +1,8 @@
 """The `flapenv` command.
 
 Each name in `COMMANDS` is a module of this package with a docstring (its help),
-`add_arguments(parser)`, `run(args) -> dict` and `describe(result) -> str`.
+`add_arguments(parser)`, `run(args) -> dict` and `describe(result) -> str`. A module named
+after a Python keyword ends in an underscore, which its command does not.
 """
 
 import argparse
@@ -12,7 +13,7 @@ from collections.abc import Sequence
 from contextlib import redirect_stdout
 from importlib import import_module
 
-COMMANDS: tuple[str, ...] = ("train", "benchmark", "inspect", "export")
+COMMANDS: tuple[str, ...] = ("collect", "train", "benchmark", "import_", "inspect", "export")
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -23,7 +24,9 @@ def build_parser() -> argparse.ArgumentParser:
     for name in COMMANDS:
         module = import_module(f"flapenv.cli.{name}")
         about = module.__doc__ or ""
-        command = commands.add_parser(name, help=about.partition("\n")[0], description=about)
+        command = commands.add_parser(
+            name.rstrip("_"), help=about.partition("\n")[0], description=about
+        )
         module.add_arguments(command)
         command.add_argument("--json", action="store_true", help="print the result as JSON")
         command.set_defaults(module=module)

@@ -1,7 +1,7 @@
 """A batch of vehicles in flight."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -16,7 +16,7 @@ from flapenv.engine.loads import Aerodynamics
 from flapenv.engine.memory import Mask, Memory
 from flapenv.engine.parameters import derive_all
 from flapenv.engine.rows import RowBuffer
-from flapenv.engine.stiffness import MAX_SUBSTEPS, choose_substeps
+from flapenv.engine.stiffness import MAX_SUBSTEPS, Stiffen, choose_substeps
 from flapenv.vehicles.vehicle import Vehicle
 
 MOUNTS = ("free", "vertical", "fixed")
@@ -34,6 +34,10 @@ class Stepper(Protocol):
 
     def sample(self, engine: "Engine") -> None:
         """Do the work of `step.MOVE` and `step.SENSE`."""
+
+    def channels(self, names: Iterable[str]) -> Iterable[str]:
+        """Those of the row buffer's channels that hold true values under this stepper."""
+        return names
 
 
 @dataclass(frozen=True)
@@ -61,7 +65,7 @@ class Engine(Memory):
         substeps: int | None = None,
         threads: int | None = None,
         queue_depth: int = 2,
-        stepper: Stepper | None = None,
+        stiffen: Stiffen = None,
     ) -> None:
         checks.whole("the number of vehicles", len(vehicles), 1, MAX_VEHICLES)
         self.vehicles = tuple(vehicles)
@@ -69,7 +73,7 @@ class Engine(Memory):
         self.action_names = commands.ACTION_NAMES[action]
         self.mount = checks.one_of("mount", mount, MOUNTS)
         self.threads = _thread_count(threads)
-        self.stepper = stepper
+        self.stepper: Stepper | None = None
         designs = list({id(vehicle): vehicle for vehicle in vehicles}.values())
         self.sample_rate = _sample_rate(designs, sample_rate)
         self.sample_period = 1 / self.sample_rate
@@ -84,8 +88,9 @@ class Engine(Memory):
         self._no_delay = np.zeros(self.size, np.int64)
         self._action_shape = (self.size, len(self.action_names))
         self.keep_rows([], 1)
-        self.set(row.SUBSTEPS, np.array(choose_substeps(designs, self.sample_rate))[kinds])
-        self._settle()
+        self.designs, self.kinds = designs, kinds
+        self.set(row.SUBSTEPS, np.array(choose_substeps(designs, self.sample_rate, stiffen))[kinds])
+        self.settle()
         if substeps is not None:
             self.set(row.SUBSTEPS, checks.whole("substeps", substeps, 1, MAX_SUBSTEPS))
         self.fill(row.STROKE_MODE, action == "wingbeat")
@@ -93,24 +98,31 @@ class Engine(Memory):
         self.fill(row.SLIDING, mount == "vertical")
         derive_all(self.flat)
 
-    def _settle(self) -> None:
+    def settle(self, angles: ArrayLike | None = None) -> None:
         """With the body held and the loads off, let the wings come to rest on their servos.
 
-        Each episode starts from this result, since repeating it would give the same.
+        They hold the four `angles`, or else the end of the nominal stroke. Each episode starts
+        from this result, since repeating it would give the same.
         """
-        settings = {field: self.get(field) for field in (row.MODEL, row.STROKE, row.SERVOS)}
-        self.fill(row.MODEL, Aerodynamics.NONE)
-        self.fill(row.FREE, 0)
-        self.fill(row.STROKE_MODE, 1)
-        held = np.zeros_like(settings[row.STROKE])
-        held[..., 1:4:2] = self.get(row.COMMAND)
-        self.set(row.STROKE, held)
+        if angles is not None:
+            servos = self.get(row.SERVOS)
+            pose = np.reshape(angles, (2, 2)) * [[1, 1], [-1, 1]]
+            self.set(row.SETTLED, np.tile(np.clip(pose, servos[..., 3::6], servos[..., 4::6]), 2))
+        self.restart(np.ones(self.size, bool))
+        held = (row.MODEL, row.FREE, row.SLIDING, row.STROKE_MODE, row.STROKE)
+        settings = {field: self.get(field) for field in held}
+        still = np.zeros_like(settings[row.STROKE])
+        still[..., 1:4:2] = self.get(row.COMMAND)
+        for field, value in zip(held, (Aerodynamics.NONE, 0, 0, 1, still), strict=True):
+            self.set(field, value)
         self.run(step.SENSE)
-        beat = round(float(self.get(row.BEAT).max()))
-        self.run(step.BEGIN | step.MOVE | step.EVALUATE, beat)
+        self.run(step.BEGIN | step.MOVE | step.EVALUATE, round(float(self.get(row.BEAT).max())))
         self.set(row.SETTLED, np.concatenate([self.get(row.ANGLES), self.get(row.COMMAND)], axis=2))
         for field, values in settings.items():
             self.set(field, values)
+
+    def per_vehicle(self, quantity: Callable[[Vehicle], ArrayLike]) -> NDArray[np.float64]:
+        return np.array([quantity(design) for design in self.designs], float)[self.kinds]
 
     def keep_rows(self, vehicles: ArrayLike, capacity: int) -> None:
         """From now on keep the last `capacity` rows of these vehicles in `self.rows`."""

@@ -3,13 +3,13 @@
 import math
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from flapenv.engine import layout as row
 from flapenv.engine.layout import LANES, WINGS, Block, opaque
 from flapenv.jit import HALF, ONE, ZERO, f32, inline, kernel, routine
 from flapenv.vectors import clip, sincos
-from flapenv.vehicles.vehicle import STROKE_PARAMETERS
+from flapenv.vehicles.vehicle import STROKE_PARAMETERS, Vehicle
 
 ACTION_NAMES = {
     "angles": ("flap_left", "twist_left", "flap_right", "twist_right"),
@@ -22,6 +22,13 @@ NEVER = f32(np.inf)
 TURN = f32(2 * math.pi)
 Queue = NDArray[np.float32]  # (vehicles, depth, 1 + actions): the sample when due, then the action
 ACCEPTED, QUEUE_FULL = -1, -2
+
+
+def scale_angles(vehicle: Vehicle, angles: ArrayLike) -> NDArray[np.float64]:
+    """The "angles" action that commands these (..., 4) radians. Past 1, it will be clipped."""
+    flap, twist = np.array(vehicle.servo.flap.range), np.array(vehicle.servo.twist.range)
+    low, high = np.array([flap, twist, -flap[::-1], twist]).T
+    return np.asarray((2 * np.asarray(angles) - (high + low)) / (high - low))
 
 
 @kernel

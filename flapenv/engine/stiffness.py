@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,17 +13,22 @@ from flapenv.engine.memory import Memory
 from flapenv.engine.rows import RowBuffer
 from flapenv.vehicles.vehicle import Vehicle
 
-STABLE_REACH = 2.2  # |eigenvalue| x step. RK4 holds to 2.6; the rest is for randomised vehicles.
+STABLE_REACH = 2.2  # |eigenvalue| x step. RK4 holds to 2.6; the rest is for unusual flight.
 STEPS_PER_BEAT = 48  # at least, for accuracy
 MAX_SUBSTEPS = 1000
+Stiffen = Callable[[row.Block], None] | None  # alters a batch to the worst case that will fly
 _FIELDS = (row.VELOCITY, row.SPIN, row.ANGLES, row.ANGLE_RATES)
 
 
-def fastest_rates(designs: Sequence[Vehicle], sample_rate: float) -> NDArray[np.float64]:
+def fastest_rates(
+    designs: Sequence[Vehicle], sample_rate: float, stiffen: Stiffen = None
+) -> NDArray[np.float64]:
     """Each design's fastest mode in 1/s: in fast flight, mid-stroke or against the end stops."""
     poses = list(itertools.product((False, True), repeat=2))
     kinds = np.repeat(np.arange(len(designs)), len(poses))
     memory = Memory(designs, kinds, sample_rate)
+    if stiffen:
+        stiffen(memory.flat)
     servos, stroke = memory.get(row.SERVOS), memory.get(row.STROKE)
     servos[..., 2::6] = np.inf  # a saturated servo is softer
     memory.set(row.SERVOS, servos)
@@ -59,9 +64,9 @@ def fastest_rates(designs: Sequence[Vehicle], sample_rate: float) -> NDArray[np.
     return fastest.max(axis=1)
 
 
-def choose_substeps(designs: Sequence[Vehicle], sample_rate: float) -> list[int]:
+def choose_substeps(designs: Sequence[Vehicle], sample_rate: float, stiffen: Stiffen) -> list[int]:
     counts = []
-    for design, fastest in zip(designs, fastest_rates(designs, sample_rate), strict=True):
+    for design, fastest in zip(designs, fastest_rates(designs, sample_rate, stiffen), strict=True):
         rate = max(fastest / STABLE_REACH, STEPS_PER_BEAT * design.stroke.frequency * 0.999)
         counts.append(math.ceil(rate / sample_rate))
         if counts[-1] > MAX_SUBSTEPS:

@@ -1,0 +1,177 @@
+"""The episode loop of a batch, which the single env, the vector env and `collect` all drive."""
+
+import functools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from flapenv import checks, noise
+from flapenv.engine import layout as row
+from flapenv.engine.batch import MAX_SAMPLES, Engine, Stepper
+from flapenv.engine.measure import End
+from flapenv.engine.memory import Mask
+from flapenv.envs import streams
+from flapenv.envs.conditions import Conditions, make_stiffest
+from flapenv.envs.options import Randomization, Sensors, Wind
+from flapenv.envs.sensors import Instruments
+from flapenv.envs.tasks.base import END, TERMS, Seeds, Task
+from flapenv.jit import kernel
+from flapenv.vehicles.vehicle import Vehicle
+
+END_NAMES = np.array([end.name.lower() for end in End], object)
+_START_FIELDS = {
+    "position": row.POSITION,
+    "attitude": row.ATTITUDE,
+    "velocity": row.VELOCITY,
+    "angular_velocity": row.SPIN,
+}
+
+
+class Listener(Protocol):
+    def before_reset(self, mask: Mask) -> None: ...
+
+    def after_step(self) -> None: ...
+
+
+class Core:
+    """`observations` and `scores` are overwritten by each call: copy what you keep."""
+
+    def __init__(
+        self,
+        task: type[Task],
+        vehicles: Sequence[Vehicle],
+        task_options: Mapping[str, Any],
+        *,
+        action: str,
+        mount: str,
+        sample_rate: float | None,
+        substeps: int | None,
+        control_rate: float | None,
+        duration: float | None,
+        threads: int | None,
+        ground: float | None,
+        wind: Wind,
+        randomize: Randomization,
+        sensors: Sensors,
+        stepper: Callable[[Engine], Stepper] | None,
+    ) -> None:
+        self.engine = engine = Engine(
+            vehicles,
+            action=action,
+            mount=mount,
+            sample_rate=sample_rate,
+            substeps=substeps,
+            threads=threads,
+            stiffen=functools.partial(make_stiffest, randomize),
+        )
+        self.size = engine.size
+        self.step_samples = _step_samples(engine, control_rate)
+        self.dt = self.step_samples * engine.sample_period
+        self.task = task(engine, _episode_samples(task, engine, duration), **task_options)
+        self.limit_samples(self.task.samples)
+        if ground is not None:
+            engine.set(row.MIN_HEIGHT, checks.finite("ground", ground))
+        self._conditions = Conditions(engine, wind, randomize)
+        names = self.task.observation_names
+        self._instruments = Instruments(engine, sensors, names) if sensors != Sensors() else None
+        engine.stepper = stepper(engine) if stepper else None
+
+        self.config: dict[str, Any] = {}  # how to make this env again, for recordings
+        self.listeners: list[Listener] = []
+        self.observations = np.zeros((self.size, len(names)), np.float32)
+        self.scores = np.zeros((self.size, TERMS + len(self.task.reward_terms)))
+        self.seeds: Seeds = np.random.default_rng().integers(2**63, size=self.size)
+        self.started = np.zeros(self.size, bool)
+        self.everyone = np.ones(self.size, bool)
+
+    def limit_samples(self, samples: int) -> None:
+        self.sample_limit = min(samples, self.task.samples)
+        self.engine.set(row.SAMPLE_LIMIT, self.sample_limit)
+
+    @property
+    def ended(self) -> Mask:
+        return np.asarray(self.scores[:, END] != End.RUNNING)
+
+    def reset(
+        self, mask: Mask, seeds: Seeds | None = None, start: Mapping[str, Any] | None = None
+    ) -> None:
+        """Begin new episodes. Without a seed, or with -1, an env's next follows from its last."""
+        state = self._read_start(start) if start else {}
+        for listener in self.listeners:
+            listener.before_reset(mask)
+        _next_seeds(self.seeds, mask)
+        if seeds is not None:
+            np.copyto(self.seeds, seeds, where=mask & (seeds >= 0))
+        self.engine.restart(mask)
+        self._conditions.draw(mask, self.seeds)
+        self.task.start(mask, self.seeds)
+        for field, values in state.items():
+            self.engine.set(field, values, mask)
+        self.engine.launch(mask)
+        self.started |= mask
+        self._observe(mask)
+
+    def step(self, actions: ArrayLike) -> None:
+        """Fly one step. An env whose episode has ended stands still, and scores nothing."""
+        self.engine.enqueue(actions)
+        self.engine.advance(self.step_samples)
+        self._observe(self.everyone)
+        for listener in self.listeners:
+            listener.after_step()
+
+    def _observe(self, mask: Mask) -> None:
+        self.task.observe(mask, self.step_samples, self.observations, self.scores)
+        if self._instruments:
+            self._instruments.corrupt(self.observations, mask, self.seeds)
+
+    def _read_start(self, start: Mapping[str, Any]) -> dict[int, NDArray[np.float64]]:
+        state = {}
+        for name, value in start.items():
+            field = _START_FIELDS[checks.one_of("reset option", name, _START_FIELDS)]
+            values, size = np.asarray(value, float), row.SHAPES[field][0]
+            if values.shape not in ((size,), (self.size, size)) or not (abs(values) < 1e9).all():
+                raise ValueError(f"{name} must be {size} finite numbers, or a row of them an env")
+            if name == "attitude":
+                length = np.linalg.norm(values, axis=-1, keepdims=True)
+                if (abs(length - 1) > 0.01).any():
+                    raise ValueError("attitude must be a unit quaternion (w, x, y, z)")
+                values = values / length
+            sliding = name == "velocity" and self.engine.mount == "vertical"
+            held = values[..., :2] if sliding else values
+            if name.endswith("velocity") and self.engine.mount != "free" and held.any():
+                raise ValueError(f"the {self.engine.mount} mount does not allow that {name}")
+            state[field] = values
+        return state
+
+
+@kernel
+def _next_seeds(seeds: Seeds, mask: Mask) -> None:
+    for n in range(len(mask)):
+        if mask[n]:
+            seeds[n] = noise.scramble(seeds[n], streams.NEXT_EPISODE)
+
+
+def _step_samples(engine: Engine, control_rate: float | None) -> int:
+    if control_rate is None and engine.action == "angles":
+        return 1
+    rate = 2 * engine.vehicles[0].stroke.frequency if control_rate is None else control_rate
+    samples = engine.sample_rate / checks.positive("control_rate", rate)
+    whole = min(max(round(samples), 1), MAX_SAMPLES)
+    if not math.isclose(samples, whole, rel_tol=1e-6):
+        raise ValueError(
+            f"a control_rate of {rate:.8g} Hz does not divide the sample rate, "
+            f"{engine.sample_rate:.8g} Hz: the nearest that does is {engine.sample_rate / whole:.8g}"
+        )
+    return whole
+
+
+def _episode_samples(task: type[Task], engine: Engine, duration: float | None) -> int:
+    if duration is None:
+        return task.default_samples(engine.vehicles[0], engine.sample_rate)
+    samples = round(checks.positive("duration", duration) * engine.sample_rate)
+    if not 1 <= samples <= MAX_SAMPLES:
+        raise ValueError(f"duration must span 1 to {MAX_SAMPLES:,} samples, not {samples:,}")
+    return samples

@@ -1,0 +1,98 @@
+"""What can be switched on in any env: wind, randomised vehicles and imperfect sensors.
+
+Each keyword takes one of these, a dict of its fields, or True for a moderate default.
+"""
+
+import math
+from collections.abc import Mapping
+from typing import Annotated, Any, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from flapenv.vehicles.schema import Angle, Description, NonNegative, Positive, Triple
+
+Share = Annotated[float, Field(ge=0, le=0.9)]
+Speed = Annotated[float, Field(ge=0, le=100)]
+AngleNoise = Annotated[Angle, Field(ge=0)]
+
+
+class Wind(Description):
+    """The velocity of the air in m/s, in world axes. The parts add up."""
+
+    steady: Triple | None = None  # None: still air, or the nominal headwind on a mount
+    random: Speed = 0.0  # each episode adds a level wind of up to this, from any side
+    gust_speed: Speed = 0.0  # the largest peak of a "1 - cosine" gust
+    gust_duration: Positive = 0.5  # s
+    gust_interval: Positive = 2.0  # s: each such interval holds one gust
+    turbulence: Speed = 0.0  # Dryden intensity: the standard deviation on each axis
+    length_scale: Positive = 3.0  # m: MIL-F-8785C's vertical scale at its lowest height, 10 ft
+
+    @model_validator(mode="after")
+    def _check_gusts(self) -> Self:
+        if self.gust_duration > self.gust_interval:
+            raise ValueError("gust_duration cannot exceed gust_interval")
+        return self
+
+
+class Randomization(Description):
+    """Each episode scales these by its own factor, uniform within 1 +- the share given."""
+
+    mass: Share = 0.0  # of the body
+    inertia: Share = 0.0  # of the body, each axis by itself
+    servo: Share = 0.0  # each servo's gains and, apart from them, its torque limit
+    density: Share = 0.0
+    wing_damage: Share = 0.0  # one wing loses up to this share of its area, from the tip
+
+
+class Sensors(Description):
+    """Standard deviations. Noise is drawn for each observation, and a bias for each episode."""
+
+    position_noise: NonNegative = 0.0  # motion capture, m
+    position_bias: NonNegative = 0.0
+    velocity_noise: NonNegative = 0.0  # m/s
+    attitude_noise: AngleNoise = 0.0
+    attitude_bias: AngleNoise = 0.0
+    gyro_noise: NonNegative = 0.0  # IMU, rad/s
+    gyro_bias: NonNegative = 0.0
+    accelerometer_noise: NonNegative = 0.0  # m/s2
+    accelerometer_bias: NonNegative = 0.0
+    force_noise: NonNegative = 0.0  # load cell, as a share of the vehicle's weight
+    force_bias: NonNegative = 0.0
+
+
+# What True means. All are our estimates, for a small robot in a motion-capture room.
+_MODERATE: dict[type[Description], dict[str, float]] = {
+    Wind: {"gust_speed": 1.0, "turbulence": 0.2},
+    Randomization: {
+        "mass": 0.1,
+        "inertia": 0.1,
+        "servo": 0.1,
+        "density": 0.05,
+        "wing_damage": 0.03,
+    },
+    Sensors: {
+        "position_noise": 0.001,
+        "position_bias": 0.001,
+        "velocity_noise": 0.02,
+        "attitude_noise": math.radians(0.5),
+        "attitude_bias": math.radians(0.5),
+        "gyro_noise": 0.05,
+        "gyro_bias": 0.02,
+        "accelerometer_noise": 0.3,
+        "accelerometer_bias": 0.1,
+        "force_noise": 0.01,
+        "force_bias": 0.01,
+    },
+}
+
+
+def read_option(kind: type[Any], name: str, value: object) -> Any:
+    if value is None or isinstance(value, bool):
+        value = _MODERATE[kind] if value else {}
+    elif kind is Wind and isinstance(value, list | tuple | np.ndarray):
+        value = {"steady": np.asarray(value).tolist()}
+    elif not isinstance(value, kind | Mapping):
+        fields = ", ".join(kind.model_fields)
+        raise ValueError(f"{name} must be True or a dict of {fields}, not {value!r}")
+    return kind.parse(value, name)

@@ -1,0 +1,134 @@
+"""Log an env's episodes to a dataset, at the sample rate."""
+
+import contextlib
+import weakref
+from collections.abc import Sequence
+from os import PathLike
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.vector import SyncVectorEnv, VectorEnv, VectorWrapper
+
+from flapenv import checks
+from flapenv.envs.common import core_of
+from flapenv.envs.core import Core
+from flapenv.envs.tape import Tape
+from flaplog import Episodes, Writer
+
+
+def Record(
+    env: Any,
+    path: str | PathLike[str],
+    *,
+    envs: Sequence[int] | None = None,
+    resume: bool = False,
+) -> Any:
+    """Wrap a single or a vector env so that its episodes go to a new dataset at `path`.
+
+    `envs` chooses which of a vector env to record, and `resume` adds to an earlier recording of
+    the same env. `close()` writes the episodes that are still running, and finishes.
+    """
+    wrapper = _RecordedVectorEnv if isinstance(env, VectorEnv) else _RecordedEnv
+    return wrapper(env, Recording(cores_of(env), path, envs, resume))
+
+
+def cores_of(env: Any) -> list[Core]:
+    inner = getattr(env, "unwrapped", env)
+    return [core_of(one) for one in (inner.envs if isinstance(inner, SyncVectorEnv) else [inner])]
+
+
+class Recording:
+    """One dataset, fed by some of the envs of one or more batches."""
+
+    def __init__(
+        self, cores: list[Core], path: str | PathLike[str], envs: Sequence[int] | None, resume: bool
+    ) -> None:
+        vehicles = [vehicle for core in cores for vehicle in core.engine.vehicles]
+        wanted = range(len(vehicles)) if envs is None else envs
+        chosen = np.unique([checks.whole("each of envs", n, 0, len(vehicles) - 1) for n in wanted])
+        if not len(chosen):
+            raise ValueError("envs must name at least one env")
+        if any(vehicles[n] != vehicles[chosen[0]] for n in chosen):
+            raise ValueError("a dataset describes one vehicle: choose envs= that share theirs")
+        self._tapes: dict[int, Tape] = {}  # by the index of the batch's first env
+        with contextlib.ExitStack() as undo:
+            first = 0
+            for core in cores:
+                own = chosen[(chosen >= first) & (chosen < first + core.size)] - first
+                if len(own):
+                    tape = self._tapes[first] = Tape(core, own, self._append)
+                    undo.callback(tape.detach)
+                first += core.size
+            self._writer = Writer(
+                path,
+                steps=tape.steps,
+                channels=tape.channels,
+                attrs=tape.attributes(),
+                action_names=cores[0].engine.action_names,
+                resume=resume,
+            )
+            undo.pop_all()
+        self.ready = False  # until a reset: an episode that began earlier has lost its first rows
+        # A script that never calls close() still keeps its finished episodes.
+        weakref.finalize(self, self._writer.close)
+
+    def _append(self, episodes: Episodes) -> None:
+        self._writer.append(episodes)
+
+    def check(self) -> None:
+        if not self.ready:
+            raise gymnasium.error.ResetNeeded("call reset() on the recording env before step()")
+
+    def close(self) -> None:
+        try:
+            self.finish("closed")
+        finally:
+            for tape in self._tapes.values():
+                tape.detach()
+            self._writer.close()
+
+    def finish(self, reason: str) -> None:
+        for tape in self._tapes.values():
+            tape.finish(reason)
+
+
+class _RecordedEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
+    def __init__(self, env: gymnasium.Env[Any, Any], recording: Recording) -> None:
+        super().__init__(env)
+        self._recording = recording
+
+    def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
+        result = self.env.reset(**arguments)
+        self._recording.ready = True
+        return result
+
+    def step(self, action: Any) -> Any:
+        self._recording.check()
+        result = self.env.step(action)
+        if result[3]:  # perhaps by a TimeLimit wrapper, which the batch cannot see
+            self._recording.finish("time_limit")
+        return result
+
+    def close(self) -> None:
+        self._recording.close()
+        super().close()
+
+
+class _RecordedVectorEnv(VectorWrapper):
+    def __init__(self, env: VectorEnv[Any, Any, Any], recording: Recording) -> None:
+        super().__init__(env)
+        self._recording = recording
+
+    def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
+        result = self.env.reset(**arguments)
+        self._recording.ready = True
+        return result
+
+    def step(self, actions: Any) -> Any:
+        self._recording.check()
+        return self.env.step(actions)
+
+    def close(self, **arguments: Any) -> None:
+        self._recording.close()
+        super().close(**arguments)

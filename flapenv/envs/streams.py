@@ -1,0 +1,3 @@
+"""Each use of chance has its own stream from an episode's seed, so no option disturbs another."""
+
+NEXT_EPISODE, START, GOAL, WIND, VEHICLE, SENSOR_BIAS, SENSOR_NOISE, PROGRAM, LOOP = range(9)

@@ -1,0 +1,103 @@
+"""Turn a batch's row buffer into episodes."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flapenv.engine import layout as row
+from flapenv.engine.measure import End
+from flapenv.engine.memory import Mask
+from flapenv.engine.rows import COLUMNS, to_channels
+from flapenv.envs.core import END_NAMES, Core
+from flapenv.envs.tasks.base import END, REWARD
+from flaplog import Episodes
+
+Indices = NDArray[np.int64]
+MAX_BUFFER_BYTES = 4_000_000_000
+_ROWS_AT_ONCE = 200_000  # converted together, which bounds the memory that their copies take
+
+
+class Tape:
+    """Listens to a batch, and hands `sink` each episode of `envs` as soon as it is over.
+
+    With `wait` they stay until `finish`, and so come in the order of the envs.
+    """
+
+    def __init__(
+        self, core: Core, envs: Indices, sink: Callable[[Episodes], None], wait: bool = False
+    ) -> None:
+        self._core, self._envs, self._sink, self._wait = core, envs, sink, wait
+        self.steps = core.sample_limit + 1
+        each = 4 * self.steps * (len(COLUMNS) + len(core.engine.action_names) + 1)
+        if len(envs) * each > MAX_BUFFER_BYTES:
+            raise ValueError(
+                f"recording {len(envs):,} envs of {self.steps:,} rows needs "
+                f"{len(envs) * each / 1e9:.1f} GB, over the limit of {MAX_BUFFER_BYTES / 1e9:g} GB: "
+                f"choose at most {MAX_BUFFER_BYTES // each:,} with envs=, or a shorter duration"
+            )
+        if any(isinstance(listener, Tape) for listener in core.listeners):
+            raise ValueError("this env is being recorded already")
+        self._slots = np.arange(len(envs))
+        self._clock_at = row.origin(envs) + row.CLOCK  # type: ignore[arg-type]
+        self._rewards = np.zeros((len(envs), self.steps), np.float32)
+        self._open = np.zeros(len(envs), bool)
+        core.engine.keep_rows(envs, self.steps)
+        self.channels = list(self._episodes(self._slots[:0], "").channels)
+        core.listeners.append(self)
+
+    def attributes(self) -> dict[str, Any]:
+        """What a dataset needs for its episodes to be flown again."""
+        engine = self._core.engine
+        return {
+            "sample_period": engine.sample_period,
+            "vehicle": engine.vehicles[self._envs[0]].model_dump(),
+            "config": self._core.config,
+        }
+
+    def before_reset(self, mask: Mask) -> None:
+        chosen = mask[self._envs]
+        self.finish("reset", chosen)
+        self._rewards[chosen] = 0
+        self._open |= chosen
+
+    def after_step(self) -> None:
+        scores = self._core.scores[self._envs]
+        clocks = self._core.engine.flat[self._clock_at].astype(np.intp)
+        self._rewards[self._slots, clocks] += scores[:, REWARD]
+        if not self._wait and np.count_nonzero(scores[:, END]):
+            self.finish("", scores[:, END] != End.RUNNING)
+
+    def finish(self, reason: str = "", chosen: Mask | bool = True) -> None:
+        """Hand over the chosen open episodes, for `reason` or else for the engine's own."""
+        slots = np.flatnonzero(self._open & chosen)
+        self._open[slots] = False
+        slots = slots[self._core.engine.flat[self._clock_at[slots]] > 0]  # never stepped
+        size = max(1, _ROWS_AT_ONCE // self.steps)
+        for first in range(0, len(slots), size):
+            self._sink(self._episodes(slots[first : first + size], reason))
+
+    def detach(self) -> None:
+        if self in self._core.listeners:
+            self._core.listeners.remove(self)
+            self._core.engine.keep_rows([], 1)
+
+    def _episodes(self, slots: Indices, reason: str) -> Episodes:
+        core, engine, envs = self._core, self._core.engine, self._envs[slots]
+        at, ends = self._clock_at[slots] - row.CLOCK, core.scores[envs, END].astype(int)
+        # The sample at which a vehicle diverged is not a state.
+        length = engine.flat[at + row.CLOCK].astype(int) + (ends != End.DIVERGED)
+        rows = int(length.max(initial=1))
+        density, beat = engine.flat[at + row.DENSITY], engine.flat[at + row.BEAT]
+        with np.errstate(all="ignore"):  # rows past an episode's end may hold anything
+            channels = to_channels(engine.rows.data[slots, :rows], density, beat)
+        if engine.action != "wingbeat":
+            del channels["stroke_phase"]
+        if engine.stepper is not None:
+            channels = {name: channels[name] for name in engine.stepper.channels(channels)}
+        time = np.broadcast_to(np.arange(rows) * engine.sample_period, (len(slots), rows))
+        extra: dict[str, NDArray[Any]] = {"time": time, "reward": self._rewards[slots, :rows]}
+        reasons = np.full(len(slots), reason) if reason else END_NAMES[ends]
+        goals = core.task.references(envs, rows)
+        return Episodes(channels | goals | extra, length, reasons, core.seeds[envs])

@@ -1,0 +1,119 @@
+"""The native vector env. It gives what a SyncVectorEnv of single envs would give."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space
+from numpy.typing import ArrayLike, NDArray
+
+from flapenv import checks
+from flapenv.engine.measure import End
+from flapenv.engine.memory import Mask
+from flapenv.envs.common import MAX_SEED, METADATA, Common
+from flapenv.envs.core import END_NAMES, Core
+from flapenv.envs.tasks.base import END, REWARD, TERMS, Seeds
+
+Observations = NDArray[np.float32]
+Step = tuple[Observations, NDArray[np.float64], Mask, Mask, dict[str, Any]]
+MAX_PICTURES = 64
+_MODES = {name.lower(): mode for mode in AutoresetMode for name in (mode.name, mode.value)}
+
+
+class FlapVectorEnv(Common, VectorEnv[Any, Any, Any]):
+    metadata = METADATA | {"autoreset_mode": AutoresetMode.NEXT_STEP}
+
+    def __init__(
+        self,
+        core: Core,
+        render_mode: str | None = None,
+        autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
+        max_episode_steps: int | None = None,
+    ) -> None:
+        super().__init__(core, render_mode)
+        name = str(getattr(autoreset_mode, "name", autoreset_mode)).lower()
+        self.autoreset_mode = _MODES[checks.one_of("autoreset_mode", name, _MODES)]
+        self.metadata = self.metadata | {"autoreset_mode": self.autoreset_mode}
+        self.num_envs = core.size
+        self.single_observation_space, self.single_action_space = self._spaces()
+        self.observation_space = batch_space(self.single_observation_space, self.num_envs)
+        self.action_space = batch_space(self.single_action_space, self.num_envs)
+        if max_episode_steps not in (None, -1):
+            steps = checks.whole("max_episode_steps", max_episode_steps, 1, MAX_SEED)
+            core.limit_samples(steps * core.step_samples)
+
+    def reset(
+        self,
+        *,
+        seed: int | Sequence[int | None] | None = None,
+        options: dict[str, Any] | None = None,
+    ) -> tuple[Observations, dict[str, Any]]:
+        """Env i gets `seed + i`. `options` may hold `reset_mask`, and a start as for one env."""
+        start = dict(options or {})
+        mask = np.ascontiguousarray(start.pop("reset_mask", self.core.everyone))
+        if mask.shape != (self.num_envs,) or mask.dtype != bool:
+            raise ValueError(
+                f"reset_mask must be {self.num_envs} booleans, not {mask.dtype} {mask.shape}"
+            )
+        self.core.reset(mask, self._seeds(seed), start)
+        return self.core.observations.copy(), {}
+
+    def _seeds(self, seed: int | Sequence[int | None] | None) -> Seeds | None:
+        if seed is None:
+            return None
+        if not isinstance(seed, Sequence | np.ndarray):
+            first = checks.whole("seed", seed, 0, MAX_SEED - self.num_envs)
+            super().reset(seed=first)
+            return first + np.arange(self.num_envs)
+        if len(seed) != self.num_envs:
+            raise ValueError(f"give one seed, or {self.num_envs} of them, not {len(seed)}")
+        return np.array([-1 if s is None else checks.whole("seed", s, 0, MAX_SEED) for s in seed])
+
+    def step(self, actions: ArrayLike) -> Step:
+        core, mode = self.core, self.autoreset_mode
+        waiting = core.ended
+        any_waiting = waiting.any()
+        if not core.started.all() or (any_waiting and mode is AutoresetMode.DISABLED):
+            idle = np.flatnonzero(waiting | ~core.started)[:10].tolist()
+            raise gymnasium.error.ResetNeeded(f"envs {idle} have no episode running: reset them")
+        core.step(actions)
+        if any_waiting:
+            core.reset(waiting)
+        scores = core.scores.T.copy()
+        ended = scores[END] != End.RUNNING
+        truncated = scores[END] == End.TIME_LIMIT
+        terms = dict(zip(core.task.reward_terms, scores[TERMS:], strict=True))
+        info = _masked({"reward_terms": _masked(terms, ~waiting)}, ~waiting)
+        if ended.any():
+            reasons = np.where(ended, END_NAMES[scores[END].astype(int)], None)  # type: ignore[call-overload]
+            info |= _masked({"end_reason": reasons}, ended)
+            if mode is AutoresetMode.SAME_STEP:
+                info = self._restart(ended, terms, reasons)
+        return core.observations.copy(), scores[REWARD], ended & ~truncated, truncated, info
+
+    def _restart(self, ended: Mask, terms: dict[str, Any], reasons: Any) -> dict[str, Any]:
+        """Reset within the step, and move what ended under `final_obs` and `final_info`."""
+
+        def part(mask: Mask) -> dict[str, Any]:
+            values = {name: term * mask for name, term in terms.items()}
+            return _masked({"reward_terms": _masked(values, mask)}, mask)
+
+        last = np.full(self.num_envs, None, object)
+        last[ended] = np.fromiter(self.core.observations[ended], object)
+        self.core.reset(ended)
+        final = part(ended) | _masked({"end_reason": reasons}, ended)
+        return part(~ended) | _masked({"final_obs": last, "final_info": final}, ended)
+
+    def render(self) -> Any:
+        """A picture of each env, up to the first 64."""
+        shown = range(min(self.num_envs, MAX_PICTURES))
+        return tuple(self._picture(env) for env in shown) if self.render_mode else None
+
+    def close_extras(self, **kwargs: Any) -> None:
+        self._close_camera()
+
+
+def _masked(values: dict[str, Any], mask: Mask) -> dict[str, Any]:
+    return values | {f"_{name}": mask.copy() for name in values}

@@ -1,0 +1,124 @@
+"""Gymnasium's entry points. Names and paths are resolved here, and objects handed down."""
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from os import PathLike
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AutoresetMode
+
+from flapenv import checks
+from flapenv.aero.protocol import LoadModel, resolve
+from flapenv.engine.batch import MAX_VEHICLES, Engine, Stepper
+from flapenv.envs.core import Core
+from flapenv.envs.options import Randomization, Sensors, Wind, read_option
+from flapenv.envs.single import FlapEnv
+from flapenv.envs.tasks.base import Task
+from flapenv.envs.tasks.signals import Acquisition, Force
+from flapenv.envs.vector import FlapVectorEnv
+from flapenv.vehicles.files import VehicleLike, load_vehicle
+from flapenv.vehicles.schema import Description
+from flapenv.vehicles.vehicle import Vehicle
+
+TASKS: dict[str, type[Task]] = {
+    "FlapKAD-v0": Acquisition,
+    "FlapForce-v0": Force,
+}
+
+
+class Env(FlapEnv):
+    def __init__(self, task: str, render_mode: str | None = None, **keywords: Any) -> None:
+        super().__init__(build(task, 1, **keywords), render_mode)
+
+
+class VectorEnv(FlapVectorEnv):
+    def __init__(
+        self,
+        task: str,
+        num_envs: int = 1,
+        render_mode: str | None = None,
+        autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
+        max_episode_steps: int | None = None,
+        **keywords: Any,
+    ) -> None:
+        core = build(task, num_envs, **keywords)
+        super().__init__(core, render_mode, autoreset_mode, max_episode_steps)
+
+
+def build(
+    task: str,
+    num_envs: int,
+    /,
+    *,
+    vehicle: VehicleLike | Sequence[VehicleLike] | None = None,
+    action: str | None = None,
+    mount: str | None = None,
+    engine: str = "fast",
+    aero: str | LoadModel = "blade-element",
+    surrogate: str | PathLike[str] | None = None,
+    wind: Any = None,
+    randomize: Any = None,
+    sensors: Any = None,
+    ground: float | None = None,
+    scene: str | PathLike[str] | None = None,
+    duration: float | None = None,
+    sample_rate: float | None = None,
+    control_rate: float | None = None,
+    substeps: int | None = None,
+    threads: int | None = None,
+    **task_options: Any,
+) -> Core:
+    """The batch behind an env. `docs/environments.md` describes the keywords."""
+    kind = TASKS[checks.one_of("task", task, TASKS)]
+    for name in task_options:
+        checks.one_of(f"{task} keyword", name, _keywords(build) + _keywords(kind))
+    count = checks.whole("num_envs", num_envs, 1, MAX_VEHICLES)
+    stepper = None
+    settings: dict[str, Any] = {
+        "action": kind.action if action is None else action,
+        "mount": kind.mount if mount is None else mount,
+        "wind": read_option(Wind, "wind", wind),
+        "randomize": read_option(Randomization, "randomize", randomize),
+        "sensors": read_option(Sensors, "sensors", sensors),
+        "ground": ground,
+        "duration": duration,
+        "sample_rate": sample_rate,
+        "control_rate": control_rate,
+        "substeps": substeps,
+    }
+    vehicles = _vehicles(kind.vehicle if vehicle is None else vehicle, count)
+    core = Core(kind, vehicles, task_options, threads=threads, stepper=stepper, **settings)
+    sources = {"engine": engine, "aero": aero, "surrogate": surrogate, "scene": scene}
+    keywords = {name: _plain(value) for name, value in (sources | settings | task_options).items()}
+    core.config = {"id": task, **keywords}
+    return core
+
+
+def _keywords(function: Callable[..., Any]) -> list[str]:
+    parameters = inspect.signature(function).parameters.values()
+    return [parameter.name for parameter in parameters if parameter.kind is parameter.KEYWORD_ONLY]
+
+
+def _vehicles(source: VehicleLike | Sequence[VehicleLike], count: int) -> list[Vehicle]:
+    if isinstance(source, str) or not isinstance(source, Sequence):
+        return [load_vehicle(source)] * count
+    if len(source) != count:
+        raise ValueError(f"give one vehicle, or one for each of {count} envs, not {len(source)}")
+    distinct = {id(each): each for each in source}
+    loaded = {key: load_vehicle(each) for key, each in distinct.items()}
+    return [loaded[id(each)] for each in source]
+
+
+def _plain(value: Any) -> Any:
+    """A keyword as JSON can hold it. Of a user's own object, only the name can be kept."""
+    if isinstance(value, Description):
+        return value.model_dump()
+    if isinstance(value, PathLike):
+        return str(value)
+    if value is None or isinstance(value, str):
+        return value
+    if callable(value):
+        return f"<{getattr(value, '__name__', type(value).__name__)}>"
+    return np.asarray(value).tolist()
