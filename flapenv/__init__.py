@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import gymnasium
 
 if TYPE_CHECKING:
+    from flapenv.aero.lattice.model import VortexLattice as VortexLattice
     from flapenv.aero.protocol import LoadModel as LoadModel
     from flapenv.aero.protocol import Loads as Loads
     from flapenv.aero.protocol import Motion as Motion
@@ -28,6 +29,7 @@ _HOMES = {
     "Record": "envs.record",
     "Sensors": "envs.options",
     "Vehicle": "vehicles.vehicle",
+    "VortexLattice": "aero.lattice.model",
     "Wind": "envs.options",
     "Wing": "vehicles.wing",
     "collect": "workflows.collect",

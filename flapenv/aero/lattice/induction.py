@@ -5,13 +5,13 @@ leading edge downstream. Ring (i, j) lies between nodes (i, j) and (i + 1, j + 1
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from flapenv.jit import HALF, ONE, ZERO, f32, inline, pointer, routine
-from flapenv.vectors import Vec, add, cross, dot, scale, sub
+from flapenv.jit import HALF, ZERO, f32, inline, pointer, routine
+from flapenv.vectors import Vec, cross, dot, mix, scale, sub
 
 Array = NDArray[np.float32]
 
@@ -27,13 +27,18 @@ FIELDS = 8
 LANES = 256
 VECTOR = 8  # loops run over whole vectors: a scalar remainder would cost more than the padding
 INDUCED = 3 * LANES
-_LATEST = 6 * LANES  # 1 / distance to the node before this one
-_ABOVE = 7 * LANES  # and to the latest node of each column
+_DISTANCE = 6 * LANES  # to this node
+_INBOARD = 7 * LANES  # to the node before it
+_ABOVE = 8 * LANES  # to the latest node of each column
 _TINY = f32(1e-30)
+_SLENDER = f32(40**2)  # squared length over squared core, beyond which distances alone lose digits
 
 
-def probe_size(columns: int) -> int:
-    return _ABOVE + columns * LANES
+def empty_probes(columns: int) -> Array:
+    """Room for probes near sheets with this many columns of nodes, aligned to a cache line."""
+    size = _ABOVE + columns * LANES
+    room = np.empty(size + 16, np.float32)
+    return room[-room.ctypes.data % 64 // 4 :][:size]
 
 
 @inline
@@ -46,23 +51,60 @@ def write(values: Any, at: int, vector: Vec, stride: int = 1) -> None:
     values[at], values[at + stride], values[at + 2 * stride] = vector
 
 
+class _Segment(NamedTuple):
+    along: Vec  # from its start to its end
+    vorticity: Vec  # that, times its strength over 2 pi
+    squared: float  # length
+
+
 @inline
-def _segment(end: Array, start: Array, strength: float, blur: float) -> tuple[Vec, Vec]:
+def _segment(end: Array, start: Array, strength: float, blur: float) -> _Segment:
     along = sub(read(end, POSITION), read(start, POSITION))
-    squared = dot(along, along)
-    core = HALF * (end[CORE] + start[CORE]) + blur
-    return along, (strength * f32(0.25 / math.pi), squared, squared * core + _TINY)
+    swell = math.sqrt(end[CORE] + blur) - math.sqrt(start[CORE] + blur)
+    vorticity = scale(strength * f32(0.5 / math.pi), along)
+    return _Segment(along, vorticity, dot(along, along) + swell * swell)
 
 
 @inline
 def _biot_savart(
-    segment: tuple[Vec, Vec], offset: Vec, end: float, start: float
-) -> tuple[float, Vec]:
-    """With Scully's core. `offset` is from the end; `end` and `start` are inverse distances."""
-    along, (strength, squared, core) = segment
-    turn, ahead = cross(along, offset), dot(along, offset)
-    size = core + turn[0] * turn[0] + turn[1] * turn[1] + turn[2] * turn[2]
-    return strength * ((ahead + squared) * start - ahead * end) / size, turn
+    segment: _Segment, offset: Vec, end: float, start: float, core: float, slender: bool
+) -> float:
+    """The factor on vorticity x offset, from the probe's distances to the segment's two ends.
+
+    Each distance includes the core's radius, as if along a fourth axis (Rosenhead and Moore).
+    """
+    total = end + start
+    if slender:
+        turn, ahead = cross(segment.along, offset), dot(segment.along, offset)
+        reach = (ahead + segment.squared) / start - ahead / end
+        return HALF * reach / (dot(turn, turn) + segment.squared * core + _TINY)
+    return total / (end * start * (total * total - segment.squared))
+
+
+@inline
+def _sweep(
+    lanes: Any,
+    column: Any,
+    count: int,
+    position: Vec,
+    core: float,
+    spanwise: _Segment,
+    streamwise: _Segment,
+    slender: bool,
+) -> None:
+    # As one loop, the divisions would wait for the square root, and take a fifth longer.
+    for k in range(count):
+        x, y, z = sub(read(lanes, k, LANES), position)
+        lanes[_DISTANCE + k] = math.sqrt(core + x * x + y * y + z * z)
+    for k in range(count):
+        x, y, z = offset = sub(read(lanes, k, LANES), position)
+        distance = lanes[_DISTANCE + k]
+        s = _biot_savart(spanwise, offset, distance, lanes[_INBOARD + k], core, slender)
+        t = _biot_savart(streamwise, offset, distance, column[k], core, slender)
+        column[k] = lanes[_INBOARD + k] = distance
+        a, b, c = mix(s, spanwise.vorticity, t, streamwise.vorticity)
+        u, v, w = read(lanes, INDUCED + k, LANES)
+        write(lanes, INDUCED + k, (u + b * z - c * y, v + c * x - a * z, w + a * y - b * x), LANES)
 
 
 @routine
@@ -86,14 +128,10 @@ def induce(
             node = sheet[i, j]
             spanwise = _segment(node, sheet[i, inboard], beside - diagonal, blur)
             streamwise = _segment(node, sheet[up, j], diagonal - above, blur)
-            position = read(node, POSITION)
-            inverses = pointer(probes, _ABOVE + (j - left) * LANES)
-            for k in range(count):
-                offset = sub(read(lanes, k, LANES), position)
-                x, y, z = offset
-                inverse = ONE / math.sqrt(_TINY + x * x + y * y + z * z)
-                s, a = _biot_savart(spanwise, offset, inverse, lanes[_LATEST + k])
-                t, b = _biot_savart(streamwise, offset, inverse, inverses[k])
-                inverses[k] = lanes[_LATEST + k] = inverse
-                total = add(add(read(lanes, INDUCED + k, LANES), scale(s, a)), scale(t, b))
-                write(lanes, INDUCED + k, total, LANES)
+            position, core = read(node, POSITION), node[CORE] + blur
+            column = pointer(probes, _ABOVE + (j - left) * LANES)
+            # Two copies of the loop, so that neither has a branch in it.
+            if max(spanwise.squared, streamwise.squared) > _SLENDER * core:
+                _sweep(lanes, column, count, position, core, spanwise, streamwise, True)
+            else:
+                _sweep(lanes, column, count, position, core, spanwise, streamwise, False)

@@ -296,7 +296,8 @@ def advance(
     dt = f32(dt)
     for v in vehicles:
         sheets, age = nodes[v], ages[v]
-        work.probes[:] = ZERO  # or a vehicle that has diverged would leave its NaNs to the next
+        # Stale distances meet segments of no strength: they must not be zero, or another's NaNs.
+        work.probes[:] = ONE
         steady = lattice.steady_start and age == 0
         for s in range(len(sheets)):
             m, n, limit, frame = lattice.sizes[s]

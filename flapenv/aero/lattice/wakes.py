@@ -91,7 +91,7 @@ class Wakes:
 
         def run(first: int, last: int) -> None:
             work = step.Work(
-                np.zeros(induction.probe_size(self.nodes.shape[3]), np.float32),
+                induction.empty_probes(self.nodes.shape[3]),
                 np.empty((self._points, 6), np.float32),
                 np.empty((self._panels, self._panels + 1), np.float32),
                 np.empty((self._panels, 4), np.float32),
