@@ -4,8 +4,7 @@ from matplotlib.figure import Figure
 
 from flapenv.report import dataset_plots as plots
 from flapenv.report.page import Page
-from flaplog import CHANNELS
-from flaplog.channels import ANGLES
+from flaplog.channels import ANGLES, channels_among
 from flaplog.survey import SAMPLE_ROWS, Survey
 
 TITLE = "Inspection of "
@@ -109,8 +108,8 @@ def dataset_page(name: str, survey: Survey) -> Page:
     page.table(
         ("Channel", "Units", "Minimum", "Mean", "Maximum", "Std", "Non-finite"),
         [
-            (channel, CHANNELS[channel].units, *(figures[key] for key in keys))
-            for channel, figures in summary["channels"].items()
+            (name, channel.units, *(summary["channels"][name][key] for key in keys))
+            for name, channel in channels_among(summary["channels"]).items()
         ],
     )
     return page

@@ -1,8 +1,11 @@
 """Every quantity that an episode can hold, with its units and meaning."""
 
+import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
 ANGLES = ("flap_left", "twist_left", "flap_right", "twist_right")
+WING_AXES = ("chord", "span", "normal")  # to the leading edge, to the tip, out of the top side
 
 
 class Channel(NamedTuple):
@@ -55,4 +58,27 @@ CHANNELS: dict[str, Channel] = {
     **_axes("force_reference", "N", "The task's target force", "xz"),
     "action": Channel("1", "Action in force on the way to this row, in [-1, 1]; 0 at row 0"),
     "reward": Channel("1", "Reward of an env step, on that step's last row; 0 elsewhere"),
+    # Laboratories measure these; the simulator does not log them.
+    **_sides("deviation_{side}", "rad", "Angle of the {side} wing out of its stroke plane"),
+    **_axes("force_total", "N", "Aerodynamic force on both wings, world axes"),
+    **_axes("moment_total", "N m", "Moment of both wings midway between the hinges, world axes"),
+    **{
+        f"{load}_{side}_{axis}": Channel(units, f"Aerodynamic {load} on the {side} wing, {axis}")
+        for load, units in (("force", "N"), ("moment", "N m"))
+        for side in ("left", "right")
+        for axis in WING_AXES
+    },
 }
+_EXTRA = Channel("1", "A quantity of the user's own, in the units that its name gives")
+
+
+def describe(name: str) -> Channel | None:
+    """The channel of this name, if there is one. Any `extra_...` is a user's own."""
+    return CHANNELS.get(name, _EXTRA if re.fullmatch(r"extra_[a-z0-9_]{1,100}", name) else None)
+
+
+def channels_among(names: Iterable[object]) -> dict[str, Channel]:
+    """Those of these names that are channels, in the order of `CHANNELS`, then users' own."""
+    given = set(map(str, names))
+    ordered = [name for name in CHANNELS if name in given] + sorted(given - CHANNELS.keys())
+    return {name: channel for name in ordered if (channel := describe(name))}

@@ -28,6 +28,7 @@ class Episodes:
     length: NDArray[np.integer[Any]]  # (n,) valid rows
     end_reason: NDArray[Any]  # (n,) text
     seed: NDArray[np.integer[Any]]  # (n,)
+    split: NDArray[Any] | None = None  # (n,) text; by default, `split_of` their place in a dataset
 
     def __post_init__(self) -> None:
         self.channels = {name: np.asarray(values) for name, values in self.channels.items()}
@@ -37,6 +38,10 @@ class Episodes:
         shapes = self.length.shape, self.end_reason.shape, self.seed.shape
         if self.length.ndim != 1 or len(set(shapes)) > 1:
             raise ValueError(f"length, end_reason and seed need one shape (n,), not {shapes}")
+        if self.split is not None:
+            self.split = np.array(np.asarray(self.split).tolist(), object)
+            if self.split.shape != self.length.shape or not set(self.split) <= set(SPLITS):
+                raise ValueError(f"split needs one of {', '.join(SPLITS)} for each episode")
         if self.length.min(initial=1) < 1:
             raise ValueError(f"an episode needs at least one row, not {self.length.min()}")
         count, rows = len(self), self.rows
@@ -68,4 +73,5 @@ class Episodes:
             self.length[index],
             self.end_reason[index],
             self.seed[index],
+            None if self.split is None else self.split[index],
         )

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 import numpy as np
 
 from flaplog import reader
-from flaplog.channels import CHANNELS
+from flaplog.channels import channels_among
 from flaplog.files import new_file
 from flaplog.layout import PER_EPISODE
 from flaplog.units import words
@@ -38,7 +38,7 @@ def export(
     if write is None:
         raise ValueError(f"cannot tell the format of {out}: end its name in .npz or .csv")
     data = reader.open(path)
-    present = [name for name in CHANNELS if name in data]
+    present = list(channels_among(data))
     names = present if channels is None else list(dict.fromkeys(channels))
     if absent := [name for name in names if name not in present]:
         raise ValueError(f"{path} has no channel {absent[0]!r}; it has {', '.join(present)}")
@@ -83,8 +83,9 @@ def _write_csv(
     data: xr.Dataset, names: list[str], file: BinaryIO, report: Callable[[float], object]
 ) -> None:
     header, formats = ["episode", "split", "end_reason", "seed", "step"], ["%d"]
+    known = channels_among(names)
     for name in names:
-        units, _, dtype = CHANNELS[name]
+        units, _, dtype = known[name]
         columns = [name if units == "1" else "_".join([name, *words(units)])]
         if name == "action":
             columns = [f"action_{action}" for action in data["action_name"].values]

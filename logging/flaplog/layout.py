@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from flaplog.channels import CHANNELS, Channel
+from flaplog.channels import Channel, describe
 
 FORMAT_VERSION = 1
 METADATA = "zarr.json"
@@ -26,7 +26,6 @@ PER_EPISODE = {
     "seed": Channel("", "The seed that replays the episode", "int64"),
 }
 _VARIABLES = {
-    **CHANNELS,
     **PER_EPISODE,
     "valid": Channel("", "True on recorded rows, false on padding", "bool"),
     "action_name": Channel("", "Name of each action", "string"),
@@ -71,7 +70,7 @@ class Layout:
 
 
 def _array(name: str, dimensions: list[tuple[str, int, int]]) -> dict[str, Any]:
-    units, description, dtype = _VARIABLES[name]
+    units, description, dtype = describe(name) or _VARIABLES[name]
     names, shape, chunk = map(list, zip(*dimensions, strict=True))
     codecs: list[dict[str, Any]] = [{"name": "vlen-utf8", "configuration": {}}]
     if dtype != "string":
@@ -133,14 +132,17 @@ def read_attributes(path: Path) -> dict[str, Any]:
         raise DatasetError(f"{path} is not a flaplog dataset: it has no {METADATA}")
     try:
         attrs: dict[str, Any] = json.loads((path / METADATA).read_bytes())["attributes"]
-        newer = attrs["format_version"] > FORMAT_VERSION
+        check_version(path, attrs)
     except (ValueError, KeyError, TypeError) as error:
         raise DatasetError(
             f"{path / METADATA} is damaged or not of a flaplog dataset ({error!r})"
         ) from error
-    if newer:
+    return attrs
+
+
+def check_version(path: Path | str, attrs: dict[str, Any]) -> None:
+    if attrs["format_version"] > FORMAT_VERSION:
         raise DatasetError(
             f"{path} has format version {attrs['format_version']}, and this release reads "
             f"up to version {FORMAT_VERSION}: upgrade flapenv"
         )
-    return attrs

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from flaplog.channels import ANGLES, CHANNELS
+from flaplog.channels import ANGLES, channels_among
 from flaplog.episodes import SPLITS
 from flaplog.reader import blocks
 
@@ -87,7 +87,7 @@ class Survey:
 def survey(data: xr.Dataset) -> Survey:
     """Measure a dataset. A check whose channels are absent is left out."""
     length = data["length"].values
-    names = [name for name in CHANNELS if name in data]
+    names = list(channels_among(data))
     residuals = {name: terms for name, terms in RESIDUALS.items() if terms.keys() <= set(names)}
     moments = {name: _Moments() for name in (*names, *residuals)}
     features: dict[str, list[Array]] = defaultdict(list)

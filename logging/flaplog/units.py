@@ -14,6 +14,48 @@ ANGLE_UNITS = {
     **dict.fromkeys(("rad", "rads", "radian", "radians"), 1.0),
     **dict.fromkeys(("deg", "degs", "degree", "degrees", "°"), math.pi / 180),
 }
+_FORCE = {"n": 1.0, "newton": 1.0, "newtons": 1.0, "mn": 1e-3, "un": 1e-6, "\u03bcn": 1e-6}
+_FORCE |= {"gf": 9.80665e-3, "kgf": 9.80665, "lbf": 4.4482216152605, "ozf": 4.4482216152605 / 16}
+_LENGTH = {"m": 1.0, "cm": 1e-2, "mm": 1e-3, "inch": 0.0254, "ft": 0.3048}
+
+
+def _per_second(units: dict[str, float]) -> dict[str, float]:
+    return {unit + per: size for unit, size in units.items() for per in ("s", "ps", "pers", "s1")}
+
+
+# By a channel's SI unit. The words of a compound unit are run together: "N m" is "nm".
+UNITS = {
+    "s": TIME_UNITS,
+    "rad": ANGLE_UNITS,
+    "rad/s": _per_second(ANGLE_UNITS) | {"dps": math.pi / 180, "rpm": math.pi / 30},
+    "m": _LENGTH,
+    "m/s": _per_second(_LENGTH),
+    "N": _FORCE,
+    "N m": {f + m: _FORCE[f] * _LENGTH[m] for f in _FORCE for m in _LENGTH}
+    | {f"{f}in": _FORCE[f] * _LENGTH["inch"] for f in ("lbf", "ozf")},
+    "Pa": {"pa": 1.0, "hpa": 100.0, "kpa": 1e3},
+    "W": {"w": 1.0, "mw": 1e-3, "uw": 1e-6, "\u03bcw": 1e-6},
+    "1": {"": 1.0, "1": 1.0},
+}
+SPELLINGS = {
+    "s": "s, ms, us, ns",
+    "rad": "deg, rad",
+    "rad/s": "deg/s, rad/s, rpm",
+    "m": "m, cm, mm, inch, ft",
+    "m/s": "m/s, cm/s, mm/s, ft/s",
+    "N": "N, mN, uN, gf, kgf, lbf, ozf",
+    "N m": "N m, N mm, mN m, lbf in, or another force and length",
+    "Pa": "Pa, hPa, kPa",
+    "W": "W, mW, uW",
+    "1": "no unit",
+}
+
+
+def factor(parts: list[str], si: str) -> float | None:
+    """The size, in the SI unit `si`, of the unit that these words spell."""
+    if len(parts) > 1 and si not in ("rad/s", "m/s", "N m"):  # "rad s" is not "rads"
+        return None
+    return UNITS[si].get("".join(parts))
 
 
 def words(name: str) -> list[str]:
@@ -25,10 +67,11 @@ def words(name: str) -> list[str]:
 def is_unit(cell: str) -> bool:
     """Whether a cell could stand in a row of units under the header."""
     parts = words(cell)
-    known = len(parts) == 1 and parts[0] in TIME_UNITS | ANGLE_UNITS
-    return known or re.fullmatch(r"\(.*\)|\[.*\]|[A-Z%-]|Nm|Pa|[mc]?m(/s)?", cell) is not None
+    known = bool(parts) and any(factor(parts, si) for si in UNITS)
+    return known or re.fullmatch(r"\(.*\)|\[.*\]|[A-Z%-]", cell) is not None
 
 
 def with_unit(name: str, unit: str) -> str:
     """A column's name, with the unit from the row under it unless the name has it already."""
-    return name if words(unit) in ([], words(name)[-1:]) else f"{name} {unit}"
+    parts = words(unit)
+    return name if not parts or words(name)[-len(parts) :] == parts else f"{name} {unit}"

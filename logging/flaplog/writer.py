@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flaplog import reader
-from flaplog.channels import CHANNELS
+from flaplog.channels import CHANNELS, channels_among
 from flaplog.episodes import Episodes, split_of
 from flaplog.layout import FORMAT_VERSION, METADATA, Layout, encode, group, read_attributes
 
@@ -29,7 +29,7 @@ class _Batch:
 
     start: int  # index in the dataset of the first
     rows: dict[str, NDArray[Any]]  # valid rows of all, end to end
-    labels: dict[str, NDArray[Any]]  # length, end_reason and seed of each
+    labels: dict[str, NDArray[Any]]  # length, end_reason, seed and split of each
     progress: dict[str, Any]
 
     @property
@@ -60,13 +60,17 @@ class Writer:
         self.path = Path(path).absolute()
         names = set(channels)
         actions = list(action_names) if "action" in names else []
-        if unknown := sorted(names - CHANNELS.keys()):
-            raise ValueError(f"unknown channels {unknown}; choose from {', '.join(CHANNELS)}")
+        self._channels = channels_among(names)
+        if unknown := sorted(names - self._channels.keys()):
+            raise ValueError(
+                f"unknown channels {unknown}; choose from {', '.join(CHANNELS)}, "
+                "or start a name of your own with extra_"
+            )
         if "action" in names and not actions:
             raise ValueError("the action channel needs action_names")
         if steps < 1:
             raise ValueError(f"steps must be at least 1, not {steps}")
-        self._layout = Layout(int(steps), [name for name in CHANNELS if name in names], actions)
+        self._layout = Layout(int(steps), list(self._channels), actions)
         self._attrs = _plain(
             {**attrs, "format_version": FORMAT_VERSION, "package_version": version("flapenv")}
         )
@@ -177,7 +181,7 @@ class Writer:
         found = dict(data.attrs)
         progress = found.pop("progress", {})
         found["steps"] = data.sizes["step"]
-        found["channels"] = {name: "present" for name in CHANNELS if name in data}
+        found["channels"] = dict.fromkeys(channels_among(data), "present")
         found["action_names"] = data["action_name"].values.tolist() if "action" in data else []
         wanted = self._attrs | vars(layout)
         wanted["channels"] = dict.fromkeys(layout.channels, "present")
@@ -185,7 +189,7 @@ class Writer:
             raise ValueError(f"cannot resume {self.path}: {'; '.join(differences)}")
         start = data.sizes["episode"] // layout.chunk_episodes * layout.chunk_episodes
         data = data.isel(episode=slice(start, None))
-        labels = [data[name].values for name in ("length", "end_reason", "seed")]
+        labels = [data[name].values for name in ("length", "end_reason", "seed", "split")]
         data = data.isel(step=slice(labels[0].max(initial=0)))
         channels = {name: data[name].values for name in layout.channels}
         return self._pack(start, Episodes(channels, *labels), progress)
@@ -204,11 +208,14 @@ class Writer:
                 raise ValueError(
                     f"a row of {name!r} has shape {values.shape[2:]}, not {self._row_shape(name)}"
                 )
-            rows[name] = values[:, : valid.shape[1]][valid].astype(CHANNELS[name].dtype, copy=False)
+            dtype = self._channels[name].dtype
+            rows[name] = values[:, : valid.shape[1]][valid].astype(dtype, copy=False)
+        index = start + np.arange(len(episodes))
         labels = {
             "length": episodes.length.copy(),
             "end_reason": np.array([str(reason) for reason in episodes.end_reason], object),
             "seed": episodes.seed.copy(),
+            "split": (split_of(index) if episodes.split is None else episodes.split).astype(object),
         }
         return _Batch(start, rows, labels, progress)
 
@@ -222,8 +229,7 @@ class Writer:
         """The files of one chunk of episodes, whose first rows lie at `offsets` in `rows`."""
         size, width = self._layout.chunk_episodes, self._layout.chunk_steps
         block, length = start // size, labels["length"][:, None]
-        split = split_of(start + np.arange(len(length))).astype(object)
-        for name, values in (labels | {"split": split}).items():
+        for name, values in labels.items():
             yield f"{name}/c.{block}", encode(values, size)
         for column, first in enumerate(range(0, self._layout.steps, width)):
             # Chunks of padding alone are all alike, so only the first is encoded.

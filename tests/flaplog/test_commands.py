@@ -144,4 +144,4 @@ def test_a_robot_wing_s_run_matches_its_arrays(reference):
 def test_a_cut_flight_log_keeps_its_whole_rows(reference):
     with pytest.warns(flaplog.TableWarning, match="cut short"):
         log = tables.read_table(reference / "lab-files" / "flight-log-cut.csv")
-    assert log.values.shape == (299, 20)
+    assert np.shape(log.columns) == (20, 299)

@@ -1,0 +1,191 @@
+"""A laboratory's files as a dataset."""
+
+import shutil
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any
+from uuid import uuid4
+
+import numpy as np
+
+from flaplog.channels import channels_among
+from flaplog.episodes import SPLITS, Episodes, split_of
+from flaplog.files import refuse_existing
+from flaplog.importing import clocks
+from flaplog.importing.formats import READERS, Reader
+from flaplog.importing.mapping import MappingLike, load_mapping
+from flaplog.importing.runs import ACTION, Origin, Run
+from flaplog.importing.sources import Sources
+from flaplog.layout import Layout
+from flaplog.naming import EULER
+from flaplog.tables import Floats
+from flaplog.writer import Writer
+
+File = str | PathLike[str]
+_Episode = tuple[dict[str, Floats], dict[str, Any]]  # channels and labels
+_QUATERNION = [f"attitude_{part}" for part in "wxyz"]
+
+
+def import_files(
+    files: File | Iterable[File],
+    out: File | None = None,
+    mapping: MappingLike = None,
+    *,
+    dry_run: bool = False,
+    readers: Mapping[str, Reader] | None = None,
+) -> dict[str, Any]:
+    """Write files as a new dataset, and say what was understood of each.
+
+    Files with the same channels become episodes; files with other channels are joined with them.
+    `mapping` is a TOML path or a dict. `readers` adds formats: by suffix, a function from a path
+    to its arrays. A dry run reads and checks everything, and writes nothing.
+    """
+    paths = [Path(file) for file in ([files] if isinstance(files, str | PathLike) else files)]
+    if not paths or (out is None and not dry_run):
+        raise ValueError("give at least one file, and a dataset to write (--out) or a dry run")
+    if twice := [path for path, count in Counter(map(Path.resolve, paths)).items() if count > 1]:
+        raise ValueError(f"{twice[0]} is given twice")
+    if out is not None and not dry_run:
+        refuse_existing(Path(out))
+    rules, folder = load_mapping(mapping)
+    runs = Sources(rules, folder, READERS | dict(readers or {})).read_all(paths)
+    if not runs:
+        raise ValueError(f"{paths[0]} holds no episode")
+
+    groups = clocks.group(runs)
+    step = 1 / rules.resample_hz if rules.resample_hz else clocks.common_step(runs)
+    episodes: list[_Episode] = []
+    for parts in groups:
+        channels = _complete(clocks.join(parts, step, rules.align_starts), parts)
+        if episodes and (odd := sorted(channels.keys() ^ episodes[0][0].keys())):
+            raise ValueError(f"{parts[0].origin.file}: {odd[0]} must be in every episode or none")
+        labels = {name: value for run in parts for name, value in run.labels.items()}
+        episodes += [(piece, dict(labels)) for piece in _cut(channels, rules.episode_rows)]
+    _label(episodes)
+
+    by_file: dict[str, list[Run]] = {}
+    for run in runs:
+        by_file.setdefault(run.origin.file, []).append(run)
+    accounts = [_account(own) for own in by_file.values()]
+    if out is not None and not dry_run:
+        # One export alone becomes the dataset that it came from.
+        only = runs[0].origin if len(by_file) == 1 else Origin("", rules)
+        attrs = only.attrs | {"sample_period": step, "imported": accounts}
+        reshaped = rules.episode_rows or rules.resample_hz
+        _write(Path(out), episodes, attrs, 0 if reshaped else only.steps)
+    joined = dict.fromkeys(tuple(run.origin.file for run in parts) for parts in groups)
+    return {
+        "path": None if dry_run else str(out),
+        "sample_period": step,
+        "files": accounts,
+        "joined": [list(names) for names in joined if len(names) > 1],
+        **_summary(episodes),
+    }
+
+
+def _complete(channels: dict[str, Floats], parts: tuple[Run, ...]) -> dict[str, Floats]:
+    """Add the constants, and turn roll, pitch and yaw into the attitude."""
+    constants: dict[str, float] = {}
+    for origin in (run.origin for run in parts):
+        for name, value in origin.options.constants.items():
+            if name in channels or constants.setdefault(name, value) != value:
+                raise ValueError(f"{origin.file}: {name} is a constant, but is given otherwise too")
+    shape = channels["time"].shape
+    channels |= {name: np.broadcast_to(value, shape) for name, value in constants.items()}
+    if channels.keys() & EULER:
+        from scipy.spatial.transform import Rotation
+
+        if channels.keys() & _QUATERNION:
+            raise ValueError(f"{parts[0].origin.file}: give the attitude or {EULER}, not both")
+        roll, pitch, yaw = (channels.pop(name, np.zeros(shape)) for name in EULER)
+        turn = Rotation.from_euler("ZYX", np.column_stack([yaw, -pitch, roll]))
+        channels |= dict(zip(_QUATERNION, turn.as_quat(scalar_first=True).T, strict=True))
+    return channels
+
+
+def _cut(channels: dict[str, Floats], rows: int | None) -> Iterator[dict[str, Floats]]:
+    time = channels["time"]
+    for first in range(0, len(time), rows := rows or len(time)):
+        piece = {name: values[first : first + rows] for name, values in channels.items()}
+        yield piece | {"time": time[: len(piece["time"])]}
+
+
+def _label(episodes: list[_Episode]) -> None:
+    splits = split_of(np.arange(len(episodes))).tolist()
+    if 3 <= len(episodes) < 10:  # too few for the usual split to hold any out
+        splits = ["train"] * (len(episodes) - 2) + ["val", "test"]
+    for (_, labels), split in zip(episodes, splits, strict=True):
+        labels.update({"split": split, "end_reason": "imported", "seed": -1} | labels)
+
+
+def _account(runs: list[Run]) -> dict[str, Any]:
+    origin, step = runs[0].origin, max(run.step for run in runs)
+    return {
+        "file": origin.file,
+        "episodes": len(runs),
+        "rows": sum(len(run.time) for run in runs),
+        "rate_hz": 1 / step if step else None,
+        "even": all(run.even_step or len(run.time) == 1 for run in runs),
+        "dropped_rows": origin.dropped_rows,
+        "outside_rows": origin.outside_rows,
+        "columns": origin.columns,
+        "constants": origin.options.constants,
+        "unused": origin.unused,
+        "notes": origin.notes,
+    }
+
+
+def _summary(episodes: list[_Episode]) -> dict[str, Any]:
+    lengths = [len(channels["time"]) for channels, _ in episodes]
+    splits = Counter(labels["split"] for _, labels in episodes)
+    known = channels_among(episodes[0][0])
+    ranges: dict[str, dict[str, Any]] = {}
+    for name in known | episodes[0][0]:
+        values = np.concatenate([channels[name] for channels, _ in episodes])
+        values = values[np.isfinite(values)]
+        figures = (values.min(), values.mean(dtype=float), values.max()) if len(values) else ()
+        ranges[name] = {"units": known[name].units if name in known else "1"}
+        ranges[name] |= dict(zip(("min", "mean", "max"), map(float, figures), strict=False))
+    return {
+        "episodes": len(episodes),
+        "rows": sum(lengths),
+        "length": {"min": min(lengths), "max": max(lengths)},
+        "splits": {name: splits[name] for name in SPLITS},
+        "channels": ranges,
+    }
+
+
+def _write(out: Path, episodes: list[_Episode], attrs: dict[str, Any], steps: int) -> None:
+    """Write the dataset beside `out`, and give it that name only once it is whole."""
+    known = channels_among(episodes[0][0])
+    actions = [name for name in episodes[0][0] if name not in known]
+    steps = max(steps, *(len(channels["time"]) for channels, _ in episodes))
+    size = Layout(steps, (), ()).chunk_episodes
+    scratch = out.with_name(f"{out.name}.{uuid4().hex[:8]}.partial")
+    try:
+        with Writer(
+            scratch,
+            steps=steps,
+            channels=[*known, *["action"] * bool(actions)],
+            attrs=attrs,
+            action_names=[name.removeprefix(ACTION) for name in actions],
+        ) as writer:
+            for first in range(0, len(episodes), size):
+                batch, labels = zip(*episodes[first : first + size], strict=True)
+                length = np.array([len(channels["time"]) for channels in batch])
+                padded = {}
+                for name in batch[0]:
+                    dtype = known[name].dtype if name in known else "float32"
+                    padded[name] = np.empty((len(batch), length.max()), dtype)
+                    for row, channels, rows in zip(padded[name], batch, length, strict=True):
+                        row[:rows] = channels[name]
+                if actions:
+                    padded["action"] = np.stack([padded.pop(name) for name in actions], axis=2)
+                own = {name: np.array([label[name] for label in labels]) for name in labels[0]}
+                writer.append(Episodes(padded, length, **own), attrs.get("progress"))
+        refuse_existing(out)
+        scratch.rename(out)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)

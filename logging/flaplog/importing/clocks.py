@@ -1,0 +1,157 @@
+"""Bringing runs onto one even clock."""
+
+import math
+import re
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flaplog.importing.runs import JITTER, Run
+from flaplog.naming import SI_UNITS
+from flaplog.signals import interpolate, low_pass
+from flaplog.tables import Floats
+
+ANTI_ALIAS = 0.4  # the filter's cutoff, as a share of the rate that it downsamples to
+MAX_VALUES = 2**29  # in one resampled episode
+Times = NDArray[np.float64]
+
+
+def group(runs: list[Run]) -> list[tuple[Run, ...]]:
+    """The runs of each episode: those with other channels are joined, in the order given."""
+    kinds: dict[frozenset[str], list[Run]] = {}
+    for run in runs:
+        kinds.setdefault(frozenset(run.channels), []).append(run)
+    lists = list(kinds.values())
+    for i, later in enumerate(lists):
+        for earlier in lists[:i]:
+            one, other = earlier[0], later[0]
+            both = f"{one.origin.file} and {other.origin.file}"
+            if shared := sorted(one.channels.keys() & other.channels.keys()):
+                odd = min(one.channels.keys() ^ other.channels.keys())
+                raise ValueError(
+                    f"{both} both give {shared[0]}, so they cannot be joined, but only one gives "
+                    f"{odd}, so they are not episodes alike: leave one of the two out with false"
+                )
+            if len(earlier) != len(later):
+                raise ValueError(
+                    f"cannot join {both}: the files like them hold {len(earlier)} and "
+                    f"{len(later)} episodes"
+                )
+            _check_numbers([run.origin.file for run in earlier], [r.origin.file for r in later])
+    return list(zip(*lists, strict=True))
+
+
+def _check_numbers(first: list[str], second: list[str]) -> None:
+    """Refuse to join motion_2 with force_3 when there is a force_2."""
+    ones, others = (
+        [tuple(map(int, re.findall(r"\d+", Path(name).name))) for name in names]
+        for names in (first, second)
+    )
+    shared = set(ones) & set(others) - {()}
+    for i, (one, other) in enumerate(zip(ones, others, strict=True)):
+        if one != other and shared & {one, other}:
+            raise ValueError(
+                f"{first[i]} would be joined with {second[i]}, whose number differs: "
+                "give each kind of file in the same order"
+            )
+
+
+def common_step(runs: list[Run]) -> float:
+    """The step of the slowest clock, so that no detail is made up."""
+    slowest = max(run.step for run in runs)
+    if not slowest:
+        raise ValueError(f"{runs[0].origin.file}: a series needs at least two rows")
+    slow = [run for run in runs if run.step > (1 - JITTER) * slowest]
+    steps = sorted([run.step for run in slow if run.even_step] or [run.step for run in slow])
+    return steps[len(steps) // 2]
+
+
+def join(runs: tuple[Run, ...], step: float, align_starts: bool) -> dict[str, Floats]:
+    """The runs' channels every `step` seconds, for as long as all of them last."""
+    # Counted from one run's start, since a large offset would cost precision.
+    zero = runs[0].time[0]
+    clocks = [
+        run.time - (run.time[0] if align_starts else zero) + run.origin.options.time_offset_s
+        for run in runs
+    ]
+    start, stop = max(clock[0] for clock in clocks), min(clock[-1] for clock in clocks)
+    if len(runs) > 1 and stop - start < (1 - JITTER) * step:
+        spans = " and ".join(
+            f"{run.origin.file} runs from {clock[0] + zero:.12g} to {clock[-1] + zero:.12g} s"
+            for run, clock in zip(runs, clocks, strict=True)
+        )
+        raise ValueError(
+            f"{spans}: they do not overlap; check the units, or give time_offset_s or align_starts"
+        )
+    # A file that is on the wanted clock already keeps its own samples.
+    pairs = zip(runs, clocks, strict=True)
+    if (own := next((clock for run, clock in pairs if _keeps(run, step)), None)) is not None:
+        inside = own[(own > start - JITTER * step) & (own < stop + JITTER * step)]
+        start, count = inside[0], len(inside)
+    else:
+        count = math.floor((stop - start) / step + JITTER) + 1
+    if count * sum(len(run.channels) for run in runs) > MAX_VALUES:
+        raise ValueError(f"{count:,} rows are over the limit of {MAX_VALUES:,} values an episode")
+
+    time = step * np.arange(count)
+    channels: dict[str, Floats] = {}
+    for run, clock in zip(runs, clocks, strict=True):
+        outside = (clock < start - JITTER * step) | (clock > stop + JITTER * step)
+        run.origin.outside_rows += int(outside.sum())
+        channels |= sample(run, start - clock[0], step, count)
+    if len(clocks[0]) == count and abs(clocks[0] - time).max() < 1e-8 * step:
+        time = clocks[0]  # to the last bit, as an export has it
+    return {"time": time, **channels}
+
+
+def _keeps(run: Run, step: float) -> bool:
+    drift = abs(run.step - step) * len(run.time)
+    return len(run.time) == 1 or (run.even_step is not None and drift < 5 * JITTER * step)
+
+
+def sample(run: Run, first: float, step: float, count: int) -> dict[str, Floats]:
+    """A run's channels at `count` even times, from `first` seconds after its own first row."""
+    origin, cutoff = run.origin, run.origin.options.low_pass_hz
+    if step > (1 + JITTER) * run.step > 0:
+        cutoff = min(cutoff or math.inf, ANTI_ALIAS / step)
+    elif cutoff and cutoff * run.step >= 0.5:
+        raise ValueError(f"{origin.file}: low_pass_hz must be under half its {1 / run.step:.6g} Hz")
+    skip = round(first / step)
+    on_rows = _keeps(run, step) and abs(first / step - skip) <= JITTER
+    on_rows &= skip + count <= len(run.time)
+    if on_rows and not cutoff:
+        return {name: values[skip : skip + count] for name, values in run.channels.items()}
+
+    if cutoff:
+        origin.note(f"low-pass filtered at {cutoff:.6g} Hz")
+    if not on_rows:
+        origin.note(f"resampled to {1 / step:.6g} Hz")
+    time = run.time - run.time[0]
+    even = np.linspace(0, time[-1], round(time[-1] / (run.step or 1)) + 1)
+    if run.even_step:
+        time = even = run.step * np.arange(len(time))
+    at, channels = first + step * np.arange(count), {}
+    signs = _quaternion_signs(run)
+    for name, raw in run.channels.items():
+        if not np.isfinite(raw).all():
+            raise ValueError(f"{origin.file}: cannot resample {name}, which is not finite")
+        values: Floats = raw * (signs if name.startswith("attitude") else np.float64(1))
+        wraps = SI_UNITS.get(name) == "rad" and abs(np.diff(values)).max(initial=0) > np.pi
+        values, clock = np.unwrap(values) if wraps else values, time
+        if cutoff and len(even) > 1:
+            values = values if run.even_step else interpolate(time, values, even)
+            values, clock = low_pass(values, cutoff * even[1]), even
+        values = values[skip : skip + count] if on_rows else interpolate(clock, values, at)
+        low = -np.pi * (raw.min() < 0)
+        channels[name] = (values - low) % (2 * np.pi) + low if wraps else values
+    return channels
+
+
+def _quaternion_signs(run: Run) -> Times:
+    """Trackers switch between q and -q, which are one attitude but do not interpolate."""
+    parts = [values for name, values in run.channels.items() if name.startswith("attitude")]
+    if len(parts) < 4:
+        return np.ones(1)
+    flips = np.sum([part[1:] * part[:-1] for part in parts], axis=0) < 0
+    return np.asarray(np.cumprod(np.where(np.append(False, flips), -1.0, 1.0)))

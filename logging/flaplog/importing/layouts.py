@@ -1,0 +1,73 @@
+"""Files that need no mapping because their layout is known."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from flaplog.channels import channels_among
+from flaplog.importing.formats import Arrays
+from flaplog.importing.mapping import FileOptions
+from flaplog.importing.runs import ACTION, Origin, Run
+from flaplog.layout import PER_EPISODE, check_version
+
+# Bayiz and Cheng 2021, doi 10.5061/dryad.zgmsbccbs. The rate, units and angles' signs are those of
+# the authors' plotting scripts; the loads' order is from the loader of Sharvit, Karl and Beatus.
+_BAYIZ_CHENG: dict[str, dict[str, dict[str, Any]]] = {
+    "ds_pos": {
+        "flap_left": {"unit": "rad"},
+        "deviation_left": {"unit": "rad", "sign": -1},
+        "twist_left": {"unit": "rad"},
+    },
+    "ds_y_raw": {
+        "force_left_normal": {"unit": "N"},
+        "force_left_chord": {"unit": "N"},
+        "moment_left_normal": {"unit": "N mm"},
+        "moment_left_chord": {"unit": "N mm"},
+        "moment_left_span": {"unit": "N mm"},
+    },
+}
+
+
+def bayiz_cheng(arrays: Arrays, options: FileOptions) -> FileOptions | None:
+    """The mapping of their `.mat` file, or of one of its two arrays saved alone, and unmapped."""
+    columns = {}
+    for name, channels in _BAYIZ_CHENG.items():
+        name = "array" if list(arrays) == ["array"] and not options.columns else name
+        array = arrays.get(name)
+        if isinstance(array, np.ndarray) and array.shape[2:] == (len(channels),):
+            for place, (channel, rule) in enumerate(channels.items(), 1):
+                columns[channel] = {"array": name, "column": place, **rule}
+    return FileOptions.model_validate({"columns": columns, "rate_hz": 25}) if columns else None
+
+
+def is_export(arrays: Arrays) -> bool:
+    return {"attributes", "valid", *PER_EPISODE} <= arrays.keys()
+
+
+def exported_runs(arrays: dict[str, Any], origin: Origin) -> Iterator[Run]:
+    """The episodes of an `.npz` that `export` wrote, which is in SI and our axes already."""
+    try:
+        attrs = json.loads(arrays["attributes"].item())
+        check_version(origin.file, attrs)
+        channels = {name: arrays[name] for name in channels_among(arrays)}
+        if "action" in channels:
+            actions = np.moveaxis(channels.pop("action"), 2, 0)
+            names = (ACTION + name for name in arrays["action_name"])
+            channels |= dict(zip(names, actions, strict=True))
+        shape = arrays["valid"].shape
+        time = channels.pop("time", None)
+        if time is None:
+            time = np.broadcast_to(np.arange(shape[1]) * attrs["sample_period"], shape)
+        labels = {name: arrays[name].tolist() for name in PER_EPISODE}
+        if {values.shape for values in (time, *channels.values())} != {shape}:
+            raise ValueError("its arrays differ in shape")
+        if labels.pop("length") != arrays["valid"].sum(axis=1).tolist():
+            raise ValueError("length does not match valid")
+        origin.attrs, origin.steps = attrs, shape[1]
+        for i, rows in enumerate(arrays["length"]):
+            series = {name: values[i, :rows] for name, values in channels.items()}
+            yield Run(origin, time[i, :rows], series, {key: labels[key][i] for key in labels})
+    except (ValueError, LookupError, TypeError) as error:
+        raise ValueError(f"{origin.file} is not a whole flapenv export: {error!r}") from error

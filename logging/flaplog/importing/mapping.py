@@ -1,0 +1,206 @@
+"""The mapping file: which column is which channel, and how each file's clock and axes lie."""
+
+import tomllib
+from collections.abc import Mapping
+from difflib import get_close_matches
+from fnmatch import fnmatchcase
+from os import PathLike
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+
+from flaplog.channels import describe
+from flaplog.naming import SI_UNITS, SIDELESS, recognise
+
+MAX_MAPPING_BYTES = 1_000_000
+# Each direction's axis of ours, and its sign.
+DIRECTIONS = {
+    **{"forward": ("x", 1), "left": ("y", 1), "up": ("z", 1)},
+    **{"backward": ("x", -1), "right": ("y", -1), "down": ("z", -1)},
+}
+Hertz = Annotated[float, Field(gt=0, le=1e12)]
+MappingLike = str | PathLike[str] | Mapping[str, Any] | None
+
+
+def _channel(key: str) -> str:
+    name = SIDELESS.get(key.lower(), key.lower())
+    if (name not in SI_UNITS and not describe(name)) or name == "action":
+        close = ", ".join(get_close_matches(name, SI_UNITS, 4, 0.3))
+        raise ValueError(
+            f"unknown channel {key!r}: choose one of docs/datasets.md{close and f' ({close}?)'}, "
+            "or start a name of your own with extra_"
+        )
+    return name
+
+
+def _once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    for name, value in pairs:
+        if name in values:
+            raise ValueError(f"{name} is given twice")
+        values[name] = value
+    return values
+
+
+class _Keys(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_keys(cls, data: Any) -> Any:
+        if not isinstance(data, Mapping):
+            return data
+        data = _once([(str(key).lower(), value) for key, value in data.items()])
+        if unknown := [key for key in data if key not in cls.model_fields]:
+            raise ValueError(
+                f"unknown key {unknown[0]!r}: choose from {', '.join(cls.model_fields)}"
+            )
+        return data
+
+
+class Column(_Keys):
+    """A channel is (reading - zero) x scale x sign, in `unit`."""
+
+    column: str | int | None = None  # a name, or a place counting from 1; by default, the channel
+    array: str | None = None  # the matrix that `column` is a place in
+    unit: str | None = None  # by default, the one in the column's name
+    sign: int = 1
+    scale: float | None = None
+    zero: float = 0.0
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.sign not in (1, -1) or self.scale == 0:
+            raise ValueError("sign must be 1 or -1, and scale cannot be 0")
+        if isinstance(self.column, int) and self.column < 1:
+            raise ValueError(f"columns count from 1, so there is no column {self.column}")
+        if self.array and isinstance(self.column, str):
+            raise ValueError(f"an array's column is a number, not {self.column!r}")
+        return self
+
+    def key(self, channel: str) -> str | int:
+        """The column's name in a table, or its place."""
+        if self.array:
+            return f"{self.array}({self.column})" if self.column else self.array
+        return channel if self.column is None else self.column
+
+
+def _column(rule: Any) -> Any:
+    if rule is False:
+        return None
+    return {"column": rule} if isinstance(rule, str | int) and rule is not True else rule
+
+
+def _directions(axes: tuple[str, ...]) -> tuple[str, ...]:
+    axes = tuple(axis.lower() for axis in axes)
+    if sorted(DIRECTIONS.get(axis, "?")[0] for axis in axes) != ["x", "y", "z"]:
+        raise ValueError(
+            f"say where the file's x, y and z point, at right angles, from {', '.join(DIRECTIONS)}"
+        )
+    return axes
+
+
+class FileOptions(_Keys):
+    """How to read one file. At the top of a mapping, these are every file's defaults."""
+
+    columns: dict[str, Annotated[Column | None, BeforeValidator(_column)]] = {}
+    constants: dict[str, float] = {}  # by channel, in SI and our axes
+    sheet: str | tuple[str, ...] = ()
+    skip_rows: Annotated[int, Field(ge=0)] = 0
+    episode_column: str | int | None = None
+    split_at_gaps: bool = False
+    rate_hz: Hertz | None = None
+    time_offset_s: float = 0.0
+    low_pass_hz: Hertz | None = None
+    tare_s: tuple[float, float] | None = None
+    tare_file: Path | None = None
+    tare_run: Path | None = None
+    axes: Annotated[tuple[str, ...], AfterValidator(_directions)] = ("forward", "left", "up")
+    flap: Literal["mirrored", "unmirrored"] = "mirrored"
+
+    @field_validator("columns")
+    @classmethod
+    def _name_channels(cls, columns: dict[str, Column | None]) -> dict[str, Column | None]:
+        return _once([(_channel(key), rule) for key, rule in columns.items()])
+
+    @field_validator("constants")
+    @classmethod
+    def _to_si(cls, constants: dict[str, float]) -> dict[str, float]:
+        pairs = []
+        for key, value in constants.items():
+            name, size = recognise(key) or (key, None)
+            name = _channel(name).replace("velocity_z", "vertical_velocity", name == "velocity_z")
+            if name == "time":
+                raise ValueError("time cannot be constant: give rate_hz")
+            if size is None and value and SI_UNITS[name].startswith("rad"):
+                raise ValueError(f"{key} needs a unit in its name, such as _deg")
+            pairs.append((name, value * (size or 1.0)))
+        return _once(pairs)
+
+    def over(self, base: "FileOptions") -> "FileOptions":
+        """These options, with those of `base` where none is given."""
+        given = {
+            name: getattr(options, name)
+            for options in (base, self)
+            for name in options.model_fields_set & FileOptions.model_fields.keys()
+        }
+        given["columns"] = base.columns | self.columns
+        given["constants"] = base.constants | self.constants
+        return FileOptions.model_construct(**given)
+
+
+class ImportMapping(FileOptions):
+    resample_hz: Hertz | None = None
+    align_starts: bool = False
+    episode_rows: Annotated[int, Field(ge=2)] | None = None
+    files: dict[str, FileOptions] = {}  # by a pattern of file names, as in the shell
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.time_offset_s:
+            raise ValueError('time_offset_s moves one file: put it under [files."NAME"]')
+        return self
+
+    def matching(self, *names: str) -> list[str]:
+        return [
+            pattern
+            for pattern in self.files
+            if any(pattern == name or fnmatchcase(name.lower(), pattern.lower()) for name in names)
+        ]
+
+    def own_options(self, *names: str) -> FileOptions:
+        """What the tables under `files` say of a file with these names. Later ones win."""
+        options = FileOptions()
+        for pattern in self.matching(*names):
+            options = self.files[pattern].over(options)
+        return options
+
+
+def load_mapping(source: MappingLike) -> tuple[ImportMapping, Path]:
+    """A mapping from a TOML file or a dict, and the folder that paths in it start from."""
+    name, folder, data = "mapping", Path(), source or {}
+    if isinstance(source, str | PathLike):
+        name, folder = str(source), Path(source).parent
+        if Path(source).stat().st_size > MAX_MAPPING_BYTES:
+            raise ValueError(f"{name}: a mapping may hold at most {MAX_MAPPING_BYTES:,} bytes")
+        try:
+            data = tomllib.loads(Path(source).read_text(encoding="utf-8-sig"))
+        except (ValueError, RecursionError) as error:
+            raise ValueError(f"{name} is not valid UTF-8 TOML: {error}") from None
+    try:
+        return ImportMapping.model_validate(data), folder
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = ".".join(map(str, first["loc"]))
+        cause = first["msg"].removeprefix("Value error, ")
+        raise ValueError(": ".join(filter(None, (name, place, cause)))) from None

@@ -1,0 +1,39 @@
+"""Filtering and resampling that shift nothing in time."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flaplog.tables import Floats, usual_step
+
+ORDER = 8
+
+
+def low_pass(values: Floats, cutoff: float) -> Floats:
+    """A Butterworth filter, run both ways. `cutoff` is in cycles a sample, and is halved."""
+    from scipy.signal import butter, sosfiltfilt
+
+    if cutoff >= 0.5 or len(values) < 4:
+        return values
+
+    def lead_in(series: Floats) -> Floats:
+        # Reflected about a fitted end, since the end sample's own noise would pass unfiltered.
+        count = min(max(round(1 / cutoff), 4), len(series))
+        place = np.arange(count) / count
+        weights = np.cos(place * np.pi / 2) ** 2
+        level = np.polynomial.polynomial.polyfit(place, series[:count], 3, w=weights)[0]
+        return np.asarray(2 * level - series[min(12 * count, len(series) - 1) : 0 : -1])
+
+    before, after = lead_in(values), lead_in(values[::-1])[::-1]
+    sections = butter(ORDER, 2 * cutoff, output="sos")
+    smooth = sosfiltfilt(sections, np.concatenate([before, values, after]), padtype=None)
+    return np.asarray(smooth[len(before) : -len(after)])
+
+
+def interpolate(time: NDArray[np.float64], values: Floats, at: NDArray[np.float64]) -> Floats:
+    """By a cubic spline or, where stamps bunch up and a spline would swing out, by lines."""
+    from scipy.interpolate import CubicSpline
+
+    steps = np.diff(time)
+    if len(steps) < 3 or steps.min() < 0.25 * usual_step(steps):
+        return np.interp(at, time, values)
+    return np.asarray(CubicSpline(time, values)(at))
