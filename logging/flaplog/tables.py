@@ -50,7 +50,7 @@ class Table:
     episodes: Indices | None = None  # each row's episode, counting from 1, in stacked arrays
     decimal: str = "."
     texts: dict[int, Any] = field(default_factory=dict)  # by column: a Series of cells, by line
-    dropped: int = 0  # rows
+    dropped: tuple[int, ...] = ()  # the numbers of rows that were left out, but for empty ones
 
     def where(self, column: int, row: int | None = None) -> str:
         """The start of a message about a column, or about one of its cells."""
@@ -66,7 +66,7 @@ class Table:
             self,
             columns=[values[rows:] for values in self.columns],
             lines=self.lines[rows:],
-            dropped=self.dropped + rows,
+            dropped=(*self.dropped, *self.lines[:rows].tolist()),
         )
 
     def written(self, column: int, rows: Indices | slice) -> NDArray[Any]:
@@ -195,7 +195,7 @@ def parse_table(file: BinaryIO, path: str, separators: tuple[str, ...] = _SEPARA
                     "columns of the header (decimal commas need another separator, such as ;)"
                 )
             keep = ~np.all([np.isnan(column) for column in values], axis=0)
-            wordy += cells[~keep].dropna(how="all").index.tolist()
+            wordy += cells.index[~keep].tolist()
             blocks.append([column[keep] for column in values[: len(names)]])
             numbered.append(cells.index.to_numpy()[keep])
             for column in (column for column in cells if cells[column].dtype.kind not in "fiu"):
@@ -204,6 +204,10 @@ def parse_table(file: BinaryIO, path: str, separators: tuple[str, ...] = _SEPARA
         cause = str(error).rpartition("error: ")[2].strip()
         cause = re.sub(r"(?<=line )\d+", lambda line: str(int(line[0]) + first), cause)
         raise ValueError(f"{path} is not a table of {len(names)} columns: {cause}") from None
+    if wordy:  # of the rows with no number, the empty ones go without saying
+        written = body.splitlines()
+        wordy = [row for row in wordy if written[row - first - 1].strip(b' \t,;|"')]
+        del written
     end, body = body[-_HEAD_BYTES:], b""
     columns = [np.concatenate([block.pop(0) for block in blocks]) for _ in names]
 
@@ -220,7 +224,7 @@ def parse_table(file: BinaryIO, path: str, separators: tuple[str, ...] = _SEPARA
         rows[kept],
         decimal=decimal,
         texts={column: pd.concat(parts) for column, parts in texts.items()},
-        dropped=len(wordy) + cut,
+        dropped=(*wordy, *rows[kept.stop :].tolist()),
     )
 
 
@@ -243,9 +247,10 @@ def _layout(
 ) -> tuple[str, str, list[str], int]:
     """The separator, the decimal mark, the column names and the index of the first row."""
 
-    def fit(separator: str) -> float:
-        rows = ((len(_numbers(line, separator)), _split(line, separator)) for line in lines)
-        return sum(count / sum(map(bool, cells)) for count, cells in rows if count > 1)
+    def fit(separator: str) -> tuple[float, int]:
+        rows = [(len(_numbers(line, separator)), _split(line, separator)) for line in lines]
+        share = sum(count / sum(map(bool, cells)) for count, cells in rows if count > 1)
+        return share, sum(count for count, _ in rows)
 
     separator = max(separators, key=fit)
     numbers = [_numbers(line, separator) for line in lines]
@@ -270,6 +275,8 @@ def _layout(
             first = index + 1
         elif sum(map(bool, cells)) >= min(usual, max(2, usual // 2)):  # stray commas double a row
             names, first = cells, index + 1
+    while not names and first and 2 * len(numbers[first - 1]) > usual:
+        first -= 1  # a row that lacks a number, not a title
     while not lines[first].strip() or re.match(_COMMENT, lines[first]):
         first += 1
     names = names or [""] * len(_split(lines[first], separator))

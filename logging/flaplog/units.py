@@ -53,7 +53,7 @@ SPELLINGS = {
 
 def factor(parts: list[str], si: str) -> float | None:
     """The size, in the SI unit `si`, of the unit that these words spell."""
-    if len(parts) > 1 and si not in ("rad/s", "m/s", "N m"):  # "rad s" is not "rads"
+    if len(parts) > 1 and si in ("s", "rad"):  # "rad s" is not "rads"
         return None
     return UNITS[si].get("".join(parts))
 

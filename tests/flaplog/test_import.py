@@ -88,6 +88,23 @@ def test_every_format_gives_the_same_episode_and_no_other_channel(make):
     close(data.cz_total, LIFT)
 
 
+@pytest.mark.parametrize("day", ["", "2025-03-14 ", "2025-03-14T"])
+def test_a_logger_s_time_of_day_is_a_clock(day):
+    rows = (f"{day}09:26:{53 + time:06.3f},{lift}\n" for time, lift in zip(TIME, LIFT, strict=True))
+    data = load(save("a.csv", "Timestamp,cz_total\n" + "".join(rows)))
+    close(data.time, TIME)
+    close(data.cz_total, LIFT)
+
+
+def test_no_row_of_a_file_without_a_header_goes_missing_quietly():
+    options = {"columns": {"cz_total": 1}, "rate_hz": 10}
+    close(load(save("a.csv", "1.5\n2.5\n\n3.5\n"), **options).cz_total, [1.5, 2.5, 3.5])
+    with pytest.raises(ValueError, match="row 1: the value is missing"):
+        load(save("b.csv", ",2,3\n1,2,3\n1,2,3\n"), **options)
+    with pytest.warns(flaplog.TableWarning), pytest.raises(ValueError, match="row 2: it holds no"):
+        load(save("c.csv", "1,2\nNaN,NaN\n1,2\n1,2\n"), **options)
+
+
 def test_a_mapping_gives_columns_units_signs_and_constants():
     save("a.csv", {"phi": FLAP, "cell": 5 + LIFT, "Ty (N mm)": LIFT, "twist_deg": FLAP, "V": LIFT})
     mapping = """

@@ -1,6 +1,7 @@
 """From a table and its options to runs of channels, in SI and our axes."""
 
 import re
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
@@ -37,7 +38,7 @@ def listing(names: list[str]) -> str:
 def table_runs(table: Table, origin: Origin) -> list[Run]:
     options = origin.options
     table = table.without_first(options.skip_rows)
-    origin.dropped_rows = table.dropped
+    origin.dropped_rows = len(table.dropped)
     labels = {name: locate(table, name) for name in LABELS}
     if options.episode_column is not None:
         labels["episode"] = locate(table, options.episode_column)
@@ -61,6 +62,13 @@ def table_runs(table: Table, origin: Origin) -> list[Run]:
         )
 
     starts = _starts(table, labels.pop("episode"))
+    if "time" in picks:
+        table, picks["time"] = _read_dates(table, *picks["time"])
+    elif inside := [row for row in table.dropped if table.lines[0] < row < table.lines[-1]]:
+        raise ValueError(
+            f"{table.source}, row {inside[0]}: it holds no number, and with no time column "
+            "dropping it would shift the rows after it"
+        )
     # A simulated vehicle that diverged has such values on its last row.
     exempt: Any = False
     if (reasons := labels["end_reason"]) is not None:
@@ -129,6 +137,24 @@ def _choose(table: Table, options: FileOptions) -> dict[str, tuple[int, Column]]
             raise ValueError(f"{table.source}: columns {both} are both {name}: map one of them")
         picks[name] = column, Column()
     return picks
+
+
+def _read_dates(table: Table, column: int, rule: Column) -> tuple[Table, tuple[int, Column]]:
+    """Times written as 2025-03-14 09:26:53.589, or as 09:26:53.589, in seconds."""
+    import pandas as pd
+
+    first = str(table.written(column, slice(1))[0])
+    if re.search(r"\d:\d\d:\d\d", first):
+        cells = pd.Series(table.written(column, slice(None))).astype(str).str.replace(",", ".")
+        if re.match(r"\s*\d+:", first):
+            since = pd.to_timedelta(cells.where(cells.str.contains(":")), errors="coerce")
+        else:
+            dates = pd.to_datetime(cells.str.strip(), format="ISO8601", utc=True, errors="coerce")
+            since = dates - pd.Timestamp(0, tz="UTC")
+        columns = table.columns.copy()
+        columns[column] = since.dt.total_seconds().to_numpy()
+        table, rule = replace(table, columns=columns), rule.model_copy(update={"unit": "s"})
+    return table, (column, rule)
 
 
 def _size(table: Table, column: int, name: str, rule: Column) -> float:

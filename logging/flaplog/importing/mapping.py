@@ -101,8 +101,12 @@ def _column(rule: Any) -> Any:
     return {"column": rule} if isinstance(rule, str | int) and rule is not True else rule
 
 
+def _lower(word: Any) -> str:
+    return str(word).lower()
+
+
 def _directions(axes: tuple[str, ...]) -> tuple[str, ...]:
-    axes = tuple(axis.lower() for axis in axes)
+    axes = tuple(map(_lower, axes))
     if sorted(DIRECTIONS.get(axis, "?")[0] for axis in axes) != ["x", "y", "z"]:
         raise ValueError(
             f"say where the file's x, y and z point, at right angles, from {', '.join(DIRECTIONS)}"
@@ -126,7 +130,7 @@ class FileOptions(_Keys):
     tare_file: Path | None = None
     tare_run: Path | None = None
     axes: Annotated[tuple[str, ...], AfterValidator(_directions)] = ("forward", "left", "up")
-    flap: Literal["mirrored", "unmirrored"] = "mirrored"
+    flap: Annotated[Literal["mirrored", "unmirrored"], BeforeValidator(_lower)] = "mirrored"
 
     @field_validator("columns")
     @classmethod
