@@ -9,7 +9,7 @@ from surrogates.models.layers import decompose
 class DLinear(nn.Module):
     """One linear map for the window's moving-average trend and one for the remainder."""
 
-    learning_rate = 3e-3
+    learning_rate = 1e-2
 
     def __init__(self, shape: Shape) -> None:
         super().__init__()

@@ -8,7 +8,7 @@ from surrogates.models.base import Head, Shape
 class NLinear(nn.Module):
     """Takes the last row off the window, maps the rest linearly, and adds the last row back."""
 
-    learning_rate = 3e-3
+    learning_rate = 3e-2
 
     def __init__(self, shape: Shape) -> None:
         super().__init__()

@@ -61,7 +61,7 @@ class TimesBlock(nn.Module):
 class TimesNet(nn.Module):
     """Extends the embedded window linearly over the horizon, then refines it with TimesBlocks."""
 
-    learning_rate = 3e-3
+    learning_rate = 1e-2
 
     def __init__(
         self, shape: Shape, width: int = 16, layers: int = 2, periods: int = 3, kernels: int = 3
