@@ -11,17 +11,26 @@ if TYPE_CHECKING:
     from flapenv.aero.protocol import Loads as Loads
     from flapenv.aero.protocol import Motion as Motion
     from flapenv.aero.stand import force_stand as force_stand
+    from flapenv.control.protocol import Controller as Controller
+    from flapenv.controllers import controller as controller
+    from flapenv.engine.trim import CannotFly as CannotFly
+    from flapenv.engine.trim import trim as trim
     from flapenv.envs.options import Randomization as Randomization
     from flapenv.envs.options import Sensors as Sensors
     from flapenv.envs.options import Wind as Wind
     from flapenv.envs.record import Record as Record
     from flapenv.vehicles.files import load_vehicle as load_vehicle
+    from flapenv.vehicles.mjcf import to_mjcf as to_mjcf
     from flapenv.vehicles.vehicle import Vehicle as Vehicle
     from flapenv.vehicles.wing import Wing as Wing
+    from flapenv.workflows.calibrate import calibrate as calibrate
     from flapenv.workflows.collect import collect as collect
+    from flapenv.workflows.importing import import_files as import_files
     from flapenv.workflows.replay import replay as replay
 
 _HOMES = {
+    "CannotFly": "engine.trim",
+    "Controller": "control.protocol",
     "LoadModel": "aero.protocol",
     "Loads": "aero.protocol",
     "Motion": "aero.protocol",
@@ -32,10 +41,15 @@ _HOMES = {
     "VortexLattice": "aero.lattice.model",
     "Wind": "envs.options",
     "Wing": "vehicles.wing",
+    "calibrate": "workflows.calibrate",
     "collect": "workflows.collect",
+    "controller": "controllers",
     "force_stand": "aero.stand",
+    "import_files": "workflows.importing",
     "load_vehicle": "vehicles.files",
     "replay": "workflows.replay",
+    "to_mjcf": "vehicles.mjcf",
+    "trim": "engine.trim",
 }
 ENV_IDS = ("FlapKAD-v0", "FlapHover-v0", "FlapCruise-v0", "FlapTrack-v0", "FlapForce-v0")
 

@@ -1,6 +1,5 @@
 """Gymnasium's entry points. Names and paths are resolved here, and objects handed down."""
 
-import functools
 import inspect
 from collections.abc import Callable, Sequence
 from os import PathLike
@@ -10,20 +9,25 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from flapenv import checks
-from flapenv.aero.protocol import LoadModel, resolve
-from flapenv.engine.batch import MAX_VEHICLES, Engine, Stepper
+from flapenv.aero.protocol import LoadModel
+from flapenv.engine.batch import MAX_VEHICLES
 from flapenv.envs.core import Core
 from flapenv.envs.options import Randomization, Sensors, Wind, read_option
 from flapenv.envs.single import FlapEnv
 from flapenv.envs.tasks.base import Task
+from flapenv.envs.tasks.flight import Cruise, Hover, Track
 from flapenv.envs.tasks.signals import Acquisition, Force
 from flapenv.envs.vector import FlapVectorEnv
+from flapenv.plugins.physics import Physics
 from flapenv.vehicles.files import VehicleLike, load_vehicle
 from flapenv.vehicles.schema import Description
 from flapenv.vehicles.vehicle import Vehicle
 
 TASKS: dict[str, type[Task]] = {
     "FlapKAD-v0": Acquisition,
+    "FlapHover-v0": Hover,
+    "FlapCruise-v0": Cruise,
+    "FlapTrack-v0": Track,
     "FlapForce-v0": Force,
 }
 
@@ -75,10 +79,9 @@ def build(
     for name in task_options:
         checks.one_of(f"{task} keyword", name, _keywords(build) + _keywords(kind))
     count = checks.whole("num_envs", num_envs, 1, MAX_VEHICLES)
-    stepper = None
     settings: dict[str, Any] = {
         "action": kind.action if action is None else action,
-        "mount": kind.mount if mount is None else mount,
+        "mount": mount,
         "wind": read_option(Wind, "wind", wind),
         "randomize": read_option(Randomization, "randomize", randomize),
         "sensors": read_option(Sensors, "sensors", sensors),
@@ -88,8 +91,15 @@ def build(
         "control_rate": control_rate,
         "substeps": substeps,
     }
-    vehicles = _vehicles(kind.vehicle if vehicle is None else vehicle, count)
-    core = Core(kind, vehicles, task_options, threads=threads, stepper=stepper, **settings)
+    physics = Physics(engine, aero, surrogate, scene, ground)
+    if vehicle is None:
+        vehicle = physics.trained_vehicle or kind.vehicle
+    if mount is None:
+        settings["mount"] = physics.trained_mount or kind.mount
+    physics.check(kind, settings["mount"], settings["wind"], settings["randomize"])
+    vehicles = _vehicles(vehicle, count)
+    core = Core(kind, vehicles, task_options, threads=threads, **settings)
+    core.engine.stepper = physics.stepper(core)
     sources = {"engine": engine, "aero": aero, "surrogate": surrogate, "scene": scene}
     keywords = {name: _plain(value) for name, value in (sources | settings | task_options).items()}
     core.config = {"id": task, **keywords}

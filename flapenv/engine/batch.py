@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -26,14 +25,22 @@ MAX_SAMPLES = 2**24 - 1  # in an episode: the clock is a float32
 BLOCK_SAMPLES_PER_THREAD = 64  # with less work than this, waking a thread costs more than it saves
 
 
-class Stepper(Protocol):
-    """Flies a batch in place of the plain fast engine: a plug-in's coupling, or another engine."""
+class Stepper:
+    """Flies a batch one sample at a time. Plug-ins and other engines override some of this."""
+
+    def check(self, actions: Block) -> None:
+        """Raise if these actions cannot be flown."""
 
     def start(self, engine: "Engine", mask: Mask) -> None:
         """Take up the masked vehicles' new state, and leave their measured rows current."""
+        engine.run(step.SENSE)
 
     def sample(self, engine: "Engine") -> None:
-        """Do the work of `step.MOVE` and `step.SENSE`."""
+        engine.run(step.MOVE | step.SENSE)
+
+    def accelerate(self, engine: "Engine") -> None:
+        """Bring the state's rates up to date with the loads."""
+        engine.run(step.ACCELERATE)
 
     def channels(self, names: Iterable[str]) -> Iterable[str]:
         """Those of the row buffer's channels that hold true values under this stepper."""
@@ -149,6 +156,8 @@ class Engine(Memory):
                 f"actions must have shape {self._action_shape}, not {values.shape}: "
                 f"one row an env, of {', '.join(self.action_names)}"
             )
+        if self.stepper is not None:
+            self.stepper.check(values)
         waits = self._no_delay if delays is None else np.full(self.size, delays, np.int64)
         refused = commands.enqueue(self.flat, self._queue, values, waits)
         if refused == commands.QUEUE_FULL:
@@ -165,7 +174,6 @@ class Engine(Memory):
         if self.stepper is None:
             self.run(step.BEGIN | step.MOVE | step.SENSE | step.FINISH, samples)
             return
-        self.fill(row.RUNNING, 0)
         self.run(step.BEGIN, samples)
         for _ in range(samples):
             self.stepper.sample(self)

@@ -162,17 +162,17 @@ def _solve_body(b: Block, i: int) -> None:
     sliding = b[row.SLIDING + i] * dot(up, force) / dot(up, apply(linear, up))
     put(b, row.RATE + row.VELOCITY + i, (free[0], free[1], free[2] + sliding))
     put(b, row.RATE + row.SPIN + i, turning)
+    body_rates(b, i)
 
+
+@inline
+def body_rates(b: Block, i: int) -> None:
+    """Given the body's accelerations, fill its other rates, and hand the accelerations to its wings."""
+    spin = get(b, row.SPIN + i)
     put(b, row.RATE + row.POSITION + i, get(b, row.VELOCITY + i))
     w, v = b[row.ATTITUDE + i], get(b, row.ATTITUDE + LANES + i)
     b[row.RATE + row.ATTITUDE + i] = -HALF * dot(v, spin)
     put(b, row.RATE + row.ATTITUDE + LANES + i, mix(HALF * w, spin, HALF, cross(v, spin)))
-    show_acceleration(b, i)
-
-
-@inline
-def show_acceleration(b: Block, i: int) -> None:
-    """Hand the body's accelerations to its wings."""
     axes = row.get_matrix(b, row.BODY_AXES + i)
     linear = apply_transposed(axes, get(b, row.RATE + row.VELOCITY + i))
     angular = get(b, row.RATE + row.SPIN + i)
@@ -198,7 +198,12 @@ def _solve_joints(b: Block, j: int) -> None:
     g1, k1, (p1, p2, share) = row.get_matrix(b, at, WINGS)
     g2, k2 = get(b, at + 9 * WINGS, WINGS), get(b, at + 12 * WINGS, WINGS)
     twist = p2 - dot(g2, linear) - dot(k2, angular)
-    b[row.RATE + row.ANGLE_RATES + j] = p1 - dot(g1, linear) - dot(k1, angular) - share * twist
+    joint_rates(b, j, p1 - dot(g1, linear) - dot(k1, angular) - share * twist, twist)
+
+
+@inline
+def joint_rates(b: Block, j: int, flap: float, twist: float) -> None:
+    b[row.RATE + row.ANGLE_RATES + j] = flap
     b[row.RATE + row.ANGLE_RATES + WINGS + j] = twist
     b[row.RATE + row.ANGLES + j] = b[row.ANGLE_RATES + j]
     b[row.RATE + row.ANGLES + WINGS + j] = b[row.ANGLE_RATES + WINGS + j]

@@ -21,7 +21,10 @@ from flapenv.engine.wind import blow
 from flapenv.jit import ONE, ZERO, f32, inline, kernel, pointer, routine
 from flapenv.vectors import NOTHING
 
-BEGIN, ISSUE, INTEGRATE, TICK, EVALUATE, MEASURE, ACCOUNT, STORE = (1 << k for k in range(8))
+BEGIN, ISSUE, INTEGRATE, TICK, LOADS, ACCELERATE, MEASURE, ACCOUNT, STORE = (
+    1 << k for k in range(9)
+)
+EVALUATE = LOADS | ACCELERATE
 MOVE = ISSUE | INTEGRATE | TICK
 SENSE = EVALUATE | MEASURE
 FINISH = ACCOUNT | STORE
@@ -89,8 +92,9 @@ def run(
                     take_stage(b, stage)
             if stages & TICK:
                 _tick(b)
-            if stages & EVALUATE:
+            if stages & LOADS:
                 evaluate_loads(b)
+            if stages & ACCELERATE:
                 accelerate(b)
             if stages & MEASURE:
                 measure(b)

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from flapenv import checks, noise
 from flapenv.engine import layout as row
-from flapenv.engine.batch import MAX_SAMPLES, Engine, Stepper
+from flapenv.engine.batch import MAX_SAMPLES, Engine
 from flapenv.engine.measure import End
 from flapenv.engine.memory import Mask
 from flapenv.envs import streams
@@ -56,7 +56,6 @@ class Core:
         wind: Wind,
         randomize: Randomization,
         sensors: Sensors,
-        stepper: Callable[[Engine], Stepper] | None,
     ) -> None:
         self.engine = engine = Engine(
             vehicles,
@@ -77,7 +76,6 @@ class Core:
         self._conditions = Conditions(engine, wind, randomize)
         names = self.task.observation_names
         self._instruments = Instruments(engine, sensors, names) if sensors != Sensors() else None
-        engine.stepper = stepper(engine) if stepper else None
 
         self.config: dict[str, Any] = {}  # how to make this env again, for recordings
         self.listeners: list[Listener] = []
