@@ -83,6 +83,8 @@ def force_stand(
     moments = np.stack([moment for _, moment in sides], axis=1)
     summed = np.add.reduce([terms for terms, _ in sides]).transpose(1, 0, 2)
     named = dict(zip(element.Terms._fields, summed, strict=True))
+    if aero == "vortex-lattice":
+        _refuse_hover(wing, motion)
     if plugin is not None:
         forces, moments = _plug_in(plugin, wing, motion, density, forces, moments)
         named["plug_in"] = forces.sum(axis=1) - summed.sum(axis=0)
@@ -185,6 +187,19 @@ def _integrate(
             else:
                 strength = element.vortex_strength(polar, velocity)
                 _add(loads, t, strip, element.revolving(polar, strength, chord, u, w, spin[1]))
+
+
+def _refuse_hover(wing: Wing, motion: Kinematics) -> None:
+    """In all but still air, at a mean angle of attack over 25 degrees, the flow is separated."""
+    flight = motion.in_wing_axes(motion.hinge_velocity - motion.wind)
+    u, _, w = (flight + np.cross(motion.spin, [0, wing.gyration_radius, 0])).T
+    squared = u * u + w * w
+    still = np.sum(flight**2) < 0.01 * squared.sum()
+    if still and np.abs(np.arctan2(w, u)) @ squared > math.radians(25) * squared.sum():
+        raise ValueError(
+            "the vortex lattice assumes attached flow, and this wing hovers: give a wind, use "
+            'aero="blade-element", or pass aero=flapenv.VortexLattice() to run it anyway'
+        )
 
 
 def _plug_in(

@@ -46,8 +46,8 @@ def wing_panels(wing: Wing, chordwise: int, spanwise: int) -> Panels:
     return _panels(np.stack(np.broadcast_arrays(x, stations, 0.0), axis=-1), fixed=False)
 
 
-def surface_panels(surface: Surface) -> Panels:
-    """A rectangle of this area, with its quarter chord at the surface's position, in body axes.
+def surface_panels(surface: Surface, quarter_chord: Floats) -> Panels:
+    """A rectangle of this surface's area and incidence, around a point in body axes.
 
     Its aspect ratio is the one at which Helmbold's formula gives the surface's lift slope.
     """
@@ -60,7 +60,7 @@ def surface_panels(surface: Surface) -> Panels:
     x = chord * np.linspace(0.25, -0.75, chordwise + 1)
     # Tips set in by a quarter of a panel take out a coarse lattice's excess lift (Hough 1973).
     y = ratio * chord * np.linspace(-0.5, 0.5, spanwise + 1) * spanwise / (spanwise + 0.5)
-    return _panels(surface.position + x[:, None, None] * forward + y[:, None] * across, fixed=True)
+    return _panels(quarter_chord + x[:, None, None] * forward + y[:, None] * across, fixed=True)
 
 
 def _panels(corners: Floats, fixed: bool) -> Panels:

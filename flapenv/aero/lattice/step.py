@@ -5,7 +5,7 @@ the air, so float32 is as good after a long flight as at its start.
 """
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,8 +30,10 @@ SHED = f32(0.25)  # of a sample's travel: where the newest vortex lies (Katz and
 # Squire's eddy viscosity, 1e-4 of the circulation (Ananthan and Leishman 2004), in Lamb's core.
 CORE_GROWTH = f32(4 * 1.25643 * 1e-4)
 
-# The columns of `Lattice.sizes`.
-CHORDWISE, SPANWISE, WAKE_ROWS, FRAME = range(4)
+_NONE = cast(int, np.int64(0))  # a literal 0 would have Numba compile each callee twice
+
+# The columns of `Lattice.sizes`. The last is the frame whose pose moves the sheet.
+CHORDWISE, SPANWISE, WAKE_ROWS = range(3)
 # A frame's pose: four rows that turn (x, y, z, 1) into a position, then four into the air's flow.
 PLACE, STREAM = 0, 12
 
@@ -124,8 +126,8 @@ def _survey(lattice: Lattice, sheets: Array, target: int, count: int, age: int, 
         _load_probes(work, first, lanes)
         for s in range(len(sheets)):
             m, n = lattice.sizes[s, CHORDWISE], lattice.sizes[s, SPANWISE]
-            rings = (np.int64(0), m + _wake_rows(lattice, s, age), np.int64(0), n)
-            induce(sheets[s], rings, lattice.blur[s, target], work.probes, lanes)  # type: ignore[arg-type]
+            rings = (_NONE, m + _wake_rows(lattice, s, age), _NONE, n)
+            induce(sheets[s], rings, lattice.blur[s, target], work.probes, lanes)
         for k in range(lanes):
             write(work.points[first + k], 3, read(work.probes, INDUCED + k, LANES))
 
@@ -184,7 +186,7 @@ def _solve(lattice: Lattice, sheets: Array, poses: Array, age: int, work: Work) 
             for j in range(lattice.sizes[s, SPANWISE]):
                 work.normals[panel, 3], sheets[s, i, j, STRENGTH] = sheets[s, i, j, STRENGTH], ZERO
                 panel += 1
-    offset = np.int64(0)
+    offset = _NONE
     for s in range(len(sheets)):
         m, n, _, frame = lattice.sizes[s]
         pose, grid = poses[frame], lattice.grids[s]
@@ -198,7 +200,7 @@ def _solve(lattice: Lattice, sheets: Array, poses: Array, age: int, work: Work) 
             flow = add(_map(pose, STREAM, read(local, mesh.CONTROL)), read(work.points[k], 3))
             write(work.normals[offset + k], 0, area)
             work.system[offset + k, -1] = -dot(flow, area)
-        _influence(lattice, sheets, s, offset, m * n, work)  # type: ignore[arg-type]
+        _influence(lattice, sheets, s, offset, m * n, work)
         offset += m * n
     _eliminate(work.system)
     panel = 0
@@ -237,7 +239,7 @@ def _loads(
     work: Work,
     loads: NDArray[np.float64],
 ) -> None:
-    """Per unit density: Kutta and Joukowski on each segment, d(strength)/dt and drag on each panel."""
+    """Kutta and Joukowski's force on each segment; d(strength)/dt and drag on each panel."""
     panel = 0
     for s in range(len(sheets)):
         m, n, _, frame = lattice.sizes[s]

@@ -35,17 +35,19 @@ def surface_sheet(surface: Surface, wing_wake_rows: int, frame: int, viscous: bo
 
 @functools.lru_cache(maxsize=64)
 def _calibrated(surface: Surface) -> tuple[mesh.Panels, float]:
-    """Its panels, and the factor that gives them exactly its lift slope in a steady stream."""
-    panels, angle, normal = mesh.surface_panels(surface), 0.01, np.array(surface.normal)
-    along = panels.grid[0, 0, mesh.ALONG : mesh.ALONG + 3]
+    """Panels and gain that give a surface its own centre of pressure and lift slope, when alone."""
+    panels, angle = mesh.surface_panels(surface, np.zeros(3)), 0.01
+    along, normal = panels.grid[0, 0, mesh.ALONG : mesh.ALONG + 3], np.array(surface.normal)
+    length = float(np.linalg.norm(along))
+    aft = along / length
     poses = np.zeros((1, 1, 2, 4, 3))
-    poses[0, 0, 0, :3], poses[0, 0, 1, 3] = (
-        np.eye(3),
-        along / np.linalg.norm(along) + angle * normal,
-    )
+    poses[0, 0, 0, :3], poses[0, 0, 1, 3] = np.eye(3), aft + angle * normal
     alone = Wakes([Sheet(panels, 100, 0)], 1, free_rows=0, steady_start=True)
-    loads = alone.advance(np.ones(1, bool), poses, np.zeros((1, 3)), np.linalg.norm(along), 1)
-    return panels, surface.lift_slope * surface.area * angle / 2 / float(loads[0, 0, :3] @ normal)
+    loads = alone.advance(np.ones(1, bool), poses, np.zeros((1, 3)), length, 1)[0, 0]
+    lift = float(loads[:3] @ normal)
+    centre = aft * (loads[3:] @ np.cross(aft, normal)) / lift
+    gain = surface.lift_slope * angle * surface.area / 2 / lift
+    return mesh.surface_panels(surface, surface.position - centre), gain
 
 
 class Wakes:
@@ -65,7 +67,8 @@ class Wakes:
         fixed = np.array([sheet.panels.fixed for sheet in sheets])
         blur = np.maximum.outer(widths, widths) ** 2 / 4 * np.logical_or.outer(fixed, fixed)
         np.fill_diagonal(blur, 0)
-        gain, friction = (np.float32([getattr(s, k) for s in sheets]) for k in ("gain", "friction"))
+        gain = np.array([sheet.gain for sheet in sheets], np.float32)
+        friction = np.array([sheet.friction for sheet in sheets], np.float32)
         self.lattice = step.Lattice(
             grids, sizes, blur.astype(np.float32), gain, friction, int(free_rows), steady_start
         )
@@ -83,7 +86,7 @@ class Wakes:
     def advance(
         self, active: Mask, poses: Floats, drifts: Floats, dt: float, workers: int
     ) -> NDArray[np.float64]:
-        """Force and moment per unit density, (vehicles, frames, 6). See `step` for the arguments."""
+        """Force and moment per unit density, (vehicles, frames, 6): see `step.advance`."""
         vehicles = np.flatnonzero(active).astype(np.int64)
         loads = np.zeros((*poses.shape[:2], 6))
         flat = poses.astype(np.float32, order="C").reshape(*poses.shape[:2], -1)
