@@ -42,6 +42,10 @@ class Stepper:
         """Bring the state's rates up to date with the loads."""
         engine.run(step.ACCELERATE)
 
+    def info(self) -> dict[str, NDArray[np.floating]]:
+        """One number for each vehicle under each name, for the `info` of a step."""
+        return {}
+
     def channels(self, names: Iterable[str]) -> Iterable[str]:
         """Those of the row buffer's channels that hold true values under this stepper."""
         return names

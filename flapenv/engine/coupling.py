@@ -54,6 +54,9 @@ class Coupling(Stepper):
         self._body.sample(engine)
         self._consult(engine)
 
+    def info(self) -> dict[str, NDArray[np.floating]]:
+        return dict(self.model.info()) if hasattr(self.model, "info") else {}
+
     def _consult(self, engine: Engine) -> None:
         table, active = np.empty((engine.size, VECTORS, 3)), np.empty(engine.size, bool)
         if not _describe(engine.flat, table, active):

@@ -120,6 +120,10 @@ class Core:
         for listener in self.listeners:
             listener.after_step()
 
+    def details(self) -> dict[str, NDArray[Any]]:
+        """What a plug-in adds to a step's `info`, one number an env."""
+        return {} if self.engine.stepper is None else self.engine.stepper.info()
+
     def _observe(self, mask: Mask) -> None:
         self.task.observe(mask, self.step_samples, self.observations, self.scores)
         if self._instruments:

@@ -49,6 +49,8 @@ class FlapEnv(Common, gymnasium.Env[Observation, ArrayLike]):
         info: dict[str, Any] = {
             "reward_terms": dict(zip(core.task.reward_terms, terms, strict=True))
         }
+        for name, details in core.details().items():
+            info[name] = details[0].item()
         if end:
             self._flying, info["end_reason"] = False, END_NAMES[int(end)]
         return core.observations[0].copy(), reward, end > _TIME_LIMIT, end == _TIME_LIMIT, info

@@ -14,7 +14,7 @@ from flapenv.engine.measure import End
 from flapenv.engine.memory import Mask
 from flapenv.envs.common import MAX_SEED, METADATA, Common
 from flapenv.envs.core import END_NAMES, Core
-from flapenv.envs.tasks.base import END, REWARD, TERMS, Seeds
+from flapenv.envs.tasks.base import END, REWARD, TERMS, Scores, Seeds
 
 Observations = NDArray[np.float32]
 Step = tuple[Observations, NDArray[np.float64], Mask, Mask, dict[str, Any]]
@@ -79,32 +79,30 @@ class FlapVectorEnv(Common, VectorEnv[Any, Any, Any]):
             idle = np.flatnonzero(waiting | ~core.started)[:10].tolist()
             raise gymnasium.error.ResetNeeded(f"envs {idle} have no episode running: reset them")
         core.step(actions)
+        details = {name: values.copy() for name, values in core.details().items()}
         if any_waiting:
             core.reset(waiting)
         scores = core.scores.T.copy()
         ended = scores[END] != End.RUNNING
         truncated = scores[END] == End.TIME_LIMIT
-        terms = dict(zip(core.task.reward_terms, scores[TERMS:], strict=True))
-        info = _masked({"reward_terms": _masked(terms, ~waiting)}, ~waiting)
-        if ended.any():
-            reasons = np.where(ended, END_NAMES[scores[END].astype(int)], None)  # type: ignore[call-overload]
-            info |= _masked({"end_reason": reasons}, ended)
-            if mode is AutoresetMode.SAME_STEP:
-                info = self._restart(ended, terms, reasons)
+        if mode is AutoresetMode.SAME_STEP and ended.any():
+            last = np.full(self.num_envs, None, object)
+            last[ended] = np.fromiter(core.observations[ended], object)
+            final = {"final_obs": last, "final_info": self._info(scores, details, ended)}
+            info = self._info(scores, details, ~ended) | _masked(final, ended)
+            core.reset(ended)
+        else:
+            info = self._info(scores, details, ~waiting)
         return core.observations.copy(), scores[REWARD], ended & ~truncated, truncated, info
 
-    def _restart(self, ended: Mask, terms: dict[str, Any], reasons: Any) -> dict[str, Any]:
-        """Reset within the step, and move what ended under `final_obs` and `final_info`."""
-
-        def part(mask: Mask) -> dict[str, Any]:
-            values = {name: term * mask for name, term in terms.items()}
-            return _masked({"reward_terms": _masked(values, mask)}, mask)
-
-        last = np.full(self.num_envs, None, object)
-        last[ended] = np.fromiter(self.core.observations[ended], object)
-        self.core.reset(ended)
-        final = part(ended) | _masked({"end_reason": reasons}, ended)
-        return part(~ended) | _masked({"final_obs": last, "final_info": final}, ended)
+    def _info(self, scores: Scores, details: dict[str, Any], mask: Mask) -> dict[str, Any]:
+        terms = dict(zip(self.core.task.reward_terms, scores[TERMS:] * mask, strict=True))
+        info = _masked({"reward_terms": _masked(terms, mask), **details}, mask)
+        if (ended := mask & (scores[END] != End.RUNNING)).any():
+            reasons = np.full(self.num_envs, None, object)
+            reasons[ended] = END_NAMES[scores[END, ended].astype(int)]
+            info |= _masked({"end_reason": reasons}, ended)
+        return info
 
     def render(self) -> Any:
         """A picture of each env, up to the first 64."""
