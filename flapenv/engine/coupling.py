@@ -37,6 +37,8 @@ _LOADS = [field.name for field in fields(Loads)]
 
 
 class Coupling(Stepper):
+    corrects_loads = True
+
     def __init__(self, engine: Engine, model: LoadModel, body: Stepper | None = None) -> None:
         """`body` is another engine's rigid-body step."""
         self.model, self._body = model, body or Stepper()

@@ -6,6 +6,17 @@ from typing import NamedTuple
 
 ANGLES = ("flap_left", "twist_left", "flap_right", "twist_right")
 WING_AXES = ("chord", "span", "normal")  # to the leading edge, to the tip, out of the top side
+_WING_STROKE = ("amplitude", "bias", "twist_amplitude", "twist_offset", "twist_phase")
+_STROKE = ("frequency", *(f"{name}_{side}" for side in ("left", "right") for name in _WING_STROKE))
+_STAGES = {
+    "sensed": "had its observation taken",
+    "received": "had its observation reach the computer",
+    "started": "began to be computed",
+    "computed": "had been computed",
+    "sent": "left for the vehicle",
+    "delivered": "reached the vehicle; NaN if it was lost",
+    "applied": "took force; NaN if it was lost or too late",
+}
 
 
 class Channel(NamedTuple):
@@ -52,12 +63,28 @@ CHANNELS: dict[str, Channel] = {
     **_axes("velocity", "m/s", "Velocity of the body, world axes", "xy"),
     "vertical_velocity": Channel("m/s", "Velocity of the body, world axes, z"),
     **_axes("angular_velocity", "rad/s", "Angular velocity of the body, body axes"),
+    **_axes("specific_force", "m/s2", "What an accelerometer on the body reads, body axes"),
     **_axes("wind", "m/s", "Wind, world axes"),
     **_axes("reference", "m", "The task's target position, world axes"),
     "vertical_velocity_reference": Channel("m/s", "The task's target vertical velocity"),
-    **_axes("force_reference", "N", "The task's target force", "xz"),
+    "force_reference_z": Channel("N", "The task's target force on both wings, world axes, z"),
     "action": Channel("1", "Action in force on the way to this row, in [-1, 1]; 0 at row 0"),
     "reward": Channel("1", "Reward of an env step, on that step's last row; 0 elsewhere"),
+    # With loop delays: the latest action that the controller issued, and when it passed each stage.
+    **{f"issued_{name}": Channel("1", f"Issued action, {name}") for name in (*ANGLES, *_STROKE)},
+    **{
+        f"{stage}_time": Channel("s", f"When the latest issued action {event}", "float64")
+        for stage, event in _STAGES.items()
+    },
+    # Logged only where a load plug-in flies. A right wing's are those of its mirror image.
+    **{
+        f"residual_{load}_{part}_{axis}": Channel(
+            units, f"What a plug-in adds to the blade elements' {load}, {part}, own axes, {axis}"
+        )
+        for part, axes in (("left", WING_AXES), ("right", WING_AXES), ("body", "xyz"))
+        for load, units in (("force", "N"), ("moment", "N m"))
+        for axis in axes
+    },
     # Laboratories measure these; the simulator does not log them.
     **_sides("deviation_{side}", "rad", "Angle of the {side} wing out of its stroke plane"),
     **_axes("force_total", "N", "Aerodynamic force on both wings, world axes"),
