@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from flapenv.controllers import controller as controller
     from flapenv.engine.trim import CannotFly as CannotFly
     from flapenv.engine.trim import trim as trim
+    from flapenv.envs.loop.settings import Loop as Loop
     from flapenv.envs.options import Randomization as Randomization
     from flapenv.envs.options import Sensors as Sensors
     from flapenv.envs.options import Wind as Wind
@@ -32,6 +33,7 @@ _HOMES = {
     "CannotFly": "engine.trim",
     "Controller": "control.protocol",
     "LoadModel": "aero.protocol",
+    "Loop": "envs.loop.settings",
     "Loads": "aero.protocol",
     "Motion": "aero.protocol",
     "Randomization": "envs.options",

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Sequence
 from os import PathLike
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from gymnasium.vector import AutoresetMode
@@ -12,6 +12,7 @@ from flapenv import checks
 from flapenv.aero.protocol import LoadModel
 from flapenv.engine.batch import MAX_VEHICLES
 from flapenv.envs.core import Core
+from flapenv.envs.loop.settings import LoopLike, read_loop
 from flapenv.envs.options import Randomization, Sensors, Wind, read_option
 from flapenv.envs.single import FlapEnv
 from flapenv.envs.tasks.base import Task
@@ -21,8 +22,8 @@ from flapenv.envs.vector import FlapVectorEnv
 from flapenv.plugins.physics import Physics
 from flapenv.vehicles.files import VehicleLike, load_vehicle
 from flapenv.vehicles.schema import Description
-from flapenv.vehicles.vehicle import Vehicle
 
+T = TypeVar("T")
 TASKS: dict[str, type[Task]] = {
     "FlapKAD-v0": Acquisition,
     "FlapHover-v0": Hover,
@@ -65,6 +66,7 @@ def build(
     wind: Any = None,
     randomize: Any = None,
     sensors: Any = None,
+    loop: LoopLike | Sequence[LoopLike] | None = None,
     ground: float | None = None,
     scene: str | PathLike[str] | None = None,
     duration: float | None = None,
@@ -97,10 +99,14 @@ def build(
     if mount is None:
         settings["mount"] = physics.trained_mount or kind.mount
     physics.check(kind, settings["mount"], settings["wind"], settings["randomize"])
-    vehicles = _vehicles(vehicle, count)
-    core = Core(kind, vehicles, task_options, threads=threads, **settings)
+    vehicles = _each("vehicle", load_vehicle, vehicle, count)
+    loops = None if loop is None else _each("loop", read_loop, loop, count)
+    if kind is Hover or not vehicles[0].stroke.speed:
+        _refuse_lattice(aero)
+    core = Core(kind, vehicles, task_options, threads=threads, loops=loops, **settings)
     core.engine.stepper = physics.stepper(core)
     sources = {"engine": engine, "aero": aero, "surrogate": surrogate, "scene": scene}
+    settings["loop"] = loops[0] if loops and len(set(map(id, loops))) == 1 else loops
     keywords = {name: _plain(value) for name, value in (sources | settings | task_options).items()}
     core.config = {"id": task, **keywords}
     return core
@@ -111,14 +117,22 @@ def _keywords(function: Callable[..., Any]) -> list[str]:
     return [parameter.name for parameter in parameters if parameter.kind is parameter.KEYWORD_ONLY]
 
 
-def _vehicles(source: VehicleLike | Sequence[VehicleLike], count: int) -> list[Vehicle]:
+def _each(name: str, read: Callable[[Any], T], source: Any, count: int) -> list[T]:
     if isinstance(source, str) or not isinstance(source, Sequence):
-        return [load_vehicle(source)] * count
+        return [read(source)] * count
     if len(source) != count:
-        raise ValueError(f"give one vehicle, or one for each of {count} envs, not {len(source)}")
+        raise ValueError(f"give one {name}, or one for each of {count} envs, not {len(source)}")
     distinct = {id(each): each for each in source}
-    loaded = {key: load_vehicle(each) for key, each in distinct.items()}
+    loaded = {key: read(each) for key, each in distinct.items()}
     return [loaded[id(each)] for each in source]
+
+
+def _refuse_lattice(aero: object) -> None:
+    if isinstance(aero, str) and aero == "vortex-lattice":
+        raise ValueError(
+            "the vortex lattice assumes attached flow, and a hovering wing's is separated: use "
+            "the blade elements, or pass aero=flapenv.VortexLattice() to fly it regardless"
+        )
 
 
 def _plain(value: Any) -> Any:
@@ -127,6 +141,8 @@ def _plain(value: Any) -> Any:
         return value.model_dump()
     if isinstance(value, PathLike):
         return str(value)
+    if isinstance(value, list) and value and isinstance(value[0], Description):
+        return [each.model_dump() for each in value]
     if value is None or isinstance(value, str):
         return value
     if callable(value):

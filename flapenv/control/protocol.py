@@ -24,9 +24,11 @@ class Controller(Protocol):
 class BatchController(ABC):
     """The protocol's checks, for controllers that think in batches."""
 
+    horizon = 1  # commands in a chunk
+
     def __init__(self, core: Core) -> None:
         self.size = core.size
-        self._names = core.task.observation_names
+        self._names = core.observation_names
         self._fresh = np.ones(core.size, bool)
 
     def reset(self, mask: ArrayLike | None = None) -> None:
@@ -48,6 +50,16 @@ class BatchController(ABC):
         actions = self.act(batch, self._fresh)
         self._fresh[:] = False
         return actions[0] if values.ndim == 1 else actions
+
+    def chunk(self, observations: Floats) -> Floats:
+        """Like a call on a batch, but with the commands for the later env steps too."""
+        plans = self.plan(observations, self._fresh)
+        self._fresh[:] = False
+        return plans
+
+    def plan(self, observations: Floats, fresh: Mask) -> Floats:
+        """(envs, horizon, actions), whose first command is the one that `act` gives."""
+        return self.act(observations, fresh)[:, None]
 
     @abstractmethod
     def act(self, observations: Floats, fresh: Mask) -> Floats:

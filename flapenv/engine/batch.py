@@ -28,6 +28,8 @@ BLOCK_SAMPLES_PER_THREAD = 64  # with less work than this, waking a thread costs
 class Stepper:
     """Flies a batch one sample at a time. Plug-ins and other engines override some of this."""
 
+    corrects_loads = False  # whether it adds to the blade elements, which a recording then keeps
+
     def check(self, actions: Block) -> None:
         """Raise if these actions cannot be flown."""
 
@@ -75,7 +77,6 @@ class Engine(Memory):
         sample_rate: float | None = None,
         substeps: int | None = None,
         threads: int | None = None,
-        queue_depth: int = 2,
         stiffen: Stiffen = None,
     ) -> None:
         checks.whole("the number of vehicles", len(vehicles), 1, MAX_VEHICLES)
@@ -94,11 +95,11 @@ class Engine(Memory):
         kinds = np.array([kind_of[id(vehicle)] for vehicle in vehicles])
         super().__init__(designs, kinds, self.sample_rate)
 
-        depth = checks.whole("queue_depth", queue_depth, 2, 100_000)
-        self._queue = np.zeros((self.size, depth, 1 + len(self.action_names)), np.float32)
-        self._no_delay = np.zeros(self.size, np.int64)
+        self.make_queue(2)
+        self._clocks = row.origin(np.arange(self.size)) + row.CLOCK  # type: ignore[arg-type]
         self._action_shape = (self.size, len(self.action_names))
         self.keep_rows([], 1)
+        self.history = self.rows  # a second buffer, for delayed sensors
         self.designs, self.kinds = designs, kinds
         self.set(row.SUBSTEPS, np.array(choose_substeps(designs, self.sample_rate, stiffen))[kinds])
         self.settle()
@@ -135,10 +136,21 @@ class Engine(Memory):
     def per_vehicle(self, quantity: Callable[[Vehicle], ArrayLike]) -> NDArray[np.float64]:
         return np.array([quantity(design) for design in self.designs], float)[self.kinds]
 
+    def clock(self) -> NDArray[np.int64]:
+        """Each vehicle's samples since its reset."""
+        return self.flat[self._clocks].astype(np.int64)
+
+    def make_queue(self, depth: int) -> None:
+        """A new, empty queue, in which each vehicle can have `depth` actions waiting."""
+        self.queue = np.zeros((self.size, depth, 1 + len(self.action_names)), np.float32)
+        for field, value in ((row.QUEUE_HEAD, 0), (row.QUEUE_COUNT, 0), (row.QUEUE_DUE, np.inf)):
+            self.fill(field, value)
+
     def keep_rows(self, vehicles: ArrayLike, capacity: int) -> None:
         """From now on keep the last `capacity` rows of these vehicles in `self.rows`."""
         chosen = np.asarray(vehicles, np.int64)
-        self.rows = RowBuffer(self.lanes, chosen, capacity, len(self.action_names))
+        residuals = self.stepper is not None and self.stepper.corrects_loads
+        self.rows = RowBuffer(self.lanes, chosen, capacity, len(self.action_names), residuals)
 
     def restart(self, mask: Mask) -> None:
         """Put the masked vehicles at rest at the origin. Write their start, then call `launch`."""
@@ -152,40 +164,55 @@ class Engine(Memory):
             self.stepper.start(self, mask)
             self.run(step.STORE)
 
-    def enqueue(self, actions: ArrayLike, delays: NDArray[np.int64] | None = None) -> None:
-        """Queue (n, actions) in [-1, 1], to take force `delays` samples from now."""
+    def checked(self, actions: ArrayLike) -> Block:
         values = np.ascontiguousarray(actions, np.float32)
         if values.shape != self._action_shape:
             raise ValueError(
                 f"actions must have shape {self._action_shape}, not {values.shape}: "
                 f"one row an env, of {', '.join(self.action_names)}"
             )
+        if (bad := commands.first_bad(values)) >= 0:
+            column = int(np.isfinite(values[bad]).argmin())
+            raise ValueError(
+                f"the action {self.action_names[column]} of env {bad} is "
+                f"{values[bad, column]}: actions must be finite, from -1 to 1"
+            )
         if self.stepper is not None:
             self.stepper.check(values)
-        waits = self._no_delay if delays is None else np.full(self.size, delays, np.int64)
-        refused = commands.enqueue(self.flat, self._queue, values, waits)
-        if refused == commands.QUEUE_FULL:
-            raise ValueError(f"more than queue_depth={self._queue.shape[1]} actions are waiting")
-        if refused != commands.ACCEPTED:
-            column = int(np.isfinite(values[refused]).argmin())
-            raise ValueError(
-                f"the action {self.action_names[column]} of env {refused} is "
-                f"{values[refused, column]}: actions must be finite, from -1 to 1"
-            )
+        return values
+
+    def enqueue(self, actions: ArrayLike) -> None:
+        """Give (n, actions) in [-1, 1] force from now on. Values beyond are clipped."""
+        commands.enqueue(self.flat, self.queue, self.checked(actions))
 
     def advance(self, samples: int) -> None:
         """Fly `samples` samples. A vehicle whose episode ends stands still from that sample on."""
         if self.stepper is None:
             self.run(step.BEGIN | step.MOVE | step.SENSE | step.FINISH, samples)
+        else:
+            self.run(step.BEGIN, samples)
+            self._fly(samples)
+
+    def play(self, series: Block, last: NDArray[np.int64]) -> None:
+        """Fly each vehicle to its own sample `last`, which the last of its `series` leads to."""
+        count = series.shape[1]
+        if count >= self.queue.shape[1]:
+            self.make_queue(2 * count)
+        self.run(step.BEGIN, 0)
+        commands.enqueue_series(self.flat, self.queue, series, np.ascontiguousarray(last))
+        self._fly(count)
+
+    def _fly(self, samples: int) -> None:
+        if self.stepper is None:
+            self.run(step.MOVE | step.SENSE | step.FINISH, samples)
             return
-        self.run(step.BEGIN, samples)
         for _ in range(samples):
             self.stepper.sample(self)
             self.run(step.FINISH)
 
     def run(self, stages: int, samples: int = 1) -> None:
         """Run some of the stages in `step`, on as many threads as the work is worth."""
-        arrays = self.flat, self._queue, self.rows.data, self.rows.slots
+        arrays = self.flat, self.queue, self.rows.data, self.rows.slots, self.history.data
         blocks = self.block_count
         count = min(self.threads, blocks, blocks * samples // BLOCK_SAMPLES_PER_THREAD)
         if count < 2:
@@ -195,15 +222,17 @@ class Engine(Memory):
 
     def save(self) -> Snapshot:
         """Everything that the future depends on: stroke phase, wake, wind and queue included."""
-        return Snapshot(self.flat.copy(), self._queue.copy(), copy.deepcopy(self.stepper))
+        return Snapshot(self.flat.copy(), self.queue.copy(), copy.deepcopy(self.stepper))
 
     def restore(self, saved: Snapshot, mask: Mask | None = None) -> None:
         if mask is None:
-            mask, self.stepper = np.ones(self.size, bool), copy.deepcopy(saved.stepper)
+            self.flat[:], self.queue = saved.flat, saved.queue.copy()
+            self.stepper = copy.deepcopy(saved.stepper)
         elif self.stepper is not None:
             raise ValueError("a batch with a plug-in can only be restored whole, without a mask")
-        self.copy_from(saved.flat, mask)
-        self._queue[mask] = saved.queue[mask]
+        else:
+            self.copy_from(saved.flat, mask)
+            self.queue[mask] = saved.queue[mask]
 
 
 def _thread_count(wanted: int | None) -> int:

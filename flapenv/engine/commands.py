@@ -21,7 +21,6 @@ ACTION_NAMES = {
 NEVER = f32(np.inf)
 TURN = f32(2 * math.pi)
 Queue = NDArray[np.float32]  # (vehicles, depth, 1 + actions): the sample when due, then the action
-ACCEPTED, QUEUE_FULL = -1, -2
 
 
 def scale_angles(vehicle: Vehicle, angles: ArrayLike) -> NDArray[np.float64]:
@@ -31,34 +30,45 @@ def scale_angles(vehicle: Vehicle, angles: ArrayLike) -> NDArray[np.float64]:
     return np.asarray((2 * np.asarray(angles) - (high + low)) / (high - low))
 
 
-@kernel
-def enqueue(flat: Block, queue: Queue, actions: Block, delays: NDArray[np.int64]) -> int:
-    """Queue one action a vehicle, or none at all: then return the first bad row, or QUEUE_FULL.
+@routine
+def schedule(flat: Block, queue: Queue, n: int, due: int, action: Block) -> None:
+    """Queue one vehicle's action for a sample. It replaces those that were due no sooner."""
+    at, depth = row.origin(n), queue.shape[1]
+    head, waiting = int(flat[at + row.QUEUE_HEAD]), int(flat[at + row.QUEUE_COUNT])
+    while waiting and queue[n, (head + waiting - 1) % depth, 0] >= due:
+        waiting -= 1
+    slot = (head + waiting) % depth
+    queue[n, slot, 0] = due
+    for k in range(len(action)):
+        queue[n, slot, 1 + k] = clip(action[k], -ONE, ONE)
+    flat[at + row.QUEUE_COUNT] = waiting + 1
+    flat[at + row.QUEUE_DUE] = queue[n, head, 0]
 
-    A negative delay drops the action. One that overtakes older ones replaces them.
-    """
-    count, depth = len(actions), queue.shape[1]
-    for n in range(count):
+
+@kernel
+def first_bad(actions: Block) -> int:
+    """The first row that is not finite, or -1."""
+    for n in range(len(actions)):
         for k in range(actions.shape[1]):
             if not math.isfinite(actions[n, k]):
                 return n
-        if delays[n] >= 0 and flat[row.origin(n) + row.QUEUE_COUNT] >= depth:
-            return QUEUE_FULL
-    for n in range(count):
+    return -1
+
+
+@kernel
+def enqueue(flat: Block, queue: Queue, actions: Block) -> None:
+    for n in range(len(actions)):
+        schedule(flat, queue, n, int(flat[row.origin(n) + row.CLOCK]), actions[n])
+
+
+@kernel
+def enqueue_series(flat: Block, queue: Queue, series: Block, last: NDArray[np.int64]) -> None:
+    """Queue (vehicles, k, actions), one for each of the k samples up to `last`, and stop there."""
+    for n in range(len(series)):
         at = row.origin(n)
-        if delays[n] < 0 or flat[at + row.ENDED] != 0:
-            continue
-        due = flat[at + row.CLOCK] + delays[n]
-        head, waiting = int(flat[at + row.QUEUE_HEAD]), int(flat[at + row.QUEUE_COUNT])
-        while waiting and queue[n, (head + waiting - 1) % depth, 0] >= due:
-            waiting -= 1
-        slot = (head + waiting) % depth
-        queue[n, slot, 0] = due
-        for k in range(actions.shape[1]):
-            queue[n, slot, 1 + k] = clip(actions[n, k], -ONE, ONE)
-        flat[at + row.QUEUE_COUNT] = waiting + 1
-        flat[at + row.QUEUE_DUE] = queue[n, head, 0]
-    return ACCEPTED
+        flat[at + row.STOP] = last[n]
+        for due in range(int(flat[at + row.CLOCK]), last[n]):
+            schedule(flat, queue, n, due, series[n, due - last[n]])
 
 
 @inline

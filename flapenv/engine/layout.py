@@ -142,6 +142,7 @@ MOMENT = _wing(3)  # about the hinge
 FLOW = _wing(2)  # u and w at the radius of gyration
 WING_POWER = _wing(2)  # aerodynamic, servo
 BODY_FORCE = _body(3)
+SPECIFIC_FORCE = _body(3)  # what an accelerometer at the centre of mass reads, in body axes
 REFERENCE_PRESSURE = _body()
 CZ = _body(3)  # left, right, total
 AERODYNAMIC_POWER = _body()
@@ -150,9 +151,8 @@ SERVO_POWER = _body()
 # Sums over the samples of the current advance.
 SUM_COUNT = _body()
 SUM_VELOCITY = _body(3)
-SUM_SPIN = _body(3)
 SUM_FORCE = _body(3)  # on both wings
-SUM_SPECIFIC_FORCE = _body(3)  # what an accelerometer reads, in body axes
+SUM_SPECIFIC_FORCE = _body(3)
 SUM_POWER = _body()
 SUMS_END = _end()
 

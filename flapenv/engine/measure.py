@@ -83,6 +83,8 @@ def _measure_body(b: Block, i: int) -> None:
     put(b, row.MOMENT + i, apply(axes, get(b, row.MOMENT + i, WINGS)), WINGS)
     put(b, row.MOMENT + right, apply(axes, mirror_axial(get(b, row.MOMENT + right, WINGS))), WINGS)
     put(b, row.BODY_FORCE + i, apply(axes, add(get(b, row.TAIL_LOAD + i), get(b, row.DRAG + i))))
+    gravity = get(b, row.SEEN_MOTION + 6 * WINGS + i, WINGS)
+    put(b, row.SPECIFIC_FORCE + i, sub(get(b, row.SEEN_ACCELERATION + i, WINGS), gravity))
     speed = HALF * (_flow_speed(b, i) + _flow_speed(b, right))
     pressure = at_least(HALF * b[row.DENSITY + i] * speed * speed, b[row.PRESSURE_FLOOR + i])
     b[row.REFERENCE_PRESSURE + i] = pressure
@@ -100,13 +102,6 @@ def measure(b: Block) -> None:
         _measure_wing(b, j)
     for i in range(opaque(LANES)):
         _measure_body(b, i)
-
-
-@inline
-def specific_force(b: Block, i: int) -> Vec:
-    """What an accelerometer at the body's centre of mass reads, in body axes."""
-    gravity = get(b, row.SEEN_MOTION + 6 * WINGS + i, WINGS)
-    return sub(get(b, row.SEEN_ACCELERATION + i, WINGS), gravity)
 
 
 @inline
@@ -151,5 +146,4 @@ def account(b: Block) -> None:
         force = add(get(b, row.FORCE + i, WINGS), get(b, row.FORCE + LANES + i, WINGS))
         _sum(b, row.SUM_FORCE + i, running, force)
         _sum(b, row.SUM_VELOCITY + i, running, get(b, row.VELOCITY + i))
-        _sum(b, row.SUM_SPIN + i, running, get(b, row.SPIN + i))
-        _sum(b, row.SUM_SPECIFIC_FORCE + i, running, specific_force(b, i))
+        _sum(b, row.SUM_SPECIFIC_FORCE + i, running, get(b, row.SPECIFIC_FORCE + i))

@@ -66,6 +66,7 @@ def run(
     queue: Queue,
     rows: Block,
     slots: NDArray[np.int64],
+    history: Block,
     first_block: int,
     last_block: int,
     samples: int,
@@ -102,6 +103,8 @@ def run(
                 account(b)
             if stages & STORE and len(rows):
                 store_rows(b, rows, slots, block * LANES)
+            if stages & STORE and len(history):
+                store_rows(b, history, None, block * LANES)
 
 
 @inline

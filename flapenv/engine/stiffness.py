@@ -44,7 +44,17 @@ def fastest_rates(
     queue, rows = np.zeros((0, 1, 1), np.float32), RowBuffer(memory.lanes, kinds[:0], 1, 0)
 
     def rates() -> NDArray[np.float64]:
-        step.run(memory.flat, queue, rows.data, rows.slots, 0, memory.block_count, 1, step.EVALUATE)
+        step.run(
+            memory.flat,
+            queue,
+            rows.data,
+            rows.slots,
+            rows.data,
+            0,
+            memory.block_count,
+            1,
+            step.EVALUATE,
+        )
         parts = [memory.get(row.RATE + field).reshape(len(kinds), -1) for field in _FIELDS]
         return np.hstack(parts, dtype=np.float64)
 

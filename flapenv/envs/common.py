@@ -28,7 +28,7 @@ class Common:
         self.dt = core.dt  # simulated seconds in one step
         self.sample_period = core.engine.sample_period
         self.action_names = core.engine.action_names
-        self.observation_names = core.task.observation_names
+        self.observation_names = core.observation_names
         self._camera: Camera | None = None
 
     @property

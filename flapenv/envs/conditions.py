@@ -28,10 +28,10 @@ class Conditions:
         self._engine, self._wind = engine, wind
         speed = engine.per_vehicle(lambda vehicle: vehicle.stroke.speed)
         self._airspeed = speed * (engine.mount == "free")
-        self._steady = np.outer(self._airspeed - speed, [1.0, 0.0, 0.0])
+        self.steady = np.outer(self._airspeed - speed, [1.0, 0.0, 0.0])
         if wind.steady is not None:
-            self._steady[:] = wind.steady
-        engine.set(row.MEAN_WIND, self._steady)
+            self.steady[:] = wind.steady
+        engine.set(row.MEAN_WIND, self.steady)
         rate = engine.sample_rate
         gusts = (wind.gust_speed, wind.gust_duration * rate, wind.gust_interval * rate)
         engine.set(row.GUST_SETTING, gusts)
@@ -43,7 +43,7 @@ class Conditions:
         flat, wind = self._engine.flat, self._wind
         if self._unsteady:
             setting = (wind.random, wind.turbulence, wind.length_scale)
-            _draw_wind(flat, mask, seeds, self._steady, self._airspeed, setting)
+            _draw_wind(flat, mask, seeds, self.steady, self._airspeed, setting)
         if self._nominal is not None:
             _draw_vehicles(flat, self._nominal, mask, seeds, self._ranges)
 

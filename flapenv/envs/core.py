@@ -1,8 +1,9 @@
 """The episode loop of a batch, which the single env, the vector env and `collect` all drive."""
 
+import contextlib
 import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -11,13 +12,17 @@ from numpy.typing import ArrayLike, NDArray
 from flapenv import checks, noise
 from flapenv.engine import layout as row
 from flapenv.engine.batch import MAX_SAMPLES, Engine
+from flapenv.engine.layout import Block
 from flapenv.engine.measure import End
 from flapenv.engine.memory import Mask
 from flapenv.envs import streams
 from flapenv.envs.conditions import Conditions, make_stiffest
+from flapenv.envs.loop.clock import COUNTS
+from flapenv.envs.loop.runner import LoopRunner, common_period
+from flapenv.envs.loop.settings import Loop
 from flapenv.envs.options import Randomization, Sensors, Wind
 from flapenv.envs.sensors import Instruments
-from flapenv.envs.tasks.base import END, TERMS, Seeds, Task
+from flapenv.envs.tasks.base import END, TERMS, Scores, Seeds, Task
 from flapenv.jit import kernel
 from flapenv.vehicles.vehicle import Vehicle
 
@@ -56,6 +61,7 @@ class Core:
         wind: Wind,
         randomize: Randomization,
         sensors: Sensors,
+        loops: Sequence[Loop] | None,
     ) -> None:
         self.engine = engine = Engine(
             vehicles,
@@ -67,7 +73,7 @@ class Core:
             stiffen=functools.partial(make_stiffest, randomize),
         )
         self.size = engine.size
-        self.step_samples = _step_samples(engine, control_rate)
+        self.step_samples = _step_samples(engine, control_rate, loops or ())
         self.dt = self.step_samples * engine.sample_period
         self.task = task(engine, _episode_samples(task, engine, duration), **task_options)
         self.limit_samples(self.task.samples)
@@ -79,9 +85,19 @@ class Core:
 
         self.config: dict[str, Any] = {}  # how to make this env again, for recordings
         self.listeners: list[Listener] = []
-        self.observations = np.zeros((self.size, len(names)), np.float32)
+        self.steady_wind = self._conditions.steady
+        self.loop = LoopRunner(engine, loops, self.step_samples) if loops else None
+        self.observation_names = names + (self.loop.names() if self.loop else ())
+        self.observations = np.zeros((self.size, len(self.observation_names)), np.float32)
+        # With a loop, what the sensors read now is not yet what the controller has.
+        self._reading = (
+            np.zeros((self.size, len(names)), np.float32) if loops else self.observations
+        )
+        self._late_reading = np.zeros_like(self._reading)
+        self._landed = False
         self.scores = np.zeros((self.size, TERMS + len(self.task.reward_terms)))
         self.seeds: Seeds = np.random.default_rng().integers(2**63, size=self.size)
+        self._spare_scores = np.zeros_like(self.scores)
         self.started = np.zeros(self.size, bool)
         self.everyone = np.ones(self.size, bool)
 
@@ -111,23 +127,89 @@ class Core:
         self.engine.launch(mask)
         self.started |= mask
         self._observe(mask)
+        if self.loop:
+            self.loop.reset(mask, self.seeds)
+            self.observations[mask, : self._reading.shape[1]] = self._reading[mask]
+            self._deliver(self.loop, mask)
 
     def step(self, actions: ArrayLike) -> None:
-        """Fly one step. An env whose episode has ended stands still, and scores nothing."""
-        self.engine.enqueue(actions)
+        """Fly one step. An env whose episode has ended stands still, and scores nothing.
+
+        With a loop, `actions` may be chunks: (envs, commands, actions).
+        """
+        if self.loop:
+            self.loop.send(actions, self.seeds)
+        else:
+            self.engine.enqueue(actions)
         self.engine.advance(self.step_samples)
         self._observe(self.everyone)
         for listener in self.listeners:
             listener.after_step()
+        if self.loop:
+            self._deliver(self.loop, self.everyone)
+
+    @property
+    def observed_at(self) -> NDArray[np.int64]:
+        """The sample at which each env's current observation was taken."""
+        if self._landed or not self.loop:
+            return self.lands_at
+        return np.ascontiguousarray(self.loop.states["observed_at"])
+
+    @property
+    def lands_at(self) -> NDArray[np.int64]:
+        """The sample from which a new command is expected to be in force."""
+        if not self.loop:
+            return self.engine.clock()
+        return np.minimum(self.loop.states["lands_at"], self.sample_limit)
+
+    def queued(self) -> Block:
+        """(envs, k, actions): the commands in force on the way to the k samples up to `lands_at`.
+
+        They reach back to `observed_at` at least, so without delay k is 1.
+        """
+        lands_at = self.lands_at
+        return self.commands(lands_at, 1 + int((lands_at - self.observed_at).max()))
+
+    def commands(self, last: NDArray[np.int64], count: int) -> Block:
+        """Like `queued`, for any recent samples. A controller cannot know of jitter or loss."""
+        if self.loop:
+            return self.loop.commands(last, count)
+        applied = self.engine.get(row.ACTION)[:, None, : len(self.engine.action_names)]
+        return applied.repeat(count, axis=1)
+
+    @contextlib.contextmanager
+    def as_if_landed(self) -> Iterator[None]:
+        """For a controller behind a predictor, whose observation belongs to `lands_at`."""
+        self._landed = True
+        try:
+            yield
+        finally:
+            self._landed = False
 
     def details(self) -> dict[str, NDArray[Any]]:
-        """What a plug-in adds to a step's `info`, one number an env."""
-        return {} if self.engine.stepper is None else self.engine.stepper.info()
+        """What a plug-in or a loop adds to a step's `info`, one number an env."""
+        details = {} if self.engine.stepper is None else self.engine.stepper.info()
+        return details | {name: self.loop.states[name] for name in COUNTS} if self.loop else details
 
     def _observe(self, mask: Mask) -> None:
-        self.task.observe(mask, self.step_samples, self.observations, self.scores)
+        self._sense(self.engine.flat, mask, self._reading, self.scores)
+
+    def _sense(self, flat: Block, mask: Mask, reading: Block, scores: Scores) -> None:
+        self.task.observe(flat, mask, self.step_samples, reading, scores)
         if self._instruments:
-            self._instruments.corrupt(self.observations, mask, self.seeds)
+            self._instruments.corrupt(flat, mask, self.seeds, reading)
+
+    def _deliver(self, loop: LoopRunner, mask: Mask) -> None:
+        new, reading, size = loop.receive(mask, self.seeds), self._reading, self._reading.shape[1]
+        if loop.history:
+            past, reading = (
+                loop.history.recall(new, self.observed_at, self.step_samples),
+                self._late_reading,
+            )
+            self._sense(past, new, reading, self._spare_scores)
+            new = new & (self.scores[:, END] != End.DIVERGED)
+        np.copyto(self.observations[:, :size], reading, where=new[:, None])
+        loop.observe(self.observations[:, size:])
 
     def _read_start(self, start: Mapping[str, Any]) -> dict[int, NDArray[np.float64]]:
         state = {}
@@ -156,7 +238,10 @@ def _next_seeds(seeds: Seeds, mask: Mask) -> None:
             seeds[n] = noise.scramble(seeds[n], streams.NEXT_EPISODE)
 
 
-def _step_samples(engine: Engine, control_rate: float | None) -> int:
+def _step_samples(engine: Engine, control_rate: float | None, loops: Sequence[Loop]) -> int:
+    if control_rate is None and engine.action != "angles":
+        if period := common_period(loops, engine.sample_rate):
+            return period
     if control_rate is None and engine.action == "angles":
         return 1
     rate = 2 * engine.vehicles[0].stroke.frequency if control_rate is None else control_rate

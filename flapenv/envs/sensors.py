@@ -27,7 +27,6 @@ _SENSOR_OF = {
 
 class Instruments:
     def __init__(self, engine: Engine, sensors: Sensors, names: tuple[str, ...]) -> None:
-        self._engine = engine
         kinds = [_SENSOR_OF.get(name) or _SENSOR_OF.get(name[:-2]) for name in names]
         self._columns = np.flatnonzero(kinds)
         self._spread = np.zeros((engine.size, len(self._columns), 2))  # of noise, of bias
@@ -37,8 +36,9 @@ class Instruments:
             self._spread[:, k] = np.outer(weight, spread) if kind == "force" else spread
         self._bias = np.zeros(self._spread.shape[:2])
 
-    def corrupt(self, observations: Block, mask: Mask, seeds: NDArray[np.int64]) -> None:
-        flat = self._engine.flat
+    def corrupt(
+        self, flat: Block, mask: Mask, seeds: NDArray[np.int64], observations: Block
+    ) -> None:
         _corrupt(flat, mask, seeds, self._columns, self._spread, self._bias, observations)
 
 

@@ -11,6 +11,7 @@ from flapenv.engine.measure import End
 from flapenv.engine.memory import Mask
 from flapenv.engine.rows import COLUMNS, to_channels
 from flapenv.envs.core import END_NAMES, Core
+from flapenv.envs.loop.clock import STAMPS
 from flapenv.envs.tasks.base import END, REWARD
 from flaplog import Episodes
 
@@ -42,6 +43,11 @@ class Tape:
         self._slots = np.arange(len(envs))
         self._clock_at = row.origin(envs) + row.CLOCK  # type: ignore[arg-type]
         self._rewards = np.zeros((len(envs), self.steps), np.float32)
+        # What the loop issued at each env step, and when that passed each stage.
+        self._ticks = None
+        if core.loop:
+            width = len(core.engine.action_names) + len(STAMPS)
+            self._ticks = np.zeros((len(envs), 1 - -core.sample_limit // core.step_samples, width))
         self._open = np.zeros(len(envs), bool)
         core.engine.keep_rows(envs, self.steps)
         self.channels = list(self._episodes(self._slots[:0], "").channels)
@@ -66,6 +72,9 @@ class Tape:
         scores = self._core.scores[self._envs]
         clocks = self._core.engine.flat[self._clock_at].astype(np.intp)
         self._rewards[self._slots, clocks] += scores[:, REWARD]
+        if self._ticks is not None and (loop := self._core.loop):
+            tick = np.hstack([loop.issued[self._envs, 0], loop.stamps[self._envs]])
+            self._ticks[self._slots, -(-clocks // self._core.step_samples)] = tick
         if not self._wait and np.count_nonzero(scores[:, END]):
             self.finish("", scores[:, END] != End.RUNNING)
 
@@ -98,6 +107,13 @@ class Tape:
             channels = {name: channels[name] for name in engine.stepper.channels(channels)}
         time = np.broadcast_to(np.arange(rows) * engine.sample_period, (len(slots), rows))
         extra: dict[str, NDArray[Any]] = {"time": time, "reward": self._rewards[slots, :rows]}
+        if self._ticks is not None:
+            ticks = self._ticks[slots[:, None], -(-np.arange(rows) // core.step_samples)]
+            ticks[..., -len(STAMPS) :] *= engine.sample_period
+            names = [f"issued_{name}" for name in engine.action_names] + [
+                f"{s}_time" for s in STAMPS
+            ]
+            extra |= dict(zip(names, np.moveaxis(ticks, 2, 0), strict=True))
         reasons = np.full(len(slots), reason) if reason else END_NAMES[ends]
         goals = core.task.references(envs, rows)
         return Episodes(channels | goals | extra, length, reasons, core.seeds[envs])

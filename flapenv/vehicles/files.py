@@ -1,14 +1,13 @@
 """Vehicles from presets and from users' TOML files."""
 
 import os
-import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from flapenv.vehicles.schema import read_toml
 from flapenv.vehicles.vehicle import Vehicle
 
-MAX_FILE_BYTES = 10_000_000
 PRESETS = {path.stem: path for path in sorted(Path(__file__).with_name("presets").glob("*.toml"))}
 
 VehicleLike = Vehicle | str | os.PathLike[str] | Mapping[str, Any]
@@ -26,11 +25,6 @@ def load_vehicle(source: VehicleLike) -> Vehicle:
             f"unknown vehicle {str(source)!r}: choose from {', '.join(PRESETS)}, "
             "or give the path of a TOML file"
         )
-    if path.stat().st_size > MAX_FILE_BYTES:
-        raise ValueError(f"{path}: a vehicle file may hold at most {MAX_FILE_BYTES:,} bytes")
-    try:
-        data = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except (ValueError, RecursionError) as error:
-        raise ValueError(f"{path} is not valid UTF-8 TOML: {error}") from None
+    data = read_toml(path)
     named = any(key.lower() == "name" for key in data)
     return Vehicle.parse(data if named else {"name": path.stem, **data}, str(path))

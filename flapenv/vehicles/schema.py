@@ -1,11 +1,14 @@
 """The base of every description that users write: frozen, strict about keys, degrees allowed."""
 
 import math
+import tomllib
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
+MAX_FILE_BYTES = 10_000_000
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 Triple = tuple[float, float, float]
@@ -54,6 +57,15 @@ class Description(BaseModel):
                 raise ValueError(f"{name} is given twice")
             values[name] = value
         return values
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise ValueError(f"{path} is over the limit of {MAX_FILE_BYTES:,} bytes")
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"{path} is not valid UTF-8 TOML: {error}") from None
 
 
 def _radians(key: str, value: Any) -> Any:

@@ -42,8 +42,14 @@ class Task(ABC):
         """Write the start of the masked vehicles, which stand at rest at the origin."""
 
     @abstractmethod
-    def observe(self, mask: Mask, step_samples: int, observations: Block, scores: Scores) -> None:
-        """Fill the masked rows, after a reset or a step."""
+    def observe(
+        self, flat: Block, mask: Mask, step_samples: int, observations: Block, scores: Scores
+    ) -> None:
+        """Fill the masked rows from these blocks: the engine's, past ones, or a model's."""
+
+    @abstractmethod
+    def absorb(self, model: Engine, observations: Block) -> None:
+        """The reverse: write whatever state the observations tell of into a model."""
 
     @abstractmethod
     def references(self, envs: NDArray[np.int64], rows: int) -> dict[str, Block]:

@@ -15,7 +15,6 @@ from flapenv.engine import layout as row
 from flapenv.engine.batch import Engine
 from flapenv.engine.commands import stroke_phase
 from flapenv.engine.layout import LANES, Block, get, put
-from flapenv.engine.measure import specific_force
 from flapenv.engine.memory import Mask
 from flapenv.envs import streams
 from flapenv.envs.tasks import paths
@@ -89,9 +88,15 @@ class Flight(Task):
         np.copyto(self._seeds, seeds, where=mask)
         _scatter(self.engine.flat, mask, self._goal, self._settings, self.held == "z")
 
-    def observe(self, mask: Mask, step_samples: int, observations: Block, scores: Scores) -> None:
+    def observe(
+        self, flat: Block, mask: Mask, step_samples: int, observations: Block, scores: Scores
+    ) -> None:
         shape = (len(self.held), len(self.preview), len(self.engine.action_names), step_samples)
-        _observe(self.engine.flat, mask, self._goal, self._settings, shape, observations, scores)
+        _observe(flat, mask, self._goal, self._settings, shape, observations, scores)
+
+    def absorb(self, model: Engine, observations: Block) -> None:
+        phase = len(self.held) + len(_BODY) + len(self.preview)
+        _absorb(model.flat, self._goal, self._settings, len(self.held), phase, observations)
 
     def references(self, envs: NDArray[np.int64], rows: int) -> dict[str, Block]:
         positions = np.empty((3, len(envs), rows), np.float32)
@@ -184,16 +189,21 @@ def _scatter(flat: Block, mask: Mask, goal: Any, settings: Floats, drifting: boo
         angle = math.sqrt(dot(turn, turn))
         w, v = math.cos(angle / 2), scale(math.sin(angle / 2) / angle, turn)
         if settings[n, FORWARD]:  # it flies where it points
-            velocity = apply(rotation(w, v), velocity)
+            pointing = apply(rotation(w, v), _along((cos, sin), velocity))
+            velocity = _along((cos, -sin), pointing)
         if drifting:
             velocity = add(velocity, get(b, at + row.MEAN_WIND))
         put(b, at + row.POSITION, position)
         put(b, at + row.VELOCITY, add(velocity, nudge))
-        half = math.atan2(sin, cos) / 2
-        heading = (0.0, 0.0, math.sin(half))
-        b[at + row.ATTITUDE] = w * math.cos(half) - dot(v, heading)
-        v = add(mix(w, heading, math.cos(half), v), cross(v, heading))
-        put(b, at + row.ATTITUDE + LANES, v)
+        _set_attitude(b, at, w, v, math.atan2(sin, cos))
+
+
+@inline
+def _set_attitude(b: Block, at: int, w: float, v: Vec, heading: float) -> None:
+    """To the quaternion (w, v), turned about the vertical by `heading`."""
+    cos, turn = math.cos(heading / 2), (0.0, 0.0, math.sin(heading / 2))
+    b[at + row.ATTITUDE] = w * cos - dot(v, turn)
+    put(b, at + row.ATTITUDE + LANES, add(mix(w, turn, cos, v), cross(turn, v)))
 
 
 @inline
@@ -237,7 +247,11 @@ def _observe(
         k = _write(observations, n, k, get(b, at + row.SPIN))
         count = b[at + row.SUM_COUNT]
         share = np.float32(1) / max(count, np.float32(1))
-        felt = scale(share, get(b, at + row.SUM_SPECIFIC_FORCE)) if count else specific_force(b, at)
+        felt = (
+            scale(share, get(b, at + row.SUM_SPECIFIC_FORCE))
+            if count
+            else get(b, at + row.SPECIFIC_FORCE)
+        )
         k = _write(observations, n, k, felt)
         if preview:
             k = _write(observations, n, k, _along(course, velocity))
@@ -260,3 +274,34 @@ def _observe(
         for index in range(len(_WEIGHTS)):
             scores[n, TERMS + index] *= _WEIGHTS[index]
         close_score(b, at, scores, n, step_samples)
+
+
+@inline
+def _read(observations: Block, n: int, column: int) -> Vec:
+    return (observations[n, column], observations[n, column + 1], observations[n, column + 2])
+
+
+@kernel
+def _absorb(
+    flat: Block, goal: Any, settings: Floats, held: int, phase: int, observations: Block
+) -> None:
+    b = pointer(flat, 0)
+    for n in range(len(observations)):
+        at = row.origin(n)
+        position, velocity, _ = _target(goal, n, float(b[at + row.CLOCK]))
+        cos, sin = _course(velocity, settings[n, FORWARD])
+        if held == 1:
+            b[at + row.POSITION + 2 * LANES] = position[2] + observations[n, 0]
+            velocity = add(velocity, get(b, at + row.MEAN_WIND))
+        else:
+            put(b, at + row.POSITION, add(position, _along((cos, -sin), _read(observations, n, 0))))
+        slip = _along((cos, -sin), _read(observations, n, held))
+        put(b, at + row.VELOCITY, add(velocity, slip))
+        roll, pitch, yaw = scale(0.5, _read(observations, n, held + 3))
+        tilt = (math.sin(roll) * math.cos(pitch), math.cos(roll) * math.sin(pitch))
+        w, v = math.cos(roll) * math.cos(pitch), (*tilt, -math.sin(roll) * math.sin(pitch))
+        _set_attitude(b, at, w, v, 2 * yaw + math.atan2(sin, cos))
+        put(b, at + row.SPIN, _read(observations, n, held + 6))
+        if b[at + row.STROKE_MODE]:
+            turns = math.atan2(observations[n, phase], observations[n, phase + 1]) / (2 * math.pi)
+            b[at + row.PHASE] = turns % 1 * b[at + row.BEAT]

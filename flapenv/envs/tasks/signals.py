@@ -31,6 +31,7 @@ ROWS = 470  # FlapKAD's
 MAX_REFERENCE_VALUES = 500_000_000
 Reference = ArrayLike | Callable[[NDArray[np.float64]], ArrayLike] | None
 Floats = NDArray[np.float64]
+_MIRRORED = np.array([1, 1, -1, 1], np.float32)
 
 
 class SignalTask(Task):
@@ -84,9 +85,14 @@ class SignalTask(Task):
         if self._shape is not None:
             _draw(self.engine.flat, mask, seeds, self._units, self._shape, self.reference)
 
-    def observe(self, mask: Mask, step_samples: int, observations: Block, scores: Scores) -> None:
-        flat, force = self.engine.flat, isinstance(self, Force)
+    def observe(
+        self, flat: Block, mask: Mask, step_samples: int, observations: Block, scores: Scores
+    ) -> None:
+        force = isinstance(self, Force)
         _observe(flat, mask, step_samples, force, self.reference, self._units, observations, scores)
+
+    def absorb(self, model: Engine, observations: Block) -> None:
+        model.set(row.ANGLES, (observations[:, :4] * _MIRRORED).reshape(-1, 2, 2))
 
     def references(self, envs: NDArray[np.int64], rows: int) -> dict[str, Block]:
         return {self.channel: self.reference[envs, :rows]}
@@ -118,6 +124,15 @@ class Acquisition(SignalTask):
     def start(self, mask: Mask, seeds: Seeds) -> None:
         super().start(mask, seeds)
         _release(self.engine.flat, mask, seeds, self._speeds, self._units)
+
+    def absorb(self, model: Engine, observations: Block) -> None:
+        super().absorb(model, observations)
+        velocity = model.get(row.VELOCITY)
+        if model.mount == "free":
+            new = model.clock() == 0
+            velocity[new] = (model.get(row.MEAN_WIND) + np.outer(self._speeds, [1, 0, 0]))[new]
+        velocity[:, 2] = observations[:, 7] * (model.mount != "fixed")
+        model.set(row.VELOCITY, velocity)
 
 
 class Force(SignalTask):

@@ -1,0 +1,196 @@
+"""Each env's loop on the simulated clock. Times here are in samples, and need not be whole.
+
+Delays add up exactly. Only a command's arrival is rounded, once, up to the next sample.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flapenv import noise
+from flapenv.engine import layout as row
+from flapenv.engine.commands import Queue, schedule
+from flapenv.engine.layout import Block
+from flapenv.engine.memory import Mask
+from flapenv.envs import streams
+from flapenv.envs.loop.settings import EXPONENTIAL_CUT
+from flapenv.jit import inline, kernel, routine
+from flapenv.vectors import clip
+
+Records = NDArray[np.void]
+Seeds = NDArray[np.int64]
+FIRST, PLAY, ALIGNED = range(3)
+MAX_BACKLOG = 4  # periods: under overrun="queue", a tick that would wait longer is skipped
+SLACK = 1e-6  # samples: a delay typed as a whole number of them must not round up to the next
+STAMPS = ("sensed", "received", "started", "computed", "sent", "delivered", "applied")
+COUNTS = ("missed_deadlines", "lost_commands", "command_gaps")
+_EPISODE, _UPLINK, _DISPATCH = range(3)
+
+_WHOLE = ("sensor_period", "period", "trace_start", "trace_length", "chunk", "chunk_length")
+_FLAGS = ("queues", "exponential", "idles")
+_TIMES = ("sensor_delay", "up_delay", "up_jitter", "up_loss", "compute", "compute_jitter")
+_TIMES += ("command", "down_delay", "down_jitter", "down_loss", "actuator", "random", "expected")  # type: ignore[assignment]
+SETTING = np.dtype([(name, "i8") for name in _WHOLE + _FLAGS] + [(name, "f8") for name in _TIMES])
+STATE = np.dtype(
+    [(name, "i8") for name in ("ticking", "observed_at", "lands_at", "jobs", "valid_until", "told")]
+    + [(name, "i8") for name in COUNTS]
+    + [(name, "f8") for name in ("busy_until", "extra", "arrival")]
+)
+
+
+@inline
+def _chances(seed: int, stream: int, counter: int) -> tuple[float, float, float]:
+    """Three numbers, uniform on (0, 1)."""
+    key = noise.scramble(noise.scramble(seed, streams.LOOP), stream)
+    x, y, z = noise.in_cube(key, counter)
+    return abs(x), abs(y), abs(z)
+
+
+@inline
+def _next_sample(time: float) -> int:
+    return math.ceil(time - SLACK)
+
+
+@kernel
+def begin(
+    flat: Block,
+    queue: Queue,
+    mask: Mask,
+    seeds: Seeds,
+    settings: Records,
+    states: Records,
+    idle: Block,
+) -> None:
+    """Until its first command arrives, an env flies the idle action. `states` start at zero."""
+    for n in range(len(mask)):
+        if mask[n]:
+            states[n].extra = settings[n].random * _chances(seeds[n], _EPISODE, 0)[0]
+            states[n].valid_until = -1
+            schedule(flat, queue, n, 0, idle[n])
+
+
+@kernel
+def receive(
+    flat: Block,
+    mask: Mask,
+    seeds: Seeds,
+    settings: Records,
+    states: Records,
+    oldest: int,
+    new: Mask,
+) -> None:
+    """Decide who computes at this step, and on which reading. `new` marks a newer one."""
+    for n in range(len(mask)):
+        new[n] = False
+        if not mask[n]:
+            continue
+        setting, state, at = settings[n], states[n], row.origin(n)
+        now, ended = int(flat[at + row.CLOCK]), flat[at + row.ENDED] != 0
+        due, wait = now % setting.period == 0 and not ended, state.busy_until - now - SLACK
+        state.ticking = due and wait <= setting.queues * MAX_BACKLOG * setting.period
+        state.missed_deadlines += due and wait > 0
+        if not (state.ticking or ended):
+            continue
+        travel = setting.sensor_delay + setting.up_delay
+        latest = math.floor((now - travel + SLACK) / setting.sensor_period) * setting.sensor_period
+        for taken in range(latest, max(state.observed_at, now - oldest), -setting.sensor_period):
+            late, luck, _ = _chances(seeds[n], _UPLINK, taken)
+            arrival = taken + travel + setting.up_jitter * late
+            if luck >= setting.up_loss and arrival <= now + SLACK:
+                state.observed_at, state.arrival, new[n] = taken, arrival, True
+                break
+        lands = now + _next_sample(max(wait, 0.0) + setting.expected + state.extra)
+        state.lands_at = state.observed_at if setting.chunk == ALIGNED else lands
+
+
+@routine
+def _remember(told: Queue, state: Any, n: int, due: int, action: Block) -> None:
+    """What the controller may believe: that its commands all arrive, after the mean delay."""
+    depth = told.shape[1]
+    for _ in range(min(state.told, depth - 1)):
+        if told[n, (state.told - 1) % depth, 0] >= due:
+            state.told -= 1
+    told[n, state.told % depth, 0] = due
+    for k in range(len(action)):
+        told[n, state.told % depth, 1 + k] = clip(action[k], -1.0, 1.0)
+    state.told += 1
+
+
+@kernel
+def send(
+    flat: Block,
+    queue: Queue,
+    seeds: Seeds,
+    settings: Records,
+    states: Records,
+    trace: NDArray[np.float64],
+    plans: Block,
+    step: int,
+    idle: Block,
+    told: Queue,
+    stamps: NDArray[np.float64],
+) -> None:
+    """Start the ticking envs' (envs, commands, actions) plans on their way to the actuators."""
+    for n in range(len(plans)):
+        setting, state = settings[n], states[n]
+        if not state.ticking:
+            continue
+        now = int(flat[row.origin(n) + row.CLOCK])
+        slow, late, luck = _chances(seeds[n], _DISPATCH, now)
+        slow = min(-math.log(slow), EXPONENTIAL_CUT) if setting.exponential else slow
+        traced = trace[setting.trace_start + state.jobs % setting.trace_length]
+        started = max(float(now), state.busy_until)
+        state.busy_until = started + setting.compute + setting.compute_jitter * slow + traced
+        state.jobs += 1
+        sent = state.busy_until + setting.command
+        delivered = sent + setting.down_delay + setting.down_jitter * late
+        applied = _next_sample(delivered + setting.actuator + state.extra)
+        believed = _next_sample(started + setting.expected + state.extra)
+
+        count = 1 if setting.chunk == FIRST else min(plans.shape[1], setting.chunk_length)
+        first = state.observed_at if setting.chunk == ALIGNED else applied
+        lasts = max(count * step, setting.period if count == 1 else 0)
+        stale = applied >= first + lasts
+        arrives = luck >= setting.down_loss and not stale
+        for k in range(count):
+            meant = (first if setting.chunk == ALIGNED else believed) + k * step
+            _remember(told, state, n, max(meant, believed), plans[n, k])
+            if arrives:  # commands that are overdue on arrival replace each other
+                schedule(flat, queue, n, max(first + k * step, applied), plans[n, k])
+        if arrives:
+            state.command_gaps += 0 <= state.valid_until < applied
+            state.valid_until = first + lasts
+            if setting.idles:
+                schedule(flat, queue, n, state.valid_until, idle[n])
+        state.lost_commands += not arrives
+        times = (
+            float(state.observed_at),
+            state.arrival,
+            started,
+            state.busy_until,
+            sent,
+            delivered,
+        )
+        for k in range(len(times)):
+            stamps[n, k] = times[k]
+        stamps[n, 5] = delivered if luck >= setting.down_loss else np.nan
+        stamps[n, 6] = applied if arrives else np.nan
+
+
+@kernel
+def believed(told: Queue, states: Records, idle: Block, last: Seeds, commands: Block) -> None:
+    """Fill (envs, k, actions) with the commands in force on the way to the k samples up to `last`."""
+    depth = told.shape[1]
+    for n in range(len(commands)):
+        entry, oldest = states[n].told - 1, max(states[n].told - depth + 1, 0)
+        for k in range(commands.shape[1] - 1, -1, -1):
+            sample = last[n] - commands.shape[1] + k
+            while entry >= oldest and told[n, entry % depth, 0] > sample:
+                entry -= 1
+            for index in range(commands.shape[2]):
+                known = entry >= oldest
+                commands[n, k, index] = (
+                    told[n, entry % depth, 1 + index] if known else idle[n, index]
+                )

@@ -1,0 +1,178 @@
+"""Put a loop's delays between a batch and whoever controls it."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from flapenv.engine import layout as row
+from flapenv.engine.batch import Engine
+from flapenv.engine.commands import scale_angles
+from flapenv.engine.history import History
+from flapenv.engine.layout import Block
+from flapenv.engine.memory import Mask
+from flapenv.envs.loop import clock
+from flapenv.envs.loop.settings import Loop
+
+PERIOD_TOLERANCE = 0.01  # of a period: typed in milliseconds, it is rarely exact in samples
+MAX_BYTES = 4_000_000_000
+
+
+def whole_samples(name: str, milliseconds: float, sample_rate: float) -> int:
+    samples = milliseconds * sample_rate / 1000
+    whole = max(1, round(samples))
+    if abs(samples - whole) > PERIOD_TOLERANCE * samples:
+        raise ValueError(
+            f"{name} = {milliseconds:g} is not a whole number of samples of "
+            f"{1000 / sample_rate:.4g} ms: the nearest that is, is {1000 * whole / sample_rate:.4g}"
+        )
+    return whole
+
+
+def common_period(loops: Sequence[Loop], sample_rate: float) -> int | None:
+    """The longest env step, in samples, on which every scheduler that has a period can tick."""
+    periods = {loop.period_ms for loop in loops if loop.period_ms}
+    return (
+        math.gcd(*(whole_samples("period_ms", period, sample_rate) for period in periods)) or None
+    )
+
+
+class LoopRunner:
+    """`loops` has one for each env. `states`, `stamps` and `issued` tell of the latest tick."""
+
+    def __init__(self, engine: Engine, loops: Sequence[Loop], step_samples: int) -> None:
+        self._engine, self._step = engine, step_samples
+        distinct = list({id(loop): loop for loop in loops}.values())
+        kind_of = {id(loop): k for k, loop in enumerate(distinct)}
+        traces: dict[tuple[Any, float], int] = {}
+        self._trace = np.zeros(0)
+        table = np.zeros(len(distinct), clock.SETTING)
+        spans = np.array([self._fill(table[k], loop, traces) for k, loop in enumerate(distinct)])
+        self._settings = table[[kind_of[id(loop)] for loop in loops]]
+        sensing, acting, chunk = spans.max(axis=0).tolist()
+        period, actions = int(table["period"].max()), len(engine.action_names)
+
+        under_way = math.ceil((sensing + acting) / table["period"].min())
+        counts = {
+            under_way if loop.observed_actions is None else loop.observed_actions
+            for loop in distinct
+        }
+        self.observed_actions = max(counts)
+        self._oldest = sensing + period
+        depth = math.ceil((self._oldest + acting) / step_samples) + chunk + 4
+        kept = self._oldest + step_samples + 1 if sensing else 0
+        size = 4 * engine.size * (2 * depth * (actions + 1) + kept * History.width(engine))
+        if size > MAX_BYTES:
+            raise ValueError(
+                f"these delays on {engine.size:,} envs need {size / 1e9:.1f} GB, over the limit of "
+                f"{MAX_BYTES / 1e9:g} GB: use fewer envs or shorter delays"
+            )
+        engine.make_queue(depth)
+        self.history = History(engine, kept) if kept else None
+        self._told = np.zeros_like(engine.queue)
+        self.idle = np.zeros((engine.size, actions), np.float32)
+        if engine.action == "angles":  # the pose in which the wings have settled
+            held = engine.get(row.SETTLED)[..., 2:].reshape(-1, 4) * [1, 1, -1, 1]
+            for kind, design in enumerate(engine.designs):
+                self.idle[engine.kinds == kind] = scale_angles(design, held[engine.kinds == kind])
+        self.states = np.zeros(engine.size, clock.STATE)
+        self.stamps = np.zeros((engine.size, len(clock.STAMPS)))  # in samples
+        self.issued = np.zeros((engine.size, max(1, self.observed_actions), actions), np.float32)
+        self._new = np.zeros(engine.size, bool)
+
+    def _fill(self, setting: Any, loop: Loop, traces: dict[Any, int]) -> tuple[int, int, int]:
+        """Returns the longest delays before and after a tick, and the most commands sent."""
+        rate, compute = self._engine.sample_rate, loop.compute
+        per_ms, (mean, longest) = rate / 1000, compute.span_ms()
+        period = whole_samples("period_ms", loop.period_ms, rate) if loop.period_ms else self._step
+        if period % self._step:
+            raise ValueError(
+                f"period_ms = {loop.period_ms:g} is not a whole number of env steps, which last "
+                f"{self._step / per_ms:.4g} ms: change it, or control_rate"
+            )
+        trace = compute.trace_ms or (0.0,)
+        if (trace, compute.scale) not in traces:
+            traces[trace, compute.scale] = len(self._trace)
+            self._trace = np.append(self._trace, np.multiply(trace, compute.scale * per_ms))
+        up, down, reading = loop.uplink, loop.downlink, loop.sensor_period_ms
+        fixed = loop.command_ms + down.delay_ms + loop.actuator_delay_ms
+        times = {
+            "sensor_delay": loop.sensor_delay_ms,
+            "up_delay": up.delay_ms,
+            "up_jitter": up.jitter_ms,
+            "compute": compute.time_ms * compute.scale,
+            "compute_jitter": compute.jitter_ms * compute.scale,
+            "command": loop.command_ms,
+            "down_delay": down.delay_ms,
+            "down_jitter": down.jitter_ms,
+            "actuator": loop.actuator_delay_ms,
+            "random": loop.random_delay_ms,
+            "expected": mean + fixed + down.jitter_ms / 2,
+        }
+        values = {name: time * per_ms for name, time in times.items()} | {
+            "sensor_period": whole_samples("sensor_period_ms", reading, rate) if reading else 1,
+            "period": period,
+            "trace_start": traces[trace, compute.scale],
+            "trace_length": len(trace),
+            "chunk": ("first", "play", "aligned").index(loop.chunk),
+            "chunk_length": loop.chunk_length,
+            "queues": loop.overrun == "queue",
+            "exponential": compute.distribution == "exponential",
+            "idles": loop.fallback == "idle",
+            "up_loss": up.loss,
+            "down_loss": down.loss,
+        }
+        for name, value in values.items():
+            setting[name] = value
+        sensing = math.ceil((loop.sensor_delay_ms + up.delay_ms + up.jitter_ms) * per_ms)
+        sensing += int(values["sensor_period"]) - 1 + (up.loss > 0)
+        acting = math.ceil((longest + fixed + down.jitter_ms + loop.random_delay_ms) * per_ms)
+        acting += (
+            clock.MAX_BACKLOG * period * (loop.overrun == "queue" and longest * per_ms > period)
+        )
+        return sensing, acting, 1 if loop.chunk == "first" else loop.chunk_length
+
+    def names(self) -> tuple[str, ...]:
+        """What the loop adds to the observation: the last issued actions, newest first."""
+        actions, count = self._engine.action_names, self.observed_actions
+        issued = [f"issued_{k}_{name}" for k in range(count) for name in actions]
+        return (*issued, "observation_age") if count else ()
+
+    def reset(self, mask: Mask, seeds: clock.Seeds) -> None:
+        engine = self._engine
+        self.states[mask], self.stamps[mask], self.issued[mask] = 0, 0, self.idle[mask, None]
+        clock.begin(engine.flat, engine.queue, mask, seeds, self._settings, self.states, self.idle)
+
+    def send(self, actions: ArrayLike, seeds: clock.Seeds) -> None:
+        """(envs, actions), or a chunk of them (envs, commands, actions) one env step apart."""
+        engine, plans = self._engine, np.ascontiguousarray(actions, np.float32)
+        if plans.ndim != 3:
+            plans = engine.checked(plans)[:, None]
+        elif not np.isfinite(plans).all() or engine.stepper or plans.shape[::2] != self.idle.shape:
+            for k in range(plans.shape[1]):
+                engine.checked(plans[:, k])
+        loop = (self._settings, self.states, self._trace, plans, self._step, self.idle)
+        clock.send(engine.flat, engine.queue, seeds, *loop, self._told, self.stamps)
+        ticking = (self.states["ticking"] > 0)[:, None, None]
+        np.copyto(self.issued[:, 1:], self.issued[:, :-1], where=ticking)
+        np.copyto(self.issued[:, :1], plans[:, :1].clip(-1, 1), where=ticking)
+
+    def receive(self, mask: Mask, seeds: clock.Seeds) -> Mask:
+        """The envs whose controller has been handed a newer reading, taken at `observed_at`."""
+        flat = self._engine.flat
+        clock.receive(flat, mask, seeds, self._settings, self.states, self._oldest, self._new)
+        return self._new
+
+    def observe(self, columns: Block) -> None:
+        if self.observed_actions:
+            columns[:, :-1] = self.issued.reshape(len(columns), -1)
+            age = self._engine.clock() - self.states["observed_at"]
+            columns[:, -1] = age * self._engine.sample_period
+
+    def commands(self, last: NDArray[np.int64], count: int) -> Block:
+        """The commands that the controller believes in force on the way to `count` samples."""
+        commands = np.empty((len(last), count, self.idle.shape[1]), np.float32)
+        clock.believed(self._told, self.states, self.idle, np.ascontiguousarray(last), commands)
+        return commands

@@ -1,0 +1,112 @@
+"""The stages between a sensor's reading and an actuator's command. Times are in milliseconds.
+
+sensor -> uplink -> scheduler -> compute -> command generation -> downlink -> actuator
+"""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from flapenv.vehicles.schema import Description, Positive, read_toml
+
+MAX_TRACE = 1_000_000
+EXPONENTIAL_CUT = 10  # means: where the exponential's tail is cut, so that a delay has a bound
+Milliseconds = Annotated[float, Field(ge=0, le=10_000)]
+Period = Annotated[float, Field(gt=0, le=10_000)]
+
+
+class Link(Description):
+    delay_ms: Milliseconds = 0.0
+    jitter_ms: Milliseconds = 0.0  # each message waits up to this much longer, uniformly
+    loss: Annotated[float, Field(ge=0, le=1)] = 0.0  # the chance that a message never arrives
+
+
+class Compute(Description):
+    """A constant, plus a random part, plus a measured trace that repeats; all times `scale`."""
+
+    time_ms: Milliseconds = 0.0
+    jitter_ms: Milliseconds = 0.0  # the uniform's width, or the exponential's mean
+    distribution: Literal["uniform", "exponential"] = "uniform"
+    trace_ms: Annotated[tuple[Milliseconds, ...], Field(max_length=MAX_TRACE)] | None = None
+    scale: Positive = 1.0  # for a board that is this many times slower
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_trace(cls, data: Any) -> Any:
+        if not isinstance(data, Mapping):
+            return data
+        return {key: _trace(v) if str(key).lower() == "trace_ms" else v for key, v in data.items()}
+
+    @model_validator(mode="after")
+    def _check_trace(self) -> Self:
+        if self.trace_ms == ():
+            raise ValueError("trace_ms is empty: it needs at least one compute time")
+        return self
+
+    def span_ms(self) -> tuple[float, float]:
+        """The mean and the longest."""
+        trace, uniform = self.trace_ms or (0.0,), self.distribution == "uniform"
+        mean = sum(trace) / len(trace) + self.jitter_ms * (0.5 if uniform else 1)
+        longest = max(trace) + self.jitter_ms * (1 if uniform else EXPONENTIAL_CUT)
+        return self.scale * (self.time_ms + mean), self.scale * (self.time_ms + longest)
+
+
+class Loop(Description):
+    sensor_period_ms: Period | None = None  # None: a reading at every sample
+    sensor_delay_ms: Milliseconds = 0.0
+    uplink: Link = Link()
+    period_ms: Period | None = None  # of the scheduler. None: every env step.
+    overrun: Literal["skip", "queue"] = "skip"  # a tick that finds the computer busy
+    compute: Compute = Compute()
+    command_ms: Milliseconds = 0.0  # from the controller's answer to a message
+    downlink: Link = Link()
+    actuator_delay_ms: Milliseconds = 0.0
+    random_delay_ms: Milliseconds = 0.0  # each episode adds up to this to the actuator delay
+    chunk: Literal["first", "play", "aligned"] = "first"
+    chunk_length: Annotated[int, Field(ge=1, le=4096)] = 64  # the most commands that are sent
+    fallback: Literal["hold", "idle"] = "hold"  # when the commands run out
+    # How many of the last issued actions the observation holds. None: as many as can be under way.
+    observed_actions: Annotated[int, Field(ge=0, le=4096)] | None = None
+
+
+LoopLike = Loop | Mapping[str, Any] | str | os.PathLike[str]
+
+
+def read_loop(source: LoopLike) -> Loop:
+    if not isinstance(source, str | os.PathLike):
+        return Loop.parse(source, "loop")
+    return Loop.parse(beside(read_toml(Path(source)), Path(source).parent), str(source))
+
+
+def beside(data: Any, folder: Path) -> Any:
+    """A file's table, with the traces that it names looked for in the file's own folder."""
+    if not isinstance(data, dict):
+        return data
+    return {
+        key: folder / v if key.lower() == "trace_ms" and isinstance(v, str) else beside(v, folder)
+        for key, v in data.items()
+    }
+
+
+def _trace(value: Any) -> Any:
+    """A list of milliseconds, or a table with one column such as `compute_ms` or `compute_us`."""
+    if not isinstance(value, str | os.PathLike):
+        return value.tolist() if isinstance(value, np.ndarray) else value
+    from flaplog.tables import read_table
+    from flaplog.units import TIME_UNITS, words
+
+    table = read_table(value)
+    named = [(k, words(name)) for k, name in enumerate(table.names)]
+    timed = [(k, parts) for k, parts in named if parts and parts[-1] in TIME_UNITS]
+    timed = [(k, parts) for k, parts in timed if "compute" in parts] or timed
+    if len(timed) != 1:
+        raise ValueError(
+            f"{value} needs one column of compute times with its unit, such as compute_ms; "
+            f"it has {', '.join(table.names[:20])}"
+        )
+    column, parts = timed[0]
+    return (table.numbers(column) * (TIME_UNITS[parts[-1]] * 1000)).tolist()
