@@ -26,6 +26,7 @@ def describe(result: dict[str, Any]) -> str:
         for name, check in checks.items()
         if name.endswith("_tracking")
     ]
+    newton = [check["rms"] for name, check in checks.items() if name.startswith("momentum")]
     rejected = counts(result["rejected"]) or "none"
     lines = {
         "dataset": result["path"],
@@ -39,6 +40,7 @@ def describe(result: dict[str, Any]) -> str:
         "channels": len(channels),
         "non-finite": counts({f"in {name}": c["non_finite"] for name, c in channels.items()}),
         "closure": closure and f"|cz_total - cz_left - cz_right| up to {closure['max_abs']:.2g}",
+        "momentum": newton and f"forces match its rate to {max(newton):.2%} of the weight, RMS",
         "imbalance": imbalance and f"left against right, up to {imbalance['max_abs']:.2g}",
         "tracking": tracking and f"RMS error in rad: {', '.join(tracking)}",
         "page": result["page"],

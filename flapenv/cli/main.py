@@ -13,7 +13,15 @@ from collections.abc import Sequence
 from contextlib import redirect_stdout
 from importlib import import_module
 
-COMMANDS: tuple[str, ...] = ("collect", "train", "benchmark", "import_", "inspect", "export")
+COMMANDS: tuple[str, ...] = (
+    "collect",
+    "train",
+    "benchmark",
+    "import_",
+    "calibrate",
+    "inspect",
+    "export",
+)
 
 
 def build_parser() -> argparse.ArgumentParser:

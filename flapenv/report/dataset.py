@@ -5,12 +5,12 @@ from matplotlib.figure import Figure
 from flapenv.report import dataset_plots as plots
 from flapenv.report.page import Page
 from flaplog.channels import ANGLES, channels_among
-from flaplog.survey import SAMPLE_ROWS, Survey
+from flaplog.survey import FIRST_ROWS, SAMPLE_ROWS, Array, Survey
 
 TITLE = "Inspection of "
 
 
-def dataset_page(name: str, survey: Survey) -> Page:
+def dataset_page(name: str, survey: Survey, momentum: dict[str, tuple[Array, Array]]) -> Page:
     page, summary = Page(TITLE + name), survey.summary
 
     def section(heading: str, figure: Figure | None, caption: str, needs: str) -> None:
@@ -38,6 +38,8 @@ def dataset_page(name: str, survey: Survey) -> Page:
         + f" Plots of rows show {SAMPLE_ROWS:,} drawn at random." * (summary["rows"] > SAMPLE_ROWS)
     )
 
+    first = f"Up to {FIRST_ROWS:,} rows."
+    section("The first episode", plots.first_episode(survey), first, "a wing's angle or load")
     section("Episode lengths", plots.lengths(survey), "Valid rows in each episode.", "an episode")
     if summary["end_reasons"]:
         page.table(("Ended by", "Episodes"), summary["end_reasons"].items())
@@ -46,8 +48,10 @@ def dataset_page(name: str, survey: Survey) -> Page:
     if rejected := summary["rejected"]:
         page.text(f"Screening rejected {sum(rejected.values()):,} of {summary['attempted']:,}.")
         page.table(("Reason", "Episodes"), rejected.items())
+    elif summary["attempted"]:
+        page.text(f"Screening rejected none of {summary['attempted']:,}.")
     else:
-        page.text("The dataset records no rejected episode.")
+        page.text("These episodes were not screened.")
 
     section(
         "Principal components",
@@ -61,7 +65,7 @@ def dataset_page(name: str, survey: Survey) -> Page:
         plots.phase_loads(survey),
         "Median, and 10th to 90th percentile, through the wingbeat. The phase is that of the "
         "analytic signal of the realized flap angle.",
-        "flap_left and a cz channel, over more than two wingbeats",
+        "flap_left and a cz or a force, over more than two wingbeats",
     )
     section(
         "Left-right imbalance",
@@ -78,10 +82,20 @@ def dataset_page(name: str, survey: Survey) -> Page:
     section(
         "Force closure",
         plots.closure(survey),
-        "The total against the sum of the wings. Rounding to float32 leaves about 1e-7.",
+        "The total against the sum of the wings. The simulator logs that sum as the total, so "
+        "this tests only measurements and learned models.",
         "cz_left, cz_right and cz_total",
     )
     residuals("", {"force_closure": "cz_total \u2212 cz_left \u2212 cz_right"})
+    if momentum:
+        page.figure(
+            plots.momentum(momentum),
+            "Newton's second law for the body and both wings, in the first episodes, along each "
+            "axis that the body moves on. Contacts and randomized masses would break it.",
+        )
+        newton = {f"momentum_{axis}": f"rate of momentum \u2212 forces, {axis}" for axis in "xyz"}
+        residuals(" (weights)", newton)
+    residuals("", {"force_coefficient": "cz_total \u2212 vertical force / (pressure \u00d7 area)"})
     section(
         "Load against angle of attack",
         plots.angle_of_attack(survey),

@@ -10,7 +10,40 @@ from flaplog.channels import ANGLES
 from flaplog.survey import CORRELATED, Array, Survey
 
 _BLUE, _ORANGE, _GREY = "#1f6fb4", "#e07b20", "#555555"
-_LOADS = {"cz_left": (_BLUE, "-"), "cz_right": (_ORANGE, "--"), "cz_total": (_GREY, "-")}
+_GREEN = "#4f9d55"
+
+
+def _style(name: str) -> tuple[str, str]:
+    """A channel's colour and line. Right wings are dashed, so that the left shows through."""
+    if name.startswith(("flap", "twist", "deviation")):
+        color = {"f": _BLUE, "t": _ORANGE, "d": _GREEN}[name[0]]
+    elif name.endswith(("_x", "_chord")):
+        color = _GREEN
+    else:
+        color = _GREY if "total" in name else _ORANGE if "right" in name else _BLUE
+    return color, "--" if "right" in name else "-"
+
+
+def _load_label(survey: Survey) -> str:
+    return "vertical force coefficient" if survey.loads[0].startswith("cz") else "force (N)"
+
+
+def first_episode(survey: Survey) -> Figure | None:
+    angles = {name: np.degrees(v) for name, v in survey.first.items() if name not in survey.loads}
+    loads = {name: values for name, values in survey.first.items() if name in survey.loads}
+    if not (groups := [group for group in (angles, loads) if group]):
+        return None
+    figure, panels = _panels(len(groups), 3.2)
+    period = survey.summary["sample_period"]
+    for axes, group in zip(panels, groups, strict=True):
+        for name, values in group.items():
+            color, line = _style(name)
+            time = np.arange(len(values)) * (period or 1)
+            axes.plot(time, values, line, color=color, lw=1, label=name)
+        label = "angle (deg)" if group is angles else _load_label(survey)
+        axes.set(xlabel="time (s)" if period else "row", ylabel=label)
+        axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=4, frameon=False, fontsize=8)
+    return figure
 
 
 def lengths(survey: Survey) -> Figure | None:
@@ -48,17 +81,17 @@ def components(survey: Survey) -> Figure | None:
 
 
 def phase_loads(survey: Survey) -> Figure | None:
-    loads = [name for name in _LOADS if _rows(survey, "phase", name)]
+    loads = [name for name in survey.loads if _rows(survey, "phase", name)]
     if not loads:
         return None
     figure, panels = _panels(2, 3.4)
     for name in loads:
         phase, load = _rows(survey, "phase", name)
-        _band(panels[0], phase, load, name, *_LOADS[name])
-    for name, color in (("flap_left", _BLUE), ("twist_left", _ORANGE)):
+        _band(panels[0], phase, load, name, *_style(name))
+    for name in ("flap_left", "twist_left"):
         if pair := _rows(survey, "phase", name):
-            _band(panels[1], pair[0], np.degrees(pair[1]), name, color, "-")
-    for axes, label in zip(panels, ("vertical force coefficient", "angle (deg)"), strict=True):
+            _band(panels[1], pair[0], np.degrees(pair[1]), name, *_style(name))
+    for axes, label in zip(panels, (_load_label(survey), "angle (deg)"), strict=True):
         axes.set(xlabel="wingbeats since the peak of flap_left", ylabel=label, xlim=(0, 1))
         axes.legend(frameon=False)
     return figure
@@ -81,12 +114,21 @@ def imbalance(survey: Survey) -> Figure | None:
 
 
 def closure(survey: Survey) -> Figure | None:
-    if not (loads := _rows(survey, *_LOADS)):
+    if not (loads := _rows(survey, "cz_left", "cz_right", "cz_total")):
         return None
     left, right, total = loads
     figure, panels = _panels(2, 3.3)
     _against(panels[0], left + right, total, "cz_left + cz_right", "cz_total")
     _centred_histogram(panels[1], total - left - right, "residual", "rows")
+    return figure
+
+
+def momentum(forces: dict[str, tuple[Array, Array]]) -> Figure:
+    """By axis: the logged forces, and those that the logged motion needs, in weights."""
+    figure, panels = _panels(len(forces), 3.3)
+    for axes, (axis, (logged, needed)) in zip(panels, forces.items(), strict=True):
+        labels = f"logged forces and weight, {axis} (weights)", "rate of momentum (weights)"
+        _against(axes, logged, needed, *labels)
     return figure
 
 
@@ -115,7 +157,8 @@ def tracking(survey: Survey) -> Figure | None:
 
 
 def correlations(survey: Survey) -> Figure | None:
-    names = [name for name in CORRELATED if (one := _rows(survey, name)) and np.ptp(one[0]) > 0]
+    listed = dict.fromkeys([*CORRELATED, *survey.loads])
+    names = [name for name in listed if (one := _rows(survey, name)) and np.ptp(one[0]) > 0]
     if len(names) < 2 or not (columns := _rows(survey, *names)):
         return None
     signs = np.array([-1 if name == "flap_right" else 1 for name in names])

@@ -37,3 +37,17 @@ def interpolate(time: NDArray[np.float64], values: Floats, at: NDArray[np.float6
     if len(steps) < 3 or steps.min() < 0.25 * usual_step(steps):
         return np.interp(at, time, values)
     return np.asarray(CubicSpline(time, values)(at))
+
+
+def noise_cutoff(values: Floats) -> float:
+    """In cycles a sample: a cutoff above all that stands out of a series' noise. 0.5 keeps all."""
+    if len(values) < 32:
+        return 0.5
+    window = np.hanning(len(values))
+    power = abs(np.fft.rfft((values - values.mean()) * window)) ** 2 / (window @ window)
+    floor = np.median(power[len(power) // 2 :])
+    if floor < (1e-5 * np.std(values)) ** 2:
+        return 0.5
+    # White noise passes 30 times its median power in one bin of a billion.
+    highest = np.flatnonzero(power > 30 * floor).max(initial=2)
+    return float(min(1.5 * (highest + 2) / len(values), 0.5))

@@ -16,16 +16,22 @@ from flaplog.reader import blocks
 if TYPE_CHECKING:
     import xarray as xr
 
-SAMPLE_ROWS = 200_000
+SAMPLE_ROWS, FIRST_ROWS = 200_000, 2000
 # Their mean and spread describe an episode to the principal components.
 FEATURES = (
     *("flap_left", "twist_left", "angle_of_attack_left", "flow_speed_left"),
     *("cz_total", "vertical_velocity"),
 )
+# Where there is no cz, as in most measurements, these stand for it.
+FORCES = (
+    *("force_left_z", "force_right_z", "force_total_z", "force_total_x"),
+    *("force_left_normal", "force_left_chord"),
+)
 CORRELATED = (
     *("flap_left", "flap_right", "twist_left", "twist_right", "flap_left_rate", "twist_left_rate"),
     *("angle_of_attack_left", "angle_of_attack_right", "flow_speed_left", "flow_speed_right"),
     *("cz_left", "cz_right", "cz_total", "aerodynamic_power", "velocity_x", "vertical_velocity"),
+    "deviation_left",
 )
 # Sums of channels, each with its sign, that are zero in the ideal case.
 RESIDUALS = {
@@ -35,6 +41,7 @@ RESIDUALS = {
     **{f"{angle}_tracking": {angle: 1, f"{angle}_command": -1} for angle in ANGLES},
 }
 _SAMPLED = {*CORRELATED, *(name for terms in RESIDUALS.values() for name in terms)}
+_CZ = ("cz_left", "cz_right", "cz_total")
 
 Array = NDArray[Any]
 
@@ -60,7 +67,7 @@ class _Moments:
     def summary(self) -> dict[str, float | None]:
         std = np.sqrt(self.squares / max(self.count, 1))
         figures = {"min": self.low, "mean": self.mean, "max": self.high, "std": std}
-        figures |= {"rms": np.hypot(self.mean, std), "max_abs": max(-self.low, self.high)}
+        figures |= {"rms": np.hypot(self.mean, std), "max_abs": max(abs(self.low), abs(self.high))}
         known = {name: float(value) if self.count else None for name, value in figures.items()}
         return known | {"non_finite": self.non_finite}
 
@@ -82,6 +89,8 @@ class Survey:
     imbalance: Array  # sum(cz_left - cz_right) / sum(|cz_left| + |cz_right|) of each episode
     components: Components | None
     sample: dict[str, Array]  # up to SAMPLE_ROWS random valid rows, with their "phase"
+    loads: list[str]  # the cz channels or, without any, the forces
+    first: dict[str, Array]  # the start of the first episode
 
 
 def survey(data: xr.Dataset) -> Survey:
@@ -89,6 +98,8 @@ def survey(data: xr.Dataset) -> Survey:
     length = data["length"].values
     names = list(channels_among(data))
     residuals = {name: terms for name, terms in RESIDUALS.items() if terms.keys() <= set(names)}
+    loads = [name for name in _CZ if name in data] or [name for name in FORCES if name in data]
+    described = dict.fromkeys([*FEATURES, *(name for name in loads if name in FORCES)])
     moments = {name: _Moments() for name in (*names, *residuals)}
     features: dict[str, list[Array]] = defaultdict(list)
     sample: dict[str, list[Array]] = defaultdict(list)
@@ -101,7 +112,8 @@ def survey(data: xr.Dataset) -> Survey:
         for name in names:
             values = block[name].values[valid]
             moments[name].add(values)
-            if name in _SAMPLED:  # NaN, unlike infinity, passes through arithmetic quietly
+            if name in _SAMPLED or name in loads:
+                # NaN, unlike infinity, passes through arithmetic quietly.
                 rows[name] = np.where(np.isfinite(values), values, np.nan)
         for name, terms in residuals.items():
             signed = [sign * rows[term].astype(np.float64) for term, sign in terms.items()]
@@ -109,7 +121,7 @@ def survey(data: xr.Dataset) -> Survey:
 
         counts = valid.sum(axis=1)
         starts = np.cumsum(counts) - counts
-        for name in (name for name in FEATURES if name in rows):
+        for name in (name for name in described if name in rows):
             mean = np.add.reduceat(rows[name], starts, dtype=np.float64) / counts
             squares = np.add.reduceat((rows[name] - mean.repeat(counts)) ** 2, starts)
             features[f"mean {name}"].append(mean)
@@ -136,7 +148,9 @@ def survey(data: xr.Dataset) -> Survey:
         "channels": {name: moments[name].summary() for name in names},
     }
     sampled = {name: np.concatenate(parts) for name, parts in sample.items()}
-    return Survey(summary, length, np.concatenate(imbalance), components, sampled)
+    shown = [name for name in names if name in (*ANGLES, "deviation_left", *loads)]
+    first = {n: data[n][0, : min(length[0], FIRST_ROWS)].values for n in shown if len(length)}
+    return Survey(summary, length, np.concatenate(imbalance), components, sampled, loads, first)
 
 
 def wingbeat_phase(flap: Array) -> Array:
@@ -176,7 +190,8 @@ def _components(features: dict[str, Array]) -> Components | None:
     if len(finite) < 3:
         return None
     # Standardizing would blow a constant's float32 rounding up to a full share of the variance.
-    varies = finite.std(axis=0) > 1e-6 * np.maximum(abs(finite).max(axis=0), 1)
+    floor = [0 if "force" in name else 1 for name in features]  # a fly's are micronewtons
+    varies = finite.std(axis=0) > 1e-6 * np.maximum(abs(finite).max(axis=0), floor)
     if varies.sum() < 2:
         return None
     finite = finite[:, varies]

@@ -1,11 +1,14 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
 
+import flapenv
 import flaplog
 from flapenv.cli.main import main
 from flapenv.report.page import Page
+from flapenv.workflows.inspect import closure, inspect
 from flaplog import survey as surveying
 from flaplog.survey import survey, wingbeat_phase
 
@@ -78,7 +81,7 @@ def test_the_page_shows_every_check_in_a_browser(flights, write, open_page, caps
     assert main(["inspect", str(path)]) == 0
     assert "3 too_short of 153 attempted" in capsys.readouterr().out
     dom = open_page(path.with_suffix(".html"))
-    assert 'data-images="8"' in dom
+    assert 'data-images="9"' in dom
     assert "Not shown" not in dom
     assert "Screening rejected 3 of 153" in dom
     assert f"&lt;{name[1:-1]}&gt;" in dom
@@ -104,6 +107,28 @@ def test_odd_datasets_are_inspected(make_episodes, write, capsys, lengths, names
     assert summary["rows"] == sum(lengths)
     assert {c["non_finite"] for c in summary["channels"].values()} == {5 * (fill == np.inf)}
     assert "Not shown" in path.with_suffix(".html").read_text()
+
+
+def test_momentum_closes_in_flight_and_not_with_a_wrong_force(tmp_path):
+    flapenv.collect(tmp_path / "flights.zarr", 3, asymmetric=True, wind=True)
+    data = flaplog.open(tmp_path / "flights.zarr")
+    checks = inspect(tmp_path / "flights.zarr")["checks"]
+    assert max(checks[f"momentum_{axis}"]["rms"] for axis in "xyz") < 0.02
+    assert checks["force_coefficient"]["max_abs"] < 1e-6
+
+    _, late = closure(data.assign(force_left_z=data.force_left_z.roll(step=1)))
+    assert late["momentum_z"].std() > 0.04
+    assert late["force_coefficient"].std() > 0.01
+
+
+@pytest.mark.parametrize("chunk", ["length/c.0", "valid/c.1.0", "cz_total/c.1.0"])
+@pytest.mark.parametrize("damage", [Path.unlink, lambda file: file.write_bytes(bytes(64))])
+def test_a_damaged_dataset_gets_an_error_and_no_page(flights, write, capsys, chunk, damage):
+    path = write(flights)
+    damage(path / chunk)
+    assert main(["inspect", str(path)]) == 1
+    assert f"damaged: {path / chunk}" in capsys.readouterr().err
+    assert not path.with_suffix(".html").exists()
 
 
 def test_only_an_earlier_inspection_is_replaced(make_episodes, write, tmp_path, capsys):
