@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from flapenv.aero.stand import force_stand as force_stand
     from flapenv.control.protocol import Controller as Controller
     from flapenv.controllers import controller as controller
+    from flapenv.controllers import with_predictor as with_predictor
     from flapenv.engine.trim import CannotFly as CannotFly
     from flapenv.engine.trim import trim as trim
     from flapenv.envs.loop.settings import Loop as Loop
@@ -20,14 +21,17 @@ if TYPE_CHECKING:
     from flapenv.envs.options import Sensors as Sensors
     from flapenv.envs.options import Wind as Wind
     from flapenv.envs.record import Record as Record
+    from flapenv.report.video import render as render
     from flapenv.vehicles.files import load_vehicle as load_vehicle
     from flapenv.vehicles.mjcf import to_mjcf as to_mjcf
     from flapenv.vehicles.vehicle import Vehicle as Vehicle
     from flapenv.vehicles.wing import Wing as Wing
     from flapenv.workflows.calibrate import calibrate as calibrate
     from flapenv.workflows.collect import collect as collect
+    from flapenv.workflows.demo import demo as demo
     from flapenv.workflows.importing import import_files as import_files
     from flapenv.workflows.replay import replay as replay
+    from flapenv.workflows.timing import timing_study as timing_study
 
 _HOMES = {
     "CannotFly": "engine.trim",
@@ -49,6 +53,10 @@ _HOMES = {
     "force_stand": "aero.stand",
     "import_files": "workflows.importing",
     "load_vehicle": "vehicles.files",
+    "demo": "workflows.demo",
+    "render": "report.video",
+    "timing_study": "workflows.timing",
+    "with_predictor": "controllers",
     "replay": "workflows.replay",
     "to_mjcf": "vehicles.mjcf",
     "trim": "engine.trim",

@@ -104,7 +104,7 @@ def build(
     if kind is Hover or not vehicles[0].stroke.speed:
         _refuse_lattice(aero)
     core = Core(kind, vehicles, task_options, threads=threads, loops=loops, **settings)
-    core.engine.stepper = physics.stepper(core)
+    core.engine.stepper = physics.stepper(core.engine)
     sources = {"engine": engine, "aero": aero, "surrogate": surrogate, "scene": scene}
     settings["loop"] = loops[0] if loops and len(set(map(id, loops))) == 1 else loops
     keywords = {name: _plain(value) for name, value in (sources | settings | task_options).items()}

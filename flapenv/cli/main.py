@@ -14,6 +14,8 @@ from contextlib import redirect_stdout
 from importlib import import_module
 
 COMMANDS: tuple[str, ...] = (
+    "demo",
+    "trim",
     "collect",
     "train",
     "benchmark",
@@ -21,6 +23,8 @@ COMMANDS: tuple[str, ...] = (
     "calibrate",
     "inspect",
     "export",
+    "render",
+    "timing",
 )
 
 

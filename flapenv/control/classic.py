@@ -80,6 +80,10 @@ class ClassicController(BatchController):
         )
         return actions
 
+    def forward_pass(self) -> None:
+        """The control law's own arithmetic for one env, which timing studies set beside the loop."""
+        self._design.gain.dot(self._memory[0])
+
 
 def averaged_model(flight: Trim) -> tuple[Doubles, Doubles]:
     """How a beat carries the body's errors and the action's, averaged over where it starts."""

@@ -9,6 +9,7 @@ from flapenv.control.protocol import BatchController, Controller, Floats
 from flapenv.engine import layout as row
 from flapenv.engine import step
 from flapenv.engine.batch import Engine, Stepper
+from flapenv.engine.loads import Aerodynamics
 from flapenv.engine.memory import Mask
 from flapenv.envs.core import Core
 
@@ -22,7 +23,7 @@ class Predictor(BatchController):
     """
 
     def __init__(
-        self, core: Core, inner: Controller, stepper: Callable[[Engine], Stepper] | None = None
+        self, core: Core, inner: Controller, stepper: Callable[[Engine], Stepper | None]
     ) -> None:
         super().__init__(core)
         self._core, self._inner, real = core, inner, core.engine
@@ -34,12 +35,15 @@ class Predictor(BatchController):
             threads=real.threads,
         )
         model.set(row.MEAN_WIND, core.steady_wind)
-        model.stepper = stepper(model) if stepper else None
+        model.stepper = stepper(model)
+        # A forward model keeps the state to itself, so it cannot be told what was observed.
+        self._absorbs = model.get(row.MODEL)[0] != Aerodynamics.NONE
         self._then, self._ahead = np.zeros(
             (2, self.size, len(core.task.observation_names)), np.float32
         )
         self._scores = np.zeros_like(core.scores)
         self.horizon = getattr(inner, "horizon", 1)
+        self.forward_pass = getattr(inner, "forward_pass", None)
 
     def reset(self, mask: ArrayLike | None = None) -> None:
         super().reset(mask)
@@ -62,8 +66,9 @@ class Predictor(BatchController):
         if fresh.any():
             model.restart(fresh)
             model.launch(fresh)
+        model.set(row.ENDED, core.ended)
         self._fly_to(core.observed_at)
-        if model.stepper is None:
+        if self._absorbs:
             task.absorb(model, observations)
             model.fill(row.RUNNING, 1)
             model.run(step.SENSE)
@@ -78,6 +83,6 @@ class Predictor(BatchController):
         return predicted
 
     def _fly_to(self, samples: np.ndarray) -> None:
-        count = int((samples - self._model.clock()).max())
+        count = int((samples - self._model.clock())[~self._core.ended].max(initial=0))
         if count > 0:
             self._model.play(self._core.commands(samples, count), samples)

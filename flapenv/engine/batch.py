@@ -48,6 +48,10 @@ class Stepper:
         """One number for each vehicle under each name, for the `info` of a step."""
         return {}
 
+    def scene_positions(self, vehicle: int) -> NDArray[np.float64]:
+        """The joints of whatever else is in this vehicle's world, for pictures."""
+        return np.zeros(0)
+
     def channels(self, names: Iterable[str]) -> Iterable[str]:
         """Those of the row buffer's channels that hold true values under this stepper."""
         return names

@@ -67,8 +67,12 @@ def enqueue_series(flat: Block, queue: Queue, series: Block, last: NDArray[np.in
     for n in range(len(series)):
         at = row.origin(n)
         flat[at + row.STOP] = last[n]
-        for due in range(int(flat[at + row.CLOCK]), last[n]):
-            schedule(flat, queue, n, due, series[n, due - last[n]])
+        for due in range(int(flat[at + row.CLOCK]), 0 if flat[at + row.ENDED] else last[n]):
+            changed = due == flat[at + row.CLOCK]
+            for k in range(0 if changed else series.shape[2]):
+                changed |= series[n, due - last[n], k] != series[n, due - last[n] - 1, k]
+            if changed:
+                schedule(flat, queue, n, due, series[n, due - last[n]])
 
 
 @inline

@@ -59,6 +59,9 @@ class Coupling(Stepper):
     def info(self) -> dict[str, NDArray[np.floating]]:
         return dict(self.model.info()) if hasattr(self.model, "info") else {}
 
+    def scene_positions(self, vehicle: int) -> Floats:
+        return self._body.scene_positions(vehicle)
+
     def _consult(self, engine: Engine) -> None:
         table, active = np.empty((engine.size, VECTORS, 3)), np.empty(engine.size, bool)
         if not _describe(engine.flat, table, active):

@@ -45,9 +45,10 @@ class FlapEnv(Common, gymnasium.Env[Observation, ArrayLike]):
                 f"{', '.join(self.action_names)}"
             )
         core.step(values[None])
-        end, reward, *terms = core.scores[0].tolist()
+        end, reward, error, *terms = core.scores[0].tolist()
         info: dict[str, Any] = {
-            "reward_terms": dict(zip(core.task.reward_terms, terms, strict=True))
+            "reward_terms": dict(zip(core.task.reward_terms, terms, strict=True)),
+            "tracking_error": error,
         }
         for name, details in core.details().items():
             info[name] = details[0].item()

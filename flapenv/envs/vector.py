@@ -14,7 +14,7 @@ from flapenv.engine.measure import End
 from flapenv.engine.memory import Mask
 from flapenv.envs.common import MAX_SEED, METADATA, Common
 from flapenv.envs.core import END_NAMES, Core
-from flapenv.envs.tasks.base import END, REWARD, TERMS, Scores, Seeds
+from flapenv.envs.tasks.base import END, ERROR, REWARD, TERMS, Scores, Seeds
 
 Observations = NDArray[np.float32]
 Step = tuple[Observations, NDArray[np.float64], Mask, Mask, dict[str, Any]]
@@ -97,6 +97,7 @@ class FlapVectorEnv(Common, VectorEnv[Any, Any, Any]):
 
     def _info(self, scores: Scores, details: dict[str, Any], mask: Mask) -> dict[str, Any]:
         terms = dict(zip(self.core.task.reward_terms, scores[TERMS:] * mask, strict=True))
+        details = {"tracking_error": scores[ERROR] * mask, **details}
         info = _masked({"reward_terms": _masked(terms, mask), **details}, mask)
         if (ended := mask & (scores[END] != End.RUNNING)).any():
             reasons = np.full(self.num_envs, None, object)

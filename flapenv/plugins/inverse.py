@@ -41,7 +41,7 @@ class InverseController(BatchController):
         self.flight = _wanted(
             checkpoint, checkpoint.example if flight is None else flight, self.size
         )
-        self._stream = checkpoint.stream(self.size)
+        self._checkpoint, self._stream = checkpoint, checkpoint.stream(self.size)
         own = [name in checkpoint.targets for name in ANGLES]
         self._columns = [checkpoint.targets.index(ANGLES[k if own[k] else k - 2]) for k in range(4)]
         self._signs = np.array([1, 1, 1 if own[2] else -1, 1])
@@ -67,6 +67,10 @@ class InverseController(BatchController):
         after = self._angles[:, np.ceil(self._lead).astype(int), range(4)]
         angles = self._signs * (before + share * (after - before))
         return scale_angles(self._vehicle, angles).clip(-1, 1).astype(np.float32)
+
+    def forward_pass(self) -> None:
+        """The bare network on one whole window, which is what FlapKAD times."""
+        self._checkpoint.predict(np.zeros((1, self._checkpoint.window, self.flight.shape[2])))
 
     def _feed(self, mask: Mask) -> None:
         more = mask & (self._fed < self.flight.shape[1] - 1)

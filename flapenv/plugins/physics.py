@@ -6,8 +6,7 @@ from typing import Any
 
 from flapenv import checks
 from flapenv.aero.protocol import resolve
-from flapenv.engine.batch import Stepper
-from flapenv.envs.core import Core
+from flapenv.engine.batch import Engine, Stepper
 from flapenv.envs.options import Randomization, Wind
 from flapenv.envs.tasks.base import Task
 from flapenv.envs.tasks.signals import Acquisition
@@ -60,8 +59,8 @@ class Physics:
                 f"a forward surrogate replaces all the physics, so it cannot follow {names[0]}="
             )
 
-    def stepper(self, core: Core) -> Stepper | None:
-        engine, body = core.engine, None
+    def stepper(self, engine: Engine) -> Stepper | None:
+        body = None
         if self._checkpoint is not None:
             from flapenv.plugins.dynamics import ForwardDynamics
 

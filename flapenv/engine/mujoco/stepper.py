@@ -14,7 +14,7 @@ from flapenv.engine import layout as row
 from flapenv.engine import step
 from flapenv.engine.batch import Engine, Stepper
 from flapenv.engine.memory import Mask
-from flapenv.engine.mujoco.exchange import DOFS, integrate, pull, push
+from flapenv.engine.mujoco.exchange import DOFS, Floats, integrate, pull, push
 from flapenv.engine.mujoco.world import World
 
 SIMULATIONS_PER_THREAD = 16
@@ -76,6 +76,9 @@ class MujocoStepper(Stepper):
 
     def accelerate(self, engine: Engine) -> None:
         self._evaluate(engine, 0)
+
+    def scene_positions(self, vehicle: int) -> Floats:
+        return np.array(self.batch.qpos[vehicle, DOFS + 1 :])
 
     def _evaluate(self, engine: Engine, stages: int, move_scene: bool = False) -> None:
         engine.run(stages)

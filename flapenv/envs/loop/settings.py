@@ -4,7 +4,7 @@ sensor -> uplink -> scheduler -> compute -> command generation -> downlink -> ac
 """
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -82,14 +82,14 @@ def read_loop(source: LoopLike) -> Loop:
     return Loop.parse(beside(read_toml(Path(source)), Path(source).parent), str(source))
 
 
-def beside(data: Any, folder: Path) -> Any:
-    """A file's table, with the traces that it names looked for in the file's own folder."""
-    if not isinstance(data, dict):
-        return data
-    return {
-        key: folder / v if key.lower() == "trace_ms" and isinstance(v, str) else beside(v, folder)
-        for key, v in data.items()
-    }
+def beside(data: Any, folder: Path, paths: Collection[str] = (), key: str = "") -> Any:
+    """A file's table, with its traces and its `paths` looked for in the file's own folder."""
+    if isinstance(data, dict):
+        return {key: beside(value, folder, paths, key.lower()) for key, value in data.items()}
+    named = isinstance(data, str) and (
+        key == "trace_ms" or (key in paths and (folder / data).exists())
+    )
+    return folder / data if named else data
 
 
 def _trace(value: Any) -> Any:

@@ -15,8 +15,8 @@ from flapenv.jit import inline
 from flapenv.vehicles.vehicle import Vehicle
 
 Seeds = NDArray[np.int64]
-Scores = NDArray[np.float64]  # (envs, 2 + terms): the `End`, the reward, then its terms
-END, REWARD, TERMS = range(3)
+Scores = NDArray[np.float64]  # (envs, 3 + terms): `End`, reward, tracking error, reward terms
+END, REWARD, ERROR, TERMS = range(4)
 
 
 class Task(ABC):
@@ -26,6 +26,7 @@ class Task(ABC):
     action: ClassVar[str]
     mount: ClassVar[str] = "free"
 
+    error_units: ClassVar[str]  # of the tracking error
     observation_names: tuple[str, ...]
     reward_terms: tuple[str, ...]  # at least 0 each, and at most 1 together
 

@@ -19,6 +19,7 @@ from flapenv.engine.memory import Mask
 from flapenv.envs import streams
 from flapenv.envs.tasks import paths
 from flapenv.envs.tasks.base import (
+    ERROR,
     TERMS,
     Scores,
     Seeds,
@@ -52,6 +53,7 @@ _BODY = _axes("velocity_error", "rotation", "angular_velocity", "specific_force"
 
 class Flight(Task):
     action = "wingbeat"
+    error_units = "m"
     reward_terms = tuple(WEIGHTS)
     held: ClassVar[str] = "xyz"  # the axes along which position counts
     preview: ClassVar[tuple[str, ...]] = ()
@@ -267,6 +269,7 @@ def _observe(
             observations[n, k + index] = action
 
         slip = sub(scale(share, get(b, at + row.SUM_VELOCITY)), wanted)
+        scores[n, ERROR] = math.sqrt(dot(offset, offset))
         scores[n, TERMS] = closeness(dot(offset, offset), settings[n, LENGTH_SCALE])
         scores[n, TERMS + 1] = closeness(dot(slip, slip), settings[n, SPEED_SCALE])
         scores[n, TERMS + 2] = closeness(yaw * yaw, HEADING_SCALE)

@@ -1,6 +1,7 @@
 """Tasks that follow one signal with the wings' angles: FlapKAD's flight, and a force on a mount."""
 
 import math
+from abc import abstractmethod
 from collections.abc import Callable
 from typing import ClassVar
 
@@ -15,6 +16,7 @@ from flapenv.engine.layout import LANES, WINGS, Block
 from flapenv.engine.memory import Mask
 from flapenv.envs import streams
 from flapenv.envs.tasks.base import (
+    ERROR,
     TERMS,
     Scores,
     Seeds,
@@ -61,8 +63,9 @@ class SignalTask(Task):
             self.reference[:] = self._given(reference)
 
     @staticmethod
+    @abstractmethod
     def _unit(vehicle: Vehicle) -> float:
-        raise NotImplementedError
+        """The size of the reference, and the error at which the reward halves."""
 
     def _given(self, reference: Reference) -> Floats:
         envs, rows = self.reference.shape
@@ -101,6 +104,7 @@ class SignalTask(Task):
 class Acquisition(SignalTask):
     """FlapKAD's protocol: free flight from settled wings, following a vertical velocity."""
 
+    error_units = "m/s"
     channel = "vertical_velocity_reference"
     observation_names = (
         *ACTION_NAMES["angles"],
@@ -139,6 +143,7 @@ class Force(SignalTask):
     """On a fixed mount, make the wings' vertical force follow a reference."""
 
     mount = "fixed"
+    error_units = "N"
     channel = "force_reference_z"
     observation_names = (
         *ACTION_NAMES["angles"],
@@ -229,5 +234,6 @@ def _observe(
         error = float(flat[at + (row.SUM_FORCE if force else row.SUM_VELOCITY) + 2 * LANES])
         for sample in range(clock - count + 1, clock + 1):
             error -= reference[n, sample]
-        scores[n, TERMS] = closeness((error / max(count, 1)) ** 2, units[n])
+        scores[n, ERROR] = abs(error) / max(count, 1)
+        scores[n, TERMS] = closeness(scores[n, ERROR] ** 2, units[n])
         close_score(flat, at, scores, n, step_samples)

@@ -1,0 +1,28 @@
+"""Find how much loop delay a controller stands, and where the time goes."""
+
+import argparse
+from typing import Any
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    study = "inverse (default), hover, or a TOML file"
+    parser.add_argument("study", nargs="?", default="inverse", metavar="STUDY", help=study)
+    parser.add_argument("--out", metavar="DIR", help="a new folder (default: flapenv-timing)")
+    parser.add_argument("--measure", action="store_true", help="time the controllers here")
+
+
+def run(args: argparse.Namespace) -> dict[str, Any]:
+    from flapenv.workflows.timing import timing_study
+
+    return timing_study(args.study, args.out, measure=args.measure, progress=True)
+
+
+def describe(result: dict[str, Any]) -> str:
+    from flapenv.report.timing import remark
+
+    lines = []
+    for name, found in result["controllers"].items():
+        margin, beats = found["delay_margin_ms"], found["delay_margin_wingbeats"]
+        figure = "" if margin is None else f"delay margin {margin:.1f} ms ({beats:.2f} wingbeats) "
+        lines.append(f"{name}: {figure}{remark(found)}".rstrip())
+    return "\n".join([*lines, f"Wrote timing.csv, timing.json and timing.html to {result['out']}"])

@@ -1,0 +1,135 @@
+"""Pictures of a vehicle through MuJoCo: a following camera, force arrows and the target."""
+
+import os
+import sys
+from dataclasses import dataclass
+from typing import Any
+
+import mujoco
+import numpy as np
+from numpy.typing import NDArray
+
+from flapenv import checks
+from flapenv.engine.mujoco.world import World
+from flapenv.vehicles.vehicle import Vehicle
+
+Floats = NDArray[np.floating]
+MAX_PIXELS = 4096  # on a side
+ARROW_LENGTH = 0.8  # wing lengths, for a force of the vehicle's weight
+_NO_OPENGL = (
+    "rendering needs OpenGL, which could not start ({error}). On Debian or Ubuntu without a "
+    "display, run: apt install libegl1 libgl1-mesa-dri libopengl0. MUJOCO_GL chooses the backend."
+)
+
+
+@dataclass(frozen=True)
+class Pose:
+    qpos: Floats  # position, attitude, the four wing angles, then any joints of the scene
+    forces: Floats | None = None  # (2, 3) on the wings, in world axes
+    target: Floats | None = None
+
+
+class Painter:
+    """`floor` is the height of a chequered floor that is only drawn, to show motion."""
+
+    def __init__(
+        self, vehicle: Vehicle, world: World, floor: float, width: int = 640, height: int = 480
+    ) -> None:
+        size = [checks.whole("a picture's side", n, 16, MAX_PIXELS) for n in (width, height)]
+        self._vehicle, self._viewport = vehicle, mujoco.MjrRect(0, 0, *size)
+        self._model = model = _decorated(vehicle, world, floor, *size).compile()
+        self._data, self._scene = mujoco.MjData(model), mujoco.MjvScene(model, model.ngeom + 1000)
+        self._camera = camera = mujoco.MjvCamera()
+        reach = max([vehicle.wing.length, *(np.linalg.norm(s.position) for s in vehicle.surfaces)])
+        camera.distance, camera.azimuth, camera.elevation = 3.6 * reach, 140, -18
+        try:
+            self._gl = _gl_context(*size)
+            self._gl.make_current()
+            self._context = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_100)
+        except Exception as error:  # each backend fails in a way of its own
+            raise ImportError(_NO_OPENGL.format(error=error)) from error
+        mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._context)
+
+    def draw(
+        self, pose: Pose, look_at: Floats | None = None, caption: str = ""
+    ) -> NDArray[np.uint8]:
+        model, data, length = self._model, self._data, self._vehicle.wing.length
+        data.qpos[: len(pose.qpos)] = pose.qpos
+        mujoco.mj_kinematics(model, data)
+        mujoco.mj_camlight(model, data)
+        self._camera.lookat[:] = pose.qpos[:3] if look_at is None else look_at
+        everything = mujoco.mjtCatBit.mjCAT_ALL
+        mujoco.mjv_updateScene(
+            model, data, mujoco.MjvOption(), None, self._camera, everything, self._scene
+        )
+        if pose.forces is not None:
+            for force, side, y in zip(pose.forces, ("left", "right"), (1, -1), strict=True):
+                wing = data.body(f"wing_{side}")
+                foot = wing.xpos + y * self._vehicle.wing.gyration_radius * wing.xmat[1::3]
+                tip = foot + force / (self._vehicle.mass * 9.81) * ARROW_LENGTH * length
+                arrow = self._add(foot, (0.85, 0.1, 0.15, 1))
+                # MuJoCo draws an arrow half as long as it is told.
+                mujoco.mjv_connector(
+                    arrow, mujoco.mjtGeom.mjGEOM_ARROW, length / 50, foot, 2 * tip - foot
+                )
+        if pose.target is not None:
+            self._add(pose.target, (0.1, 0.7, 0.3, 0.5))
+        self._gl.make_current()
+        mujoco.mjr_render(self._viewport, self._scene, self._context)
+        if caption:
+            font, corner = mujoco.mjtFont.mjFONT_NORMAL, mujoco.mjtGridPos.mjGRID_BOTTOMLEFT
+            mujoco.mjr_overlay(font, corner, self._viewport, caption, "", self._context)
+        pixels = np.empty((self._viewport.height, self._viewport.width, 3), np.uint8)
+        mujoco.mjr_readPixels(pixels, None, self._viewport, self._context)
+        return pixels[::-1].copy()
+
+    def _add(self, position: Floats, colour: tuple[float, ...]) -> Any:
+        geom, size = (
+            self._scene.geoms[self._scene.ngeom],
+            np.full(3, self._vehicle.wing.length / 15),
+        )
+        self._scene.ngeom += 1
+        sphere, at = mujoco.mjtGeom.mjGEOM_SPHERE, np.asarray(position, float)
+        mujoco.mjv_initGeom(geom, sphere, size, at, np.eye(3).ravel(), np.float32(colour))
+        return geom
+
+    def close(self) -> None:
+        self._gl.make_current()
+        self._context.free()
+        self._gl.free()
+
+
+def _gl_context(width: int, height: int) -> Any:
+    # MuJoCo's default on Linux needs a display, and EGL does not.
+    if sys.platform == "linux" and not {"MUJOCO_GL", "DISPLAY", "WAYLAND_DISPLAY"} & set(
+        os.environ
+    ):
+        from mujoco.egl import GLContext
+
+        return GLContext(width, height)
+    return mujoco.GLContext(width, height)
+
+
+def _decorated(vehicle: Vehicle, world: World, floor: float, width: int, height: int) -> Any:
+    spec, length = World(None, world.scene).spec(vehicle), vehicle.wing.length
+    spec.visual.global_.offwidth, spec.visual.global_.offheight = width, height
+    spec.stat.extent, spec.visual.map.zfar = 4 * length, 100
+    spec.visual.headlight.ambient, spec.visual.headlight.diffuse = [0.45] * 3, [0.3] * 3
+    kinds, patterns = mujoco.mjtTexture, mujoco.mjtBuiltin
+    sky = {"rgb1": (0.62, 0.76, 0.92), "rgb2": (1, 1, 1), "width": 64, "height": 384}
+    spec.add_texture(
+        name="sky", type=kinds.mjTEXTURE_SKYBOX, builtin=patterns.mjBUILTIN_GRADIENT, **sky
+    )
+    tiles = {"rgb1": (0.9, 0.91, 0.92), "rgb2": (0.8, 0.82, 0.85), "width": 256, "height": 256}
+    spec.add_texture(
+        name="floor", type=kinds.mjTEXTURE_2D, builtin=patterns.mjBUILTIN_CHECKER, **tiles
+    )
+    material = spec.add_material(name="floor", texuniform=True, texrepeat=[0.5 / length] * 2)
+    material.textures[mujoco.mjtTextureRole.mjTEXROLE_RGB] = "floor"
+    at = (0, 0, floor if world.ground is None else world.ground)
+    spec.worldbody.add_geom(
+        type=mujoco.mjtGeom.mjGEOM_PLANE, size=(0, 0, 1), pos=at, material="floor"
+    )
+    sun = mujoco.mjtLightType.mjLIGHT_DIRECTIONAL
+    spec.worldbody.add_light(type=sun, dir=(-0.2, 0.3, -1), diffuse=[0.4] * 3, castshadow=False)
+    return spec

@@ -1,0 +1,149 @@
+"""An episode as a film."""
+
+import importlib.util
+import math
+import shutil
+import tempfile
+from collections.abc import Iterator
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+from scipy.ndimage import uniform_filter1d
+from tqdm import tqdm
+
+import flaplog
+from flapenv import checks
+from flapenv.engine.mujoco.drawing import Painter, Pose
+from flapenv.engine.mujoco.world import World
+from flapenv.vehicles.files import VehicleLike, load_vehicle
+from flaplog.files import new_file, refuse_existing
+
+FRAME_RATE = 25  # a GIF's frame lasts a whole number of hundredths of a second
+FRAMES_PER_BEAT = 24  # by default
+DEFAULT_FRAMES = 750  # at most: a longer episode is cut, unless `seconds` says otherwise
+MAX_FRAMES = {".mp4": 100_000, ".gif": 2000}
+
+
+def render(
+    data: str | PathLike[str],
+    out: str | PathLike[str],
+    episode: int = 0,
+    *,
+    speed: float | None = None,
+    start: float = 0.0,
+    seconds: float | None = None,
+    size: tuple[int, int] = (640, 480),
+    vehicle: VehicleLike | None = None,
+    scene: str | PathLike[str] | None = None,
+    progress: bool = False,
+) -> dict[str, Any]:
+    """Write `seconds` of an episode, from `start`, to a new .mp4 or .gif.
+
+    `speed` is simulated seconds to a second of film: by default about one wingbeat a second.
+    `vehicle` is for data that does not describe its own.
+    """
+    path, dataset = Path(out), flaplog.open(data)
+    suffix = checks.one_of("file type", path.suffix.lower(), MAX_FRAMES)
+    refuse_existing(path)
+    if suffix == ".mp4" and not importlib.util.find_spec("imageio_ffmpeg"):
+        raise ImportError('MP4 needs an extra: pip install "flapenv[video]", or write a .gif')
+    if vehicle is None and "vehicle" not in dataset.attrs:
+        raise ValueError(f"{data} does not describe its vehicle: give one")
+    design = load_vehicle(dataset.attrs["vehicle"] if vehicle is None else vehicle)
+    flight = dataset.isel(episode=checks.whole("episode", episode, 0, dataset.sizes["episode"] - 1))
+    flight = flight.isel(step=slice(int(flight["length"])))
+    last = float(flight["time"][-1])
+    if checks.non_negative("start", start) > last:
+        raise ValueError(f"start is {start:g} s, and the episode ends at {last:.4g} s")
+
+    slow = FRAME_RATE / (FRAMES_PER_BEAT * design.stroke.frequency)
+    speed = slow if speed is None else checks.positive("speed", speed)
+    span = min(last - start, math.inf if seconds is None else checks.positive("seconds", seconds))
+    count = math.floor(span * FRAME_RATE / speed + 1e-6) + 1
+    count = min(count, DEFAULT_FRAMES) if seconds is None else count
+    if count > MAX_FRAMES[suffix]:
+        raise ValueError(
+            f"{count:,} frames are over the limit of {MAX_FRAMES[suffix]:,} for {suffix}"
+        )
+    times = start + np.arange(count) * speed / FRAME_RATE
+    poses, centres = _poses(flight, times, 1 / design.stroke.frequency)
+    ground = dataset.attrs.get("config", {}).get("ground")
+    world = World(ground, None if scene is None else Path(scene))
+    painter = Painter(design, world, centres[:, 2].min() - 2 * design.wing.length, *size)
+    frames = (
+        painter.draw(pose, centre, f"{time:.3f} s, {speed:.2g}x")
+        for pose, centre, time in zip(
+            tqdm(poses, unit="frame", disable=not progress), centres, times, strict=True
+        )
+    )
+    try:
+        (_write_gif if suffix == ".gif" else _write_mp4)(path, frames, size)
+    finally:
+        painter.close()
+    shown = {"start_s": start, "end_s": float(times[-1]), "episode_s": last}
+    return {"path": str(path), "frames": count, "speed": speed, **shown}
+
+
+def _poses(flight: Any, times: NDArray[Any], beat: float) -> tuple[list[Pose], NDArray[Any]]:
+    """What was not logged stands at rest, or mirrors the left wing. The camera ignores the bobbing."""
+    if not {"flap_left", "twist_left"} <= set(flight):
+        raise ValueError("a film needs the channels flap_left and twist_left")
+    time = flight["time"].values
+
+    def series(*names: str, default: Any = None, window: int = 1) -> Any:
+        if not set(names) <= set(flight):
+            return default
+        columns = (
+            uniform_filter1d(flight[n].values.astype(float), window, mode="nearest") for n in names
+        )
+        return np.column_stack([np.interp(times, time, column) for column in columns])
+
+    places, origin = [f"position_{axis}" for axis in "xyz"], np.zeros((len(times), 3))
+    attitude = series(*(f"attitude_{axis}" for axis in "wxyz"), default=[[1, 0, 0, 0]] * len(times))
+    left = series("flap_left", "twist_left")
+    right = series("flap_right", "twist_right", default=left * [-1, 1])
+    qpos = np.hstack([series(*places, default=origin), attitude, left, right])
+    forces = series(*(f"force_{side}_{axis}" for side in ("left", "right") for axis in "xyz"))
+    targets = series(*(f"reference_{axis}" for axis in "xyz"))
+    poses = [
+        Pose(
+            q,
+            None if forces is None else forces[k].reshape(2, 3),
+            None if targets is None else targets[k],
+        )
+        for k, q in enumerate(qpos)
+    ]
+    return poses, series(*places, default=origin, window=max(1, int(np.searchsorted(time, beat))))
+
+
+def _write_gif(path: Path, frames: Iterator[NDArray[np.uint8]], size: tuple[int, int]) -> None:
+    first, *rest = (
+        Image.fromarray(frame).quantize(64, dither=Image.Dither.NONE) for frame in frames
+    )
+    with new_file(path) as file:
+        first.save(
+            file, "GIF", save_all=True, append_images=rest, duration=1000 // FRAME_RATE, loop=0
+        )
+
+
+def _write_mp4(path: Path, frames: Iterator[NDArray[np.uint8]], size: tuple[int, int]) -> None:
+    import imageio_ffmpeg
+
+    if size[0] % 2 or size[1] % 2:
+        raise ValueError(f"an MP4's width and height must be even, not {size}")
+    # Under a name of our own, so that ffmpeg never reads the user's as an option or a protocol.
+    with tempfile.TemporaryDirectory() as folder, new_file(path) as file:
+        draft = Path(folder) / "film.mp4"
+        encoder = imageio_ffmpeg.write_frames(str(draft), size, fps=FRAME_RATE, macro_block_size=2)
+        encoder.send(None)
+        try:
+            for frame in frames:
+                encoder.send(frame)
+        finally:
+            encoder.close()
+        with draft.open("rb") as film:
+            shutil.copyfileobj(film, file)

@@ -1,0 +1,70 @@
+"""Build a study's envs and controllers, and time a controller on this machine."""
+
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flapenv.control.protocol import BatchController, Controller
+from flapenv.controllers import controller, with_predictor
+from flapenv.envs.loop.settings import Loop
+from flapenv.make import VectorEnv
+from flapenv.timing.study import Pilot, Point, Study
+
+TRACE_LENGTH, WARM_UP = 200, 20
+
+
+def make_env(study: Study, pilot: Pilot, loops: Sequence[Loop]) -> VectorEnv:
+    keywords = study.env | pilot.env
+    if reserved := {"loop", "task", "num_envs"} & keywords.keys():
+        raise ValueError(f"a study sets {reserved.pop()} itself: take it out of env")
+    if keywords.get("control_rate") is None:
+        # One step for every point, so that a sweep of the period changes the period alone.
+        keywords["control_rate"] = 1 / VectorEnv(study.task, 1, loop=study.loop, **keywords).dt
+    return VectorEnv(study.task, len(loops), loop=loops, **keywords)
+
+
+def make_pilot(pilot: Pilot, env: VectorEnv) -> Controller:
+    source = pilot.source
+    made = (
+        source(env, **pilot.options)
+        if callable(source)
+        else controller(source, env, **pilot.options)
+    )
+    if not pilot.predictor:
+        return made
+    return with_predictor(made, env, None if pilot.predictor is True else pilot.predictor)
+
+
+def planner(made: Controller) -> Callable[[Any], Any]:
+    """From a batch of observations to chunks, where the controller has them, or else actions."""
+    return made.chunk if isinstance(made, BatchController) else made
+
+
+def measure_compute(study: Study, pilot: Pilot) -> tuple[NDArray[np.float64], float | None]:
+    """Milliseconds from observation to command, for one vehicle; and of the bare forward pass.
+
+    A predictor's work grows with the delay, so this flies the middle of the swept delays.
+    """
+    point = Point(float(np.median(study.sweep.delay_ms)))
+    env = make_env(study, pilot, [study.loop_at(pilot, point)])
+    made, core = make_pilot(pilot, env), env.core
+    plan, bare = planner(made), getattr(made, "forward_pass", None)
+    core.reset(core.everyone, np.zeros(1, np.int64))
+    whole = []
+    for _ in range(WARM_UP + TRACE_LENGTH):
+        began = time.perf_counter()
+        commands = plan(core.observations.copy())
+        whole.append(time.perf_counter() - began)
+        core.step(commands)
+        if core.ended[0]:
+            core.reset(core.everyone)
+            made.reset()
+    passes = []
+    for _ in range(TRACE_LENGTH if bare else 0):
+        began = time.perf_counter()
+        bare()
+        passes.append(time.perf_counter() - began)
+    return 1000 * np.array(whole[WARM_UP:]), 1000 * float(np.median(passes)) if passes else None

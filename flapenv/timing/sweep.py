@@ -1,0 +1,155 @@
+"""Fly every point of a sweep as one batch, and find the delay margin."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import stats
+from tqdm import tqdm
+
+from flapenv.engine.measure import End
+from flapenv.envs.loop.clock import COUNTS, STAMPS
+from flapenv.envs.tasks.base import END, ERROR
+from flapenv.envs.tasks.flight import Flight
+from flapenv.timing.pilots import make_env, make_pilot, planner
+from flapenv.timing.study import Pilot, Point, Study
+
+PASSING_SHARE = 0.9
+BATCH_STEPS = 4_000_000  # env steps flown at once, which bounds the memory of their timestamps
+REFINING_POINTS = 6
+TIMELINE_TICKS = 12
+STAGES = ("sensor", "uplink", "scheduling", "compute", "command", "downlink", "actuator")
+Row = dict[str, Any]
+
+
+class Sweeper:
+    def __init__(self, study: Study, name: str, pilot: Pilot, progress: bool = False) -> None:
+        self._study, self._name, self._pilot, self._progress = study, name, pilot, progress
+        env = make_env(study, pilot, [study.loop_at(pilot, Point(0.0))])
+        make_pilot(pilot, env)  # so that a wrong controller is refused before any other has flown
+        core, self._vehicle = env.core, env.vehicle
+        self._sample_ms = 1000 * env.sample_period
+        self._steps = math.ceil(core.sample_limit / core.step_samples)
+        if study.error_bound is None and not isinstance(core.task, Flight):
+            raise ValueError(
+                f"a study of {study.task} needs an error_bound, in {core.task.error_units}"
+            )
+        self.bound = study.error_bound or env.vehicle.wing.length
+        self.units = core.task.error_units
+
+    def run(self) -> tuple[Row, list[Row]]:
+        """The controller's summary, and a row for each point."""
+        rows = self._fly(self._study.points())
+        line = [row for row in rows if not row["axis"]]
+        while (gap := _bracket(line)) and (delays := self._between(*gap)):
+            line = sorted(
+                line + self._fly([Point(d) for d in delays]), key=lambda row: row["delay_ms"]
+            )
+        failing = [row["delay_ms"] for row in line if not row["passes"]]
+        held = [row for row in line if row["delay_ms"] < min(failing, default=math.inf)]
+        margin = held[-1]["delay_ms"] if held else None
+        summary = {
+            "delay_margin_ms": margin,
+            "delay_margin_wingbeats": margin and margin / 1000 * self._vehicle.stroke.frequency,
+            "margin_is_lower_bound": not failing,
+            "median_age_at_margin_ms": held[-1]["age_median_ms"] if held else None,
+            "forward_ms": self._pilot.forward_ms,
+            "stage_ms": {stage: line[0][f"{stage}_ms"] for stage in STAGES},
+            "timeline_ms": line[0]["timeline_ms"],
+        }
+        rows = line + [row for row in rows if row["axis"]]
+        return summary, [{k: v for k, v in row.items() if k != "timeline_ms"} for row in rows]
+
+    def _between(self, low: float, high: float) -> list[float]:
+        """Delays between these, whole samples above `low`."""
+        inside = math.ceil((high - low) / self._sample_ms - 1e-6) - 1
+        steps = np.linspace(0, inside + 1, min(inside, REFINING_POINTS) + 2).round()[1:-1]
+        return list(map(float, low + steps * self._sample_ms))
+
+    def _fly(self, points: Sequence[Point]) -> list[Row]:
+        size = max(1, BATCH_STEPS // (self._steps * self._study.seeds))
+        return [
+            row for k in range(0, len(points), size) for row in self._batch(points[k : k + size])
+        ]
+
+    def _batch(self, points: Sequence[Point]) -> list[Row]:
+        study, seeds = self._study, self._study.seeds
+        loops = [study.loop_at(self._pilot, point) for point in points]
+        env = make_env(study, self._pilot, [loop for loop in loops for _ in range(seeds)])
+        core, plan = env.core, planner(make_pilot(self._pilot, env))
+        assert core.loop is not None
+        core.reset(core.everyone, np.tile(np.arange(seeds), len(points)))
+        stamps = np.full((self._steps, core.size, len(STAMPS)), np.nan)
+        squares, flown = np.zeros(core.size), np.zeros(core.size)
+        label = f"{self._name}: {core.size:,} flights"
+        for step in tqdm(range(self._steps), label, leave=False, disable=not self._progress):
+            flying, ticking = ~core.ended, core.loop.states["ticking"] > 0
+            if not flying.any():
+                break
+            core.step(plan(core.observations.copy()))
+            np.copyto(stamps[step], core.loop.stamps, where=ticking[:, None])
+            squares += flying * core.scores[:, ERROR] ** 2
+            flown += flying
+        survived, errors = core.scores[:, END] == End.TIME_LIMIT, np.sqrt(squares / flown)
+        rows = []
+        for k, point in enumerate(points):
+            own = slice(k * seeds, (k + 1) * seeds)
+            counts = {name: float(core.loop.states[name][own].mean()) for name in COUNTS}
+            timing = _timing(stamps[:, own] * self._sample_ms, loops[k].sensor_delay_ms)
+            outcome = _outcome(survived[own], errors[own], self.bound)
+            rows.append(
+                {"controller": self._name, **point._asdict(), **outcome, **counts, **timing}
+            )
+        return rows
+
+
+def _bracket(line: list[Row]) -> tuple[float, float] | None:
+    """The last delay before the first that fails, and that one."""
+    first = next((k for k, row in enumerate(line) if not row["passes"]), 0)
+    return (line[first - 1]["delay_ms"], line[first]["delay_ms"]) if first else None
+
+
+def _outcome(survived: NDArray[np.bool_], errors: NDArray[np.float64], bound: float) -> Row:
+    """95% intervals: Student's for the survivors' mean RMS error, and Wilson's for the crash rate."""
+    kept, count = errors[survived], len(errors)
+    mean = float(kept.mean()) if len(kept) else math.nan
+    spread = (
+        float(stats.t.ppf(0.975, len(kept) - 1) * stats.sem(kept)) if len(kept) > 1 else math.nan
+    )
+    crashes = stats.binomtest(count - len(kept), count).proportion_ci(method="wilson")
+    share = float((kept < bound).sum() / count)
+    return {
+        "passes": share >= PASSING_SHARE,
+        "pass_rate": share,
+        "rms_error": mean,
+        "rms_error_low": mean - spread,
+        "rms_error_high": mean + spread,
+        "crash_rate": 1 - len(kept) / count,
+        "crash_rate_low": float(crashes.low),
+        "crash_rate_high": float(crashes.high),
+    }
+
+
+def _timing(stamps: NDArray[np.float64], sensor_ms: float) -> Row:
+    """From (steps, seeds, stamps). A command that a later one overtook was never applied."""
+    applied = stamps[..., -1]
+    soonest_later = np.fmin.accumulate(applied[:0:-1])[::-1]
+    used = np.isfinite(applied)
+    used[:-1] &= ~(soonest_later <= applied[:-1])
+    ages, stages = np.full(2, np.nan), np.full(len(STAGES), np.nan)
+    if used.any():
+        ages = np.percentile(stamps[used, -1] - stamps[used, 0], [50, 99])
+        # The first observation is handed over at the reset, and has passed no sensor or link.
+        travelled = used & (stamps[..., 1] > 0)
+        spans = np.diff(stamps[travelled if travelled.any() else used]).mean(axis=0)
+        sensor = min(sensor_ms, spans[0])
+        stages = np.array([sensor, spans[0] - sensor, *spans[1:]])
+    first = stamps[np.isfinite(stamps[:, 0, 0]), 0]
+    return {
+        "age_median_ms": float(ages[0]),
+        "age_p99_ms": float(ages[1]),
+        **{f"{name}_ms": float(span) for name, span in zip(STAGES, stages, strict=True)},
+        "timeline_ms": first[len(first) // 2 :][:TIMELINE_TICKS].tolist(),
+    }

@@ -1,0 +1,63 @@
+"""Run a timing study, and write its tables and its page."""
+
+import json
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from flapenv.envs.loop.settings import Compute
+from flapenv.report.timing import timing_page
+from flapenv.timing.pilots import measure_compute
+from flapenv.timing.study import StudyLike, read_study
+from flapenv.timing.sweep import Sweeper
+from flapenv.workflows.folders import result_folder
+
+
+def timing_study(
+    study: StudyLike = "inverse",
+    out: str | PathLike[str] | None = None,
+    *,
+    measure: bool = False,
+    progress: bool = False,
+) -> dict[str, Any]:
+    """Sweep a study's loop delays for each of its controllers. `out` is a new folder.
+
+    `measure` times each controller on this machine, in place of the study's compute time, and
+    saves the traces so that the run can be repeated. A `scale` in the study still applies.
+    """
+    plan = read_study(study)
+    folder, pilots, traces = result_folder(out, "flapenv-timing"), dict(plan.controllers), {}
+    for number, (name, pilot) in enumerate(plan.controllers.items() if measure else (), 1):
+        trace, forward_ms = measure_compute(plan, pilot)
+        compute = Compute(
+            trace_ms=tuple(trace.round(4)), scale=(pilot.compute or plan.loop.compute).scale
+        )
+        pilots[name] = pilot.model_copy(update={"compute": compute, "forward_ms": forward_ms})
+        traces[name] = f"trace-{number}.csv"
+    sweepers = {name: Sweeper(plan, name, pilot, progress) for name, pilot in pilots.items()}
+    runs = {name: sweeper.run() for name, sweeper in sweepers.items()}
+    first = next(iter(sweepers.values()))
+    result = {
+        "task": plan.task,
+        "seeds": plan.seeds,
+        "error_bound": first.bound,
+        "error_units": first.units,
+        "delay_margin_ms": {name: run[0]["delay_margin_ms"] for name, run in runs.items()},
+        "controllers": {name: run[0] | {"trace": traces.get(name)} for name, run in runs.items()},
+        "points": [row for _, rows in runs.values() for row in rows],
+    }
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, file in traces.items():
+        measured = pilots[name].compute or Compute()
+        pd.DataFrame({"compute_ms": measured.trace_ms}).to_csv(folder / file, index=False)
+    table = pd.DataFrame(result["points"])
+    # A spreadsheet would run a name that starts like a formula.
+    table.assign(
+        controller=table["controller"].str.replace(r"^(?=\s*[=+@-])", "'", regex=True)
+    ).to_csv(folder / "timing.csv", index=False)
+    plain = json.loads(json.dumps(result), parse_constant=lambda _: None)  # JSON has no NaN
+    (folder / "timing.json").write_text(json.dumps(plain, indent=1))
+    timing_page(result).write(folder / "timing.html")
+    return result | {"out": str(Path(folder))}
