@@ -63,7 +63,7 @@ def query(model: LoadModel, motion: Motion) -> Loads:
     loads = model(motion)
     for field in fields(Loads):
         wanted = getattr(motion.blade_element, field.name).shape
-        found = np.shape(getattr(loads, field.name, None))
+        found = np.shape(np.asarray(getattr(loads, field.name, None)))
         if found != wanted:
             raise ValueError(
                 f"{type(model).__name__} must return flapenv.Loads whose {field.name} has shape "

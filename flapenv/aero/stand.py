@@ -68,7 +68,7 @@ def force_stand(
     angles = {name: _angle(name, value, time) for name, value in given.items() if value is not None}
     if angles and chord_axis is None and span_axis is None:
         plane = getattr(wing, "stroke_plane", math.pi / 2) if stroke_plane is None else stroke_plane
-        chord_axis, span_axis = wing_axes(**{"flap": 0.0, **angles}, stroke_plane=plane)
+        chord_axis, span_axis = wing_axes(angles.pop("flap", 0.0), **angles, stroke_plane=plane)
     elif angles or stroke_plane is not None or chord_axis is None or span_axis is None:
         raise ValueError("give either chord_axis and span_axis, or joint angles such as flap")
     motion = Kinematics.from_axes(time, chord_axis, span_axis, hinge, wind)

@@ -50,7 +50,8 @@ def describe(result: dict[str, Any]) -> str:
     ]
     for mode in result["modes"]:
         rate = mode["growth_rate"]
-        line = f"  {mode['motion']:<13}{mode['kind']:<22}x{math.hypot(*mode['multiplier']):.3f} a beat, "
+        factor = math.hypot(*mode["multiplier"])
+        line = f"  {mode['motion']:<13}{mode['kind']:<22}x{factor:.3f} a beat, "
         line += (
             f"{'doubles' if rate > 0 else 'halves'} in {math.log(2) / (abs(rate) or 1e-99):.3g} s"
         )

@@ -81,7 +81,7 @@ class ClassicController(BatchController):
         return actions
 
     def forward_pass(self) -> None:
-        """The control law's own arithmetic for one env, which timing studies set beside the loop."""
+        """The control law's own arithmetic for one env, which timing studies report."""
         self._design.gain.dot(self._memory[0])
 
 

@@ -100,7 +100,7 @@ class Engine(Memory):
         super().__init__(designs, kinds, self.sample_rate)
 
         self.make_queue(2)
-        self._clocks = row.origin(np.arange(self.size)) + row.CLOCK  # type: ignore[arg-type]
+        self._clocks = self.origins + row.CLOCK
         self._action_shape = (self.size, len(self.action_names))
         self.keep_rows([], 1)
         self.history = self.rows  # a second buffer, for delayed sensors
@@ -129,8 +129,9 @@ class Engine(Memory):
         settings = {field: self.get(field) for field in held}
         still = np.zeros_like(settings[row.STROKE])
         still[..., 1:4:2] = self.get(row.COMMAND)
-        for field, value in zip(held, (Aerodynamics.NONE, 0, 0, 1, still), strict=True):
+        for field, value in zip(held, (Aerodynamics.NONE, 0, 0, 1), strict=False):
             self.set(field, value)
+        self.set(row.STROKE, still)
         self.run(step.SENSE)
         self.run(step.BEGIN | step.MOVE | step.EVALUATE, round(float(self.get(row.BEAT).max())))
         self.set(row.SETTLED, np.concatenate([self.get(row.ANGLES), self.get(row.COMMAND)], axis=2))
@@ -138,11 +139,11 @@ class Engine(Memory):
             self.set(field, values)
 
     def per_vehicle(self, quantity: Callable[[Vehicle], ArrayLike]) -> NDArray[np.float64]:
-        return np.array([quantity(design) for design in self.designs], float)[self.kinds]
+        return np.array([quantity(design) for design in self.designs], float).take(self.kinds, 0)
 
     def clock(self) -> NDArray[np.int64]:
         """Each vehicle's samples since its reset."""
-        return self.flat[self._clocks].astype(np.int64)
+        return self.flat.take(self._clocks).astype(np.int64)
 
     def make_queue(self, depth: int) -> None:
         """A new, empty queue, in which each vehicle can have `depth` actions waiting."""

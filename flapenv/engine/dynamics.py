@@ -167,7 +167,7 @@ def _solve_body(b: Block, i: int) -> None:
 
 @inline
 def body_rates(b: Block, i: int) -> None:
-    """Given the body's accelerations, fill its other rates, and hand the accelerations to its wings."""
+    """Given the body's accelerations, fill its other rates, and tell its wings."""
     spin = get(b, row.SPIN + i)
     put(b, row.RATE + row.POSITION + i, get(b, row.VELOCITY + i))
     w, v = b[row.ATTITUDE + i], get(b, row.ATTITUDE + LANES + i)

@@ -25,6 +25,8 @@ class Memory:
         self.block_count = -(-self.size // LANES)
         self.lanes = self.block_count * LANES
         self.flat = _aligned(self.block_count * row.SIZE)
+        # flat[origins + offset] is one quantity of every vehicle.
+        self.origins = np.arange(self.size) // LANES * row.SIZE + np.arange(self.size) % LANES
         # Spare lanes copy a real vehicle, so that they compute with ordinary numbers.
         kinds = np.resize(kinds, self.lanes)
         tables = [parameter_rows(design, sample_rate) for design in designs]
@@ -64,7 +66,7 @@ class Memory:
         return np.array(view).reshape(self.lanes, *shape)[: self.size]
 
     def set(self, field: int, values: ArrayLike, mask: Mask | None = None) -> None:
-        """Write what `get` returns, or whatever broadcasts to it, for all or the masked vehicles."""
+        """Write what `get` returns, or what broadcasts to it, for all or the masked vehicles."""
         view = self._view(field)
         shape = [size for size in view.shape[2:] if size > 1]
         full = np.broadcast_to(values, (self.size, *shape)).reshape(self.size, *view.shape[2:])

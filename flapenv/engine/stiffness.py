@@ -71,7 +71,7 @@ def fastest_rates(
     if not np.isfinite(jacobian).all():
         raise ValueError("the vehicle's numbers overflow single precision: are they in SI units?")
     fastest: NDArray[np.float64] = np.abs(np.linalg.eigvals(jacobian)).reshape(len(designs), -1)
-    return fastest.max(axis=1)
+    return np.asarray(fastest.max(axis=1))
 
 
 def choose_substeps(designs: Sequence[Vehicle], sample_rate: float, stiffen: Stiffen) -> list[int]:

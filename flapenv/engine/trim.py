@@ -105,7 +105,7 @@ def _basis(beat: BeatMap, body: list[int], right: float) -> Floats:
     """Rows that span the mirrored (`right` = 1) or the opposed (-1) motions, each of unit scale."""
     wing = np.eye(beat.wing_size)
     wings = np.hstack([np.zeros((beat.wing_size, BODY)), wing, right * wing])
-    return np.vstack([np.eye(beat.size)[body], wings]) * beat.scale
+    return np.asarray(np.vstack([np.eye(beat.size)[body], wings]) * beat.scale)
 
 
 class _Search:
@@ -134,7 +134,7 @@ class _Search:
         drift = 10 * ends[:, [0, 2]] / self._beat.scale[0]
         closing = np.hstack([(ends - states) @ self._project, drift])
         closing[:, 2] *= 10
-        return np.nan_to_num(closing, nan=1e3).clip(-1e3, 1e3)
+        return np.asarray(np.nan_to_num(closing, nan=1e3).clip(-1e3, 1e3))
 
     def solve(self, start: Floats, speed: float, fixed_frequency: bool) -> tuple[Floats, Floats]:
         size = len(start)

@@ -1,4 +1,4 @@
-"""The wind at each vehicle: steady, plus gusts, plus Dryden turbulence. It is held over a sample."""
+"""The wind at each vehicle: steady, plus gusts, plus Dryden turbulence, held over a sample."""
 
 import math
 

@@ -36,7 +36,7 @@ class Common:
         """The first env's, before any randomisation."""
         return self.core.engine.vehicles[0]
 
-    def _spaces(self) -> tuple[Box, Box]:
+    def _spaces(self) -> tuple[Any, Any]:
         size = len(self.observation_names)
         observation = Box(-OBSERVATION_BOUND, OBSERVATION_BOUND, (size,), np.float32)
         return observation, Box(-1.0, 1.0, (len(self.action_names),), np.float32)

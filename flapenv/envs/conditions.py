@@ -36,7 +36,7 @@ class Conditions:
         gusts = (wind.gust_speed, wind.gust_duration * rate, wind.gust_interval * rate)
         engine.set(row.GUST_SETTING, gusts)
         self._unsteady = bool(wind.random or wind.gust_speed or wind.turbulence)
-        self._ranges = _ranges(randomize)
+        self._ranges = randomize.factors()
         self._nominal = engine.flat.copy() if randomize != Randomization() else None
 
     def draw(self, mask: Mask, seeds: Seeds) -> None:
@@ -48,18 +48,10 @@ class Conditions:
             _draw_vehicles(flat, self._nominal, mask, seeds, self._ranges)
 
 
-def _ranges(randomize: Randomization) -> Ranges:
-    """The lowest and highest factor on each quantity."""
-    shares = np.array([share for _, share in randomize])
-    ranges = np.column_stack([1 - shares, 1 + shares])
-    ranges[DAMAGE, 1] = 1
-    return ranges
-
-
 def make_stiffest(randomize: Randomization, flat: Block) -> None:
     """Turn these vehicles into the fastest-moving ones that can be drawn, to size the step by."""
     if randomize != Randomization():
-        extreme = _ranges(randomize)[range(5), [0, 0, 1, 1, 0]]
+        extreme = randomize.factors()[range(5), [0, 0, 1, 1, 0]]
         count = len(flat) // row.SIZE * LANES
         every, seeds = np.ones(count, bool), np.zeros(count, np.int64)
         _draw_vehicles(flat, flat.copy(), every, seeds, np.column_stack([extreme, extreme]))

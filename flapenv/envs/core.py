@@ -160,7 +160,7 @@ class Core:
         """The sample from which a new command is expected to be in force."""
         if not self.loop:
             return self.engine.clock()
-        return np.minimum(self.loop.states["lands_at"], self.sample_limit)
+        return np.asarray(np.minimum(self.loop.states["lands_at"], self.sample_limit))
 
     def queued(self) -> Block:
         """(envs, k, actions): the commands in force on the way to the k samples up to `lands_at`.
@@ -239,18 +239,17 @@ def _next_seeds(seeds: Seeds, mask: Mask) -> None:
 
 
 def _step_samples(engine: Engine, control_rate: float | None, loops: Sequence[Loop]) -> int:
-    if control_rate is None and engine.action != "angles":
-        if period := common_period(loops, engine.sample_rate):
-            return period
     if control_rate is None and engine.action == "angles":
         return 1
+    if control_rate is None and (period := common_period(loops, engine.sample_rate)):
+        return period
     rate = 2 * engine.vehicles[0].stroke.frequency if control_rate is None else control_rate
     samples = engine.sample_rate / checks.positive("control_rate", rate)
     whole = min(max(round(samples), 1), MAX_SAMPLES)
     if not math.isclose(samples, whole, rel_tol=1e-6):
         raise ValueError(
             f"a control_rate of {rate:.8g} Hz does not divide the sample rate, "
-            f"{engine.sample_rate:.8g} Hz: the nearest that does is {engine.sample_rate / whole:.8g}"
+            f"{engine.sample_rate:.8g} Hz: the nearest is {engine.sample_rate / whole:.8g}"
         )
     return whole
 

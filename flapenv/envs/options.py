@@ -8,11 +8,14 @@ from collections.abc import Mapping
 from typing import Annotated, Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
 from flapenv.vehicles.schema import Angle, Description, NonNegative, Positive, Triple
 
 Share = Annotated[float, Field(ge=0, le=0.9)]
+Factor = Annotated[float, Field(ge=0.1, le=10)]
+Spread = Share | tuple[Factor, Factor]
 Speed = Annotated[float, Field(ge=0, le=100)]
 AngleNoise = Annotated[Angle, Field(ge=0)]
 
@@ -36,13 +39,18 @@ class Wind(Description):
 
 
 class Randomization(Description):
-    """Each episode scales these by its own factor, uniform within 1 +- the share given."""
+    """Each episode scales these by its own uniform factor: 1 +- a share, or (lowest, highest)."""
 
-    mass: Share = 0.0  # of the body
-    inertia: Share = 0.0  # of the body, each axis by itself
-    servo: Share = 0.0  # each servo's gains and, apart from them, its torque limit
-    density: Share = 0.0
+    mass: Spread = 0.0  # of the body
+    inertia: Spread = 0.0  # of the body, each axis by itself
+    servo: Spread = 0.0  # each servo's gains and, apart from them, its torque limit
+    density: Spread = 0.0
     wing_damage: Share = 0.0  # one wing loses up to this share of its area, from the tip
+
+    def factors(self) -> NDArray[np.float64]:
+        """The lowest and the highest factor on each field, the last on a wing's area."""
+        spreads = [sorted(s) if isinstance(s, tuple) else [1 - s, 1 + s] for _, s in self]
+        return np.array([*spreads[:-1], [1 - self.wing_damage, 1]])
 
 
 class Sensors(Description):

@@ -28,7 +28,7 @@ _SENSOR_OF = {
 class Instruments:
     def __init__(self, engine: Engine, sensors: Sensors, names: tuple[str, ...]) -> None:
         kinds = [_SENSOR_OF.get(name) or _SENSOR_OF.get(name[:-2]) for name in names]
-        self._columns = np.flatnonzero(kinds)
+        self._columns = np.flatnonzero([kind is not None for kind in kinds])
         self._spread = np.zeros((engine.size, len(self._columns), 2))  # of noise, of bias
         weight = engine.per_vehicle(lambda vehicle: vehicle.weight)
         for k, kind in enumerate(filter(None, kinds)):

@@ -35,13 +35,13 @@ class Tape:
         if len(envs) * each > MAX_BUFFER_BYTES:
             raise ValueError(
                 f"recording {len(envs):,} envs of {self.steps:,} rows needs "
-                f"{len(envs) * each / 1e9:.1f} GB, over the limit of {MAX_BUFFER_BYTES / 1e9:g} GB: "
+                f"{len(envs) * each / 1e9:.1f} GB; the limit is {MAX_BUFFER_BYTES / 1e9:g} GB: "
                 f"choose at most {MAX_BUFFER_BYTES // each:,} with envs=, or a shorter duration"
             )
         if any(isinstance(listener, Tape) for listener in core.listeners):
             raise ValueError("this env is being recorded already")
         self._slots = np.arange(len(envs))
-        self._clock_at = row.origin(envs) + row.CLOCK  # type: ignore[arg-type]
+        self._clock_at = core.engine.origins[envs] + row.CLOCK
         self._rewards = np.zeros((len(envs), self.steps), np.float32)
         # What the loop issued at each env step, and when that passed each stage.
         self._ticks = None

@@ -37,7 +37,7 @@ class ForwardDynamics(Stepper):
         self._mirrored_only = not {"flap_left", "flap_right"} <= set(checkpoint.inputs)
         self._wingbeat = engine.action == "wingbeat"
         self._stream = checkpoint.stream(engine.size)
-        self._origins = row.origin(np.arange(engine.size))  # type: ignore[arg-type]
+        self._origins = engine.origins
         self._inputs = np.add.outer(self._origins, [COLUMNS[name] for name in checkpoint.inputs])
         self._signs = np.where(np.equal(checkpoint.inputs, "flap_right"), -1, 1).astype(np.float32)
         self._outputs = np.add.outer(self._origins, [COLUMNS[name] for name in RESPONSES])
@@ -55,7 +55,7 @@ class ForwardDynamics(Stepper):
             rule, gap = "equal left and right strokes", values[:, 1:6] - values[:, 6:]
         else:
             rule = "flap_right = -flap_left and twist_right = twist_left"
-            gap = values[:, :2] + values[:, 2:] * np.float32([1, -1])
+            gap = values[:, :2] + values[:, 2:] * [1, -1]
         if (wrong := np.abs(gap) > MIRROR_TOLERANCE).any():
             raise ValueError(
                 f"env {wrong.any(axis=1).argmax()} has an asymmetric action, and this surrogate "

@@ -25,8 +25,8 @@ def demo_page(
 ) -> Page:
     page, speed = Page("flapenv: fly, log, learn, plug back in"), result["step_us"]
     page.text(
-        f"The {flight.attrs['vehicle']['name']} flew {result['episodes']:,} episodes of FlapKAD-v0, "
-        f"logged in {result['collect_seconds']:.1f} s. A forward and an inverse TCN then trained for "
+        f"The {flight.attrs['vehicle']['name']} flew {result['episodes']:,} episodes, logged in "
+        f"{result['collect_seconds']:.1f} s. A forward and an inverse TCN then trained for "
         f"{result['training_seconds']:g} s each. All below is on {result['test_episodes']} test "
         "episodes that neither has seen. Plots show the first of them, not the best."
     )
@@ -37,8 +37,8 @@ def demo_page(
     page.heading("Surrogate against physics")
     page.text(
         "The forward model is the env's dynamics, under the same commands. In this batch a "
-        f"vehicle's step takes {speed['surrogate']:.2g} µs with it, and {speed['physics']:.2g} µs with "
-        "the blade elements: a surrogate pays only where the truth is costlier, or unknown."
+        f"vehicle's step takes {speed['surrogate']:.2g} µs with it, and {speed['physics']:.2g} "
+        "µs with the blade elements: a surrogate pays only where truth is costlier, or unknown."
     )
     page.figure(_beside(surrogate, _SHOWN[2:], "physics", "surrogate"), "Two test episodes.")
     _scores(page, result["surrogate"], _SHOWN[2:])

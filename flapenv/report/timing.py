@@ -22,7 +22,7 @@ def timing_page(result: dict[str, Any]) -> Page:
     page, points = Page(f"Loop timing on {result['task']}"), pd.DataFrame(result["points"])
     controllers, units = result["controllers"], result["error_units"]
     page.text(
-        f"Each point flies the same {result['seeds']} seeds. The delay margin is the largest delay, "
+        f"Each point flies the same {result['seeds']} seeds. The margin is the largest delay, "
         "added to the loop's own, up to which 90% of them survive with an RMS error under "
         f"{result['error_bound']:.3g} {units}. It is found to one sample. Intervals are of 95%."
     )
@@ -96,8 +96,8 @@ def _errors(line: pd.DataFrame, result: dict[str, Any]) -> Figure:
             axes.fill_between(rows["delay_ms"], low, high, color=colour, alpha=0.2, lw=0)
             if (margin := result["delay_margin_ms"][name]) is not None:
                 axes.axvline(margin, color=colour, ls="--", lw=1)
-    bound = panels[0].axhline(result["error_bound"], color="k", lw=1, label="error bound")
-    top = np.nanmax([bound.get_ydata()[0], *line["rms_error"]])  # type: ignore[index]
+    panels[0].axhline(result["error_bound"], color="k", lw=1, label="error bound")
+    top = np.nanmax([result["error_bound"], *line["rms_error"]])
     panels[0].set(ylabel=f"RMS error ({result['error_units']})", ylim=(0, 1.15 * top))
     panels[1].set(ylabel="crash rate", ylim=(-0.02, 1.02))
     figure.supxlabel("added delay (ms)", fontsize="medium")

@@ -89,7 +89,7 @@ def render(
 
 
 def _poses(flight: Any, times: NDArray[Any], beat: float) -> tuple[list[Pose], NDArray[Any]]:
-    """What was not logged stands at rest, or mirrors the left wing. The camera ignores the bobbing."""
+    """What was not logged is at rest, or mirrors the left wing. The camera ignores bobbing."""
     if not {"flap_left", "twist_left"} <= set(flight):
         raise ValueError("a film needs the channels flap_left and twist_left")
     time = flight["time"].values

@@ -1,6 +1,7 @@
 """Build a study's envs and controllers, and time a controller on this machine."""
 
 import time
+import timeit
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -62,9 +63,5 @@ def measure_compute(study: Study, pilot: Pilot) -> tuple[NDArray[np.float64], fl
         if core.ended[0]:
             core.reset(core.everyone)
             made.reset()
-    passes = []
-    for _ in range(TRACE_LENGTH if bare else 0):
-        began = time.perf_counter()
-        bare()
-        passes.append(time.perf_counter() - began)
+    passes = timeit.repeat(bare, number=1, repeat=TRACE_LENGTH) if bare else []
     return 1000 * np.array(whole[WARM_UP:]), 1000 * float(np.median(passes)) if passes else None

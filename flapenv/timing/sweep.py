@@ -112,7 +112,7 @@ def _bracket(line: list[Row]) -> tuple[float, float] | None:
 
 
 def _outcome(survived: NDArray[np.bool_], errors: NDArray[np.float64], bound: float) -> Row:
-    """95% intervals: Student's for the survivors' mean RMS error, and Wilson's for the crash rate."""
+    """95% intervals: Student's for the survivors' mean error, and Wilson's for the crash rate."""
     kept, count = errors[survived], len(errors)
     mean = float(kept.mean()) if len(kept) else math.nan
     spread = (

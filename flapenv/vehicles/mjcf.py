@@ -65,7 +65,7 @@ def half_size(vehicle: Vehicle) -> np.ndarray:
     """Of the uniform box that has the body's mass and inertia, which stands for it in contacts."""
     inertia = np.array(vehicle.body.inertia)
     squares = 1.5 * (inertia.sum() - 2 * inertia) / vehicle.body.mass
-    return np.sqrt(np.maximum(squares, (THICKNESS * vehicle.wing.length) ** 2))
+    return np.asarray(np.sqrt(np.maximum(squares, (THICKNESS * vehicle.wing.length) ** 2)))
 
 
 def _add(parent: Element, tag: str, **attributes: str | ArrayLike) -> Element:

@@ -57,7 +57,7 @@ def collect(
     with open_writer(path, core, tape, attrs, resume) as writer:
         if writer.count > episodes:
             raise ValueError(f"{path} already holds {writer.count:,} episodes, over {episodes:,}")
-        state = {"attempted": 0, "rejected": {}} | writer.progress
+        state: dict[str, Any] = {"attempted": 0, "rejected": {}} | writer.progress
         with tqdm(
             total=episodes, initial=writer.count, unit="episode", disable=not progress
         ) as bar:
@@ -65,7 +65,7 @@ def collect(
                 _check_acceptance(writer.count, state)
                 # Each seed owns 2**32 episode seeds, so two datasets share no episode.
                 seeds = (seed << 32) + state["attempted"] + np.arange(core.size)
-                clock = np.arange(tape.steps) * core.engine.sample_period
+                clock = np.arange(tape.steps, dtype=float) * core.engine.sample_period
                 play(core, seeds, stroke_program(vehicle, clock, seeds, asymmetric))
                 tape.finish()
                 while flown and writer.count < episodes:

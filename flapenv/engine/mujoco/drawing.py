@@ -1,5 +1,6 @@
 """Pictures of a vehicle through MuJoCo: a following camera, force arrows and the target."""
 
+import math
 import os
 import sys
 from dataclasses import dataclass
@@ -40,7 +41,7 @@ class Painter:
         self._model = model = _decorated(vehicle, world, floor, *size).compile()
         self._data, self._scene = mujoco.MjData(model), mujoco.MjvScene(model, model.ngeom + 1000)
         self._camera = camera = mujoco.MjvCamera()
-        reach = max([vehicle.wing.length, *(np.linalg.norm(s.position) for s in vehicle.surfaces)])
+        reach = max([vehicle.wing.length, *(math.hypot(*s.position) for s in vehicle.surfaces)])
         camera.distance, camera.azimuth, camera.elevation = 3.6 * reach, 140, -18
         try:
             self._gl = _gl_context(*size)
@@ -90,7 +91,7 @@ class Painter:
         )
         self._scene.ngeom += 1
         sphere, at = mujoco.mjtGeom.mjGEOM_SPHERE, np.asarray(position, float)
-        mujoco.mjv_initGeom(geom, sphere, size, at, np.eye(3).ravel(), np.float32(colour))
+        mujoco.mjv_initGeom(geom, sphere, size, at, np.eye(3).ravel(), np.array(colour, "f4"))
         return geom
 
     def close(self) -> None:

@@ -38,8 +38,9 @@ class MujocoStepper(Stepper):
         self.batch = mujoco.batch.Batch(model, len(self._kinds), self._threads)
         if len(self._models) > 1:
             self.batch.set_models([self._models[kind] for kind in self._kinds])
-        self._inputs = tuple(map(self.batch.bind, ("qpos", "qvel", "qfrc_applied", "xfrc_applied")))
-        self._outputs = (self.batch.bind("qacc"), self.batch.bind("M"))
+        batch = self.batch
+        self._inputs = (batch.qpos, batch.qvel, batch.qfrc_applied, batch.xfrc_applied)
+        self._outputs = (batch.qacc, batch.M)
         rows = np.repeat(np.arange(DOFS), model.M_rownnz[:DOFS])
         self._entries = np.column_stack([rows, model.M_colind[: len(rows)]])
         self._sound = np.zeros(len(self._kinds), bool)

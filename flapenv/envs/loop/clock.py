@@ -181,7 +181,7 @@ def send(
 
 @kernel
 def believed(told: Queue, states: Records, idle: Block, last: Seeds, commands: Block) -> None:
-    """Fill (envs, k, actions) with the commands in force on the way to the k samples up to `last`."""
+    """Fill (envs, k, actions) with the commands on the way to the k samples up to `last`."""
     depth = told.shape[1]
     for n in range(len(commands)):
         entry, oldest = states[n].told - 1, max(states[n].told - depth + 1, 0)

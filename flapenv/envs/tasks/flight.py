@@ -28,7 +28,7 @@ from flapenv.envs.tasks.base import (
     closeness,
     open_score,
 )
-from flapenv.jit import inline, kernel, pointer
+from flapenv.jit import ONE, inline, kernel, pointer
 from flapenv.vectors import Vec, add, apply, clip, cross, dot, mix, rotation, scale, sub
 from flapenv.vehicles.vehicle import Vehicle
 
@@ -248,7 +248,7 @@ def _observe(
         k = _write(observations, n, k, angles)
         k = _write(observations, n, k, get(b, at + row.SPIN))
         count = b[at + row.SUM_COUNT]
-        share = np.float32(1) / max(count, np.float32(1))
+        share = ONE / max(count, ONE)
         felt = (
             scale(share, get(b, at + row.SUM_SPECIFIC_FORCE))
             if count

@@ -70,7 +70,7 @@ class SignalTask(Task):
     def _given(self, reference: Reference) -> Floats:
         envs, rows = self.reference.shape
         if callable(reference):
-            reference = reference(np.arange(rows) * self.engine.sample_period)
+            reference = reference(np.arange(rows, dtype=float) * self.engine.sample_period)
         values = np.asarray(reference)
         fits = values.shape in ((), (rows,), (envs, rows)) and values.dtype.kind in "iuf"
         if not fits or not (np.abs(values) < 1e9).all():
