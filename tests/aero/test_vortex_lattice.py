@@ -38,11 +38,11 @@ def flap(case, aero, samples=48, beats=3, **changes):
     )
 
 
-def long_wing(panels, chords, **motion):
+def long_wing(panels, chords, scheme="ptera", **motion):
     """Unit chord, speed and density, and a panel's travel in each sample."""
     time = np.arange(round(chords * panels) + 1) / panels
     motion = {name: value(time) for name, value in motion.items()}
-    aero = VortexLattice(panels, 1, free_rows=0)
+    aero = VortexLattice(panels, 1, free_rows=0, scheme=scheme)
     loads = force_stand(rectangle(LONG, 1), time, **motion, wind=(-1, 0, 0), density=1, aero=aero)
     return time, loads.force / LONG, loads.moment / LONG
 
@@ -73,8 +73,9 @@ def test_an_impulsive_start_converges_on_wagners_function():
     assert errors[2] < 0.01
 
 
+@pytest.mark.parametrize(("scheme", "coarse"), [("ptera", 0.08), ("corrected", 0.04)])
 @pytest.mark.parametrize("mode", ["plunge", "pitch"])
-def test_an_oscillating_plate_converges_on_theodorsen_and_garrick(mode):
+def test_an_oscillating_plate_converges_on_theodorsen_and_garrick(mode, scheme, coarse):
     k, b, size = 0.3, 0.5, 0.01
     omega, lag = k / b, hankel2(1, k) / (hankel2(1, k) + 1j * hankel2(0, k))
     s, period = 1j * omega, 2 * np.pi / omega
@@ -93,11 +94,12 @@ def test_an_oscillating_plate_converges_on_theodorsen_and_garrick(mode):
     lift, moment = lift + circulatory, moment - b / 2 * circulatory
     errors = []
     for panels in (8, 16, 32):
-        time, force, torque = long_wing(panels, 2.25 * period, **motion)
+        time, force, torque = long_wing(panels, 2.25 * period, scheme, **motion)
         last = time > time[-1] - period
         wave = size * np.exp(s * time[last])
         errors.append(rms_error(force[last, 2], (lift * wave).real))
-    assert errors[0] > 1.7 * errors[1] > 1.7**2 * errors[2]
+    assert errors[0] > 1.4 * errors[1] > 1.4**2 * errors[2]
+    assert errors[0] < coarse
     assert errors[2] < 0.025
     assert rms_error(-torque[last, 1], (moment * wave).real) < 0.05
     if mode == "plunge":
@@ -120,10 +122,12 @@ def test_a_circular_wing_converges_on_kinners_slope_and_has_elliptic_drag():
 
 
 @pytest.mark.parametrize("name", ["cruise", "small-fast"])
-def test_the_attached_blade_elements_are_near_a_finer_lattice(name):
-    fine = VortexLattice(8, 16, wake_rows=96, free_rows=16, velocity="exact")
+def test_the_blade_elements_and_the_envs_mesh_are_near_a_finer_lattice(name):
+    fine = VortexLattice(8, 16, wake_rows=96, free_rows=24, scheme="corrected")
     wanted = flap(CASES[name], fine, samples=96, beats=2).force[-96::2, 2]
     assert rms_error(flap(CASES[name], "blade-element").force[-48:, 2], wanted) < 0.10
+    coarse = VortexLattice(wake_rows=48, free_rows=24, scheme="corrected")
+    assert rms_error(flap(CASES[name], coarse).force[-48:, 2], wanted) < 0.05
 
 
 def test_flying_through_still_air_far_away_is_the_same_as_standing_in_a_wind():
@@ -164,9 +168,7 @@ def test_any_outline_keeps_its_area_and_lifts(seed):
     chord[: 2 * seed], chord[-1] = 0, 0  # a bare stalk, and a pointed tip
     leading = rng.uniform(-0.4, 0.4) * span + 0.3 * chord
     wing = Wing.from_planform(span, leading, leading - chord, polar="attached", stall=False)
-    grid = mesh.wing_panels(wing, 4, 8).grid
-    areas = np.cross(grid[..., mesh.ACROSS :][..., :3], grid[..., mesh.ALONG :])
-    assert areas.sum() == pytest.approx(wing.area, rel=0.005)
+    assert mesh.wing_panels(wing, 4, 8).area == pytest.approx(wing.area, rel=0.005)
     glide = {"time": np.arange(60) / 200, "twist": [0.08] * 60, "wind": (-6, 0, 0)}
     lift = force_stand(wing, **glide, aero="vortex-lattice").force[-1, 2]
     assert lift == pytest.approx(force_stand(wing, **glide).force[-1, 2], rel=0.2)

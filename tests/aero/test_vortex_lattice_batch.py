@@ -29,7 +29,7 @@ def motion(sample, velocities, swing=(0.35, 0.2), surfaces=BIRD.surfaces, hinge=
     return Motion(
         active=np.ones(n, bool),
         dt=DT,
-        wing=BIRD.wing,
+        wing=BIRD.wing.model_copy(update={"hinge": hinge}),
         surfaces=surfaces,
         density=np.full(n, 1.225),
         wind=np.zeros((n, 3)),

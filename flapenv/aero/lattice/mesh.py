@@ -19,6 +19,7 @@ ACROSS, ALONG = 7, 10  # the panel's mean sides; their cross product is its area
 FIELDS = 13
 
 CORE_SHARE = 0.12  # of a panel's chord: Ptera Software's 0.03 chord, with four panels along it
+INSET = 0.25  # of a panel: side edges set in this far take out a coarse mesh's excess lift (Hough)
 NARROWEST = 0.05  # of the mean chord: a pointed tip is cut off at this width
 SURFACE_PANELS = (2, 4)  # an even count across puts the crossing of a tail and a fin on an edge
 SURFACE_ASPECT_RATIOS = (0.25, 20.0)
@@ -29,9 +30,18 @@ class Panels(NamedTuple):
     width: float  # of a panel
     fixed: bool  # to the body
 
+    @property
+    def area(self) -> float:
+        sides = self.grid[..., ACROSS : ACROSS + 3], self.grid[..., ALONG : ALONG + 3]
+        return float(np.linalg.norm(np.cross(*sides), axis=-1).sum())
 
-def wing_panels(wing: Wing, chordwise: int, spanwise: int) -> Panels:
-    """Even strips, with edges fitted by least squares: area and its moment survive any outline."""
+
+def wing_panels(wing: Wing, chordwise: int, spanwise: int, gap: float | None = None) -> Panels:
+    """Even strips, with edges fitted by least squares: area and its moment survive any outline.
+
+    Given the `gap` from the hinge to the plane of symmetry, the side edges are set in, by at most a
+    quarter chord. A root that is near the other wing's is set in less.
+    """
     solid = np.flatnonzero(np.greater(wing.leading_edge, wing.trailing_edge))
     root, tip = wing.span[max(solid[0] - 1, 0)], wing.span[min(solid[-1] + 1, len(wing.span) - 1)]
     stations = np.linspace(root, tip, spanwise + 1)
@@ -41,6 +51,11 @@ def wing_panels(wing: Wing, chordwise: int, spanwise: int) -> Panels:
     )
     hats = np.transpose([np.interp(fine, stations, unit) for unit in np.eye(spanwise + 1)])
     leading, trailing = np.linalg.lstsq(hats, edges)[0].T
+    if gap is not None:
+        inset = INSET * min((tip - root) / (spanwise + 2 * INSET), wing.mean_chord)
+        inside = np.linspace(root + min(inset, gap + root), tip - inset, spanwise + 1)
+        leading, trailing = (np.interp(inside, stations, edge) for edge in (leading, trailing))
+        stations = inside
     chord = np.maximum(leading - trailing, NARROWEST * wing.mean_chord)
     x = (leading + trailing) / 2 + chord * np.linspace(0.5, -0.5, chordwise + 1)[:, None]
     return _panels(np.stack(np.broadcast_arrays(x, stations, 0.0), axis=-1), fixed=False)
@@ -58,8 +73,7 @@ def surface_panels(surface: Surface, quarter_chord: Floats) -> Panels:
     forward = np.cross(across, surface.normal)
     chordwise, spanwise = SURFACE_PANELS
     x = chord * np.linspace(0.25, -0.75, chordwise + 1)
-    # Tips set in by a quarter of a panel take out a coarse lattice's excess lift (Hough 1973).
-    y = ratio * chord * np.linspace(-0.5, 0.5, spanwise + 1) * spanwise / (spanwise + 0.5)
+    y = ratio * chord * np.linspace(-0.5, 0.5, spanwise + 1) * spanwise / (spanwise + 2 * INSET)
     return _panels(quarter_chord + x[:, None, None] * forward + y[:, None] * across, fixed=True)
 
 

@@ -48,6 +48,7 @@ class Lattice(NamedTuple):
     friction: Array  # profile drag coefficient
     free_rows: int
     steady_start: bool
+    corrected: bool  # loads stop at the trailing edge: see `_loads`
 
 
 class Work(NamedTuple):
@@ -239,8 +240,15 @@ def _loads(
     work: Work,
     loads: NDArray[np.float64],
 ) -> None:
-    """Kutta and Joukowski's force on each segment; d(strength)/dt and drag on each panel."""
+    """Kutta and Joukowski's force on each segment; d(strength)/dt and drag on each panel.
+
+    The last ring reaches past the trailing edge. Ptera counts a whole panel's pressure on it, and
+    the whole force on the vortex being shed, which puts a short wing's pitching moment well out
+    of phase. Corrected, only the three quarters of a panel on the wing count, and a quarter of
+    that force: our fit to Theodorsen's plate, from 0.3 to 2 panels of travel in a sample.
+    """
     panel = 0
+    last_ring, last_leg = (f32(0.75), SHED) if lattice.corrected else (ONE, ONE)
     for s in range(len(sheets)):
         m, n, _, frame = lattice.sizes[s]
         sheet, pose, gain, legs = sheets[s], poses[frame], lattice.gain[s], 2 * m * n + m + n
@@ -250,15 +258,17 @@ def _loads(
         _survey(lattice, sheets, s, legs, age, work)
         for k in range(legs):
             start, end, strength = _leg(sheet, m, n, k, age)
+            strength *= last_leg if k // n == m else ONE
             flow = add(mix(HALF, read(start, FLOW), HALF, read(end, FLOW)), read(work.points[k], 3))
             force = cross(flow, sub(read(end, POSITION), read(start, POSITION)))
             _push(loads[frame], pose, read(work.points[k], 0), scale(gain * strength, force))
         for k in range(m * n):
-            local = read(lattice.grids[s, k // n, k % n], mesh.CONTROL)
+            grid, share = lattice.grids[s, k // n, k % n], last_ring if k // n == m - 1 else ONE
+            local = mix(ONE, read(grid, mesh.CONTROL), HALF * (share - ONE), read(grid, mesh.ALONG))
             area, flow = read(work.normals[panel], 0), _map(pose, STREAM, local)
             change = sheet[k // n, k % n, STRENGTH] - work.normals[panel, 3]
             drag = HALF * lattice.friction[s] * math.sqrt(dot(area, area) * dot(flow, flow))
-            force = mix(-gain * change * rate, area, drag, flow)
+            force = mix(-gain * share * change * rate, area, drag, flow)
             _push(loads[frame], pose, _map(pose, PLACE, local), force)
             panel += 1
 

@@ -30,7 +30,9 @@ class Sheet(NamedTuple):
 def surface_sheet(surface: Surface, wing_wake_rows: int, frame: int, viscous: bool) -> Sheet:
     panels, gain = _calibrated(surface)
     rows = -(-wing_wake_rows // SURFACE_WAKE_SHARE)
-    return Sheet(panels, rows, frame, viscous * surface.zero_lift_drag, gain)
+    return Sheet(
+        panels, rows, frame, viscous * surface.zero_lift_drag * surface.area / panels.area, gain
+    )
 
 
 @functools.lru_cache(maxsize=64)
@@ -42,7 +44,7 @@ def _calibrated(surface: Surface) -> tuple[mesh.Panels, float]:
     aft = along / length
     poses = np.zeros((1, 1, 2, 4, 3))
     poses[0, 0, 0, :3], poses[0, 0, 1, 3] = np.eye(3), aft + angle * normal
-    alone = Wakes([Sheet(panels, 100, 0)], 1, free_rows=0, steady_start=True)
+    alone = Wakes([Sheet(panels, 100, 0)], 1, free_rows=0, steady_start=True, corrected=True)
     loads = alone.advance(np.ones(1, bool), poses, np.zeros((1, 3)), length, 1)[0, 0]
     lift = float(loads[:3] @ normal)
     centre = aft * (loads[3:] @ np.cross(aft, normal)) / lift
@@ -52,7 +54,12 @@ def _calibrated(surface: Surface) -> tuple[mesh.Panels, float]:
 
 class Wakes:
     def __init__(
-        self, sheets: Sequence[Sheet], vehicles: int, free_rows: int, steady_start: bool
+        self,
+        sheets: Sequence[Sheet],
+        vehicles: int,
+        free_rows: int,
+        steady_start: bool,
+        corrected: bool,
     ) -> None:
         sizes = np.array(
             [(*np.subtract(s.panels.grid.shape[:2], 1), s.wake_rows, s.frame) for s in sheets],
@@ -70,7 +77,14 @@ class Wakes:
         gain = np.array([sheet.gain for sheet in sheets], np.float32)
         friction = np.array([sheet.friction for sheet in sheets], np.float32)
         self.lattice = step.Lattice(
-            grids, sizes, blur.astype(np.float32), gain, friction, int(free_rows), steady_start
+            grids,
+            sizes,
+            blur.astype(np.float32),
+            gain,
+            friction,
+            int(free_rows),
+            steady_start,
+            corrected,
         )
         shape = (vehicles, len(sheets), (m + rows).max() + 1, n.max() + 1, induction.FIELDS)
         if 4 * np.prod(shape, dtype=float) > MAX_BYTES:
