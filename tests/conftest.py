@@ -3,7 +3,11 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import gymnasium
 import pytest
+
+import flapenv
+import flaplog
 
 
 @pytest.fixture(scope="session")
@@ -38,3 +42,23 @@ def open_page(tmp_path_factory):
         return subprocess.run(command, capture_output=True, check=True, timeout=90).stdout.decode()
 
     return render
+
+
+@pytest.fixture
+def record(tmp_path_factory):
+    """A function that flies one episode under `policy(observation)`, and returns its valid rows."""
+
+    def fly(task, policy, *, seed=0, start=None, steps=10**9, **keywords):
+        path = tmp_path_factory.mktemp("flight") / "flight.zarr"
+        env = flapenv.Record(gymnasium.make(task, **keywords), path)
+        pilot = flapenv.controller(policy, env) if isinstance(policy, str) else policy
+        observation, _ = env.reset(seed=seed, options=start)
+        for _ in range(steps):
+            observation, _, terminated, truncated, _ = env.step(pilot(observation))
+            if terminated or truncated:
+                break
+        env.close()
+        episode = flaplog.open(path).isel(episode=0)
+        return episode.isel(step=slice(int(episode.length))).load()
+
+    return fly

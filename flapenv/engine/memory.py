@@ -13,6 +13,7 @@ from flapenv.engine.parameters import derive_all, parameter_rows
 from flapenv.vehicles.vehicle import Vehicle
 
 Mask = NDArray[np.bool_]
+OVERFLOW = "the vehicle's numbers overflow single precision: are they in SI units?"
 
 
 class Memory:
@@ -32,6 +33,8 @@ class Memory:
         tables = [parameter_rows(design, sample_rate) for design in designs]
         for field in tables[0]:
             values = np.array([table[field] for table in tables]).reshape(len(tables), -1)
+            if not (np.abs(values) < 1e30).all():
+                raise ValueError(OVERFLOW)
             self._view(field)[:] = values[kinds].reshape(self.block_count, LANES, 1, -1)
         self.fill(row.SURFACE_COUNT, max(len(design.surfaces) for design in designs))
         for field, value in (

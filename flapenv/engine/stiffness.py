@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from flapenv.engine import layout as row
 from flapenv.engine import step
-from flapenv.engine.memory import Memory
+from flapenv.engine.memory import OVERFLOW, Memory
 from flapenv.engine.rows import RowBuffer
 from flapenv.vehicles.vehicle import Vehicle
 
@@ -20,6 +20,7 @@ Stiffen = Callable[[row.Block], None] | None  # alters a batch to the worst case
 _FIELDS = (row.VELOCITY, row.SPIN, row.ANGLES, row.ANGLE_RATES)
 
 
+@np.errstate(all="ignore")  # an absurd vehicle is refused below
 def fastest_rates(
     designs: Sequence[Vehicle], sample_rate: float, stiffen: Stiffen = None
 ) -> NDArray[np.float64]:
@@ -69,7 +70,7 @@ def fastest_rates(
         memory.set(field, value)
     jacobian = np.stack(columns, axis=2)
     if not np.isfinite(jacobian).all():
-        raise ValueError("the vehicle's numbers overflow single precision: are they in SI units?")
+        raise ValueError(OVERFLOW)
     fastest: NDArray[np.float64] = np.abs(np.linalg.eigvals(jacobian)).reshape(len(designs), -1)
     return np.asarray(fastest.max(axis=1))
 

@@ -9,9 +9,11 @@ from typing import Annotated, Any, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 MAX_FILE_BYTES = 10_000_000
-Positive = Annotated[float, Field(gt=0)]
-NonNegative = Annotated[float, Field(ge=0)]
-Triple = tuple[float, float, float]
+LARGEST = 10**9  # far above any real figure in SI units, and far below overflow
+Number = Annotated[float, Field(ge=-LARGEST, le=LARGEST)]
+Positive = Annotated[float, Field(gt=0, le=LARGEST)]
+NonNegative = Annotated[float, Field(ge=0, le=LARGEST)]
+Triple = tuple[Number, Number, Number]
 
 
 class _InRadians:

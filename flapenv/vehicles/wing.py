@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from pydantic import Field, model_validator
 
-from flapenv.vehicles.schema import Angle, Description, NonNegative, Positive, Triple
+from flapenv.vehicles.schema import Angle, Description, NonNegative, Number, Positive, Triple
 
 MAX_STATIONS = 100_000
-Stations = Annotated[tuple[float, ...], Field(min_length=2, max_length=MAX_STATIONS)]
+Stations = Annotated[tuple[Number, ...], Field(min_length=2, max_length=MAX_STATIONS)]
 Floats = NDArray[np.float64]
 
 
@@ -108,7 +108,7 @@ class MountedWing(Wing):
     stroke_plane: Angle  # from the body's x-y plane: 90 degrees beats up and down, 0 to and fro
     mass: Positive
     # Both default to those of a uniform plate.
-    center_of_mass: tuple[float, float] | None = None  # from the hinge: along chord, along span
+    center_of_mass: tuple[Number, Number] | None = None  # from the hinge: along chord, along span
     inertia: tuple[Positive, Positive] | None = None  # about that centre: chord axis, span axis
 
     @model_validator(mode="after")

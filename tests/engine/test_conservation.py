@@ -1,13 +1,11 @@
 """The equations of motion against conservation laws, computed here from the logged state alone."""
 
-import gymnasium as gym
 import numpy as np
 import pytest
 from scipy.integrate import cumulative_trapezoid
 from scipy.spatial.transform import Rotation
 
 import flapenv
-import flaplog
 
 FLIERS = ["ornithopter", "hummingbird", "hawkmoth"]
 
@@ -16,17 +14,14 @@ def vectors(episode, name, axes="xyz"):
     return np.column_stack([episode[f"{name}_{axis}"].values.astype(float) for axis in axes])
 
 
-def fly(tmp_path, vehicle, steps=20, **keywords):
-    env = gym.make("FlapKAD-v0", vehicle=vehicle, action="wingbeat", **keywords)
-    env = flapenv.Record(env, tmp_path / "flight.zarr")
-    env.reset(seed=0, options={"velocity": [vehicle.stroke.speed, 0, 0]})
-    random = np.random.default_rng(0)
-    for _ in range(steps):
-        if any(env.step(random.uniform(-0.2, 0.2, 11))[2:4]):
-            break
-    env.close()
-    episode = flaplog.open(tmp_path / "flight.zarr").isel(episode=0)
-    return episode.isel(step=slice(int(episode.length))).load()
+@pytest.fixture
+def fly(record):
+    def run(vehicle, steps=20, **keywords):
+        random, start = np.random.default_rng(0), {"velocity": [vehicle.stroke.speed, 0, 0]}
+        keywords |= {"vehicle": vehicle, "action": "wingbeat", "start": start, "steps": steps}
+        return record("FlapKAD-v0", lambda _: random.uniform(-0.2, 0.2, 11), **keywords)
+
+    return run
 
 
 def momenta(vehicle, episode):
@@ -57,9 +52,9 @@ def momenta(vehicle, episode):
 
 
 @pytest.mark.parametrize("name", FLIERS)
-def test_flapping_in_vacuum_makes_no_force(tmp_path, name):
+def test_flapping_in_vacuum_makes_no_force(fly, name):
     vehicle = flapenv.load_vehicle(name)
-    episode = fly(tmp_path, vehicle.replace(air={"density": 0, "gravity": 0}))
+    episode = fly(vehicle.replace(air={"density": 0, "gravity": 0}))
     _, linear, angular = momenta(vehicle, episode)
     seconds = float(episode.time[-1])
     assert len(linear) > 200 and np.ptp(episode.angular_velocity_x.values) > 0.1
@@ -70,11 +65,9 @@ def test_flapping_in_vacuum_makes_no_force(tmp_path, name):
 
 
 @pytest.mark.parametrize("name", FLIERS)
-def test_logged_forces_are_the_ones_that_moved_the_vehicle(tmp_path, name):
+def test_logged_forces_are_the_ones_that_moved_the_vehicle(fly, name):
     vehicle = flapenv.load_vehicle(name)
-    episode = fly(
-        tmp_path, vehicle, steps=6, sample_rate=960 * vehicle.stroke.frequency, duration=1
-    )
+    episode = fly(vehicle, steps=6, sample_rate=960 * vehicle.stroke.frequency, duration=1)
     _, linear, _ = momenta(vehicle, episode)
     force = sum(vectors(episode, f"force_{part}") for part in ("left", "right", "body"))
     force[:, 2] -= vehicle.weight

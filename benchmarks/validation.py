@@ -1,0 +1,141 @@
+"""The figures of docs/validation.md: the force stand against measurements and theory.
+
+The measured cases are other people's data, read from the folder FLAPENV_REFERENCE.
+"""
+
+import csv
+import os
+import sys
+from pathlib import Path
+
+import numpy as np
+from scipy.special import hankel2
+
+from flapenv import Wing, force_stand
+
+LATTICE = Path(__file__).parents[1] / "tests" / "data" / "vortex-lattice"
+REFERENCE = Path(
+    os.environ.get("FLAPENV_REFERENCE", Path(__file__).parents[2] / "shared/reference")
+)
+
+
+def table(path):
+    return np.loadtxt(path, delimiter=",", skiprows=1)
+
+
+def rms_error(model, truth):
+    return float(np.sqrt(np.sum((model - truth) ** 2) / np.sum(truth**2)))
+
+
+def correlation(model, truth):
+    return float(np.corrcoef(model, truth)[0, 1])
+
+
+def fruit_fly_curves(folder):
+    wing = Wing.from_planform(*table(folder / "fruit-fly-robot/planform.csv").T)
+    beat = table(folder / "fruit-fly-robot/wingbeat.csv")
+    loads = force_stand(wing, beat[:, 0], beat[:, 1:4], beat[:, 4:7], density=1.2)
+    return loads.force[:, [0, 2]], beat[:, 7:]
+
+
+def fruit_fly(folder):
+    model, truth = fruit_fly_curves(folder)
+    return {
+        "mean_lift_ratio": model[:, 1].mean() / truth[:, 1].mean(),
+        "correlation_x": correlation(model[:, 0], truth[:, 0]),
+        "correlation_z": correlation(model[:, 1], truth[:, 1]),
+        "rms_error": rms_error(model, truth),
+    }
+
+
+def rotation_timing(folder):
+    wing, lift = Wing.from_planform(*table(folder / "fruit-fly-robot/planform.csv").T), {}
+    for name in ("advanced", "symmetric", "delayed"):
+        cycle, stroke, pitch = table(folder / f"rotation-timing/{name}.csv").T[:3]
+        angles = {"flap": np.radians(stroke), "twist": -np.radians(pitch), "stroke_plane": 0}
+        lift[name] = force_stand(wing, cycle / 188.65, **angles).force[:, 2].mean()
+    return {name: lift[name] / lift["symmetric"] for name in ("advanced", "delayed")}
+
+
+def flapping_plate_curves(folder):
+    outline, beat = (
+        table(folder / f"flapping-plate/{name}.csv") for name in ("outline", "wingbeat")
+    )
+    tip, count = outline[:, 0].argmax(), len(beat)
+    span = np.linspace(0, outline[tip, 0], 60)
+    front, back = np.interp(span, *outline[: tip + 1].T), np.interp(span, *outline[tip:][::-1].T)
+    wing = Wing.from_planform(span, front, np.minimum(back, front), "attached")
+    time, flap = np.arange(4 * count) / count / 3.3, np.radians(np.tile(beat[:, 2], 4))
+    loads = force_stand(wing, time, flap=flap, wind=(-2.9, 0, 0), mirrored=True)
+    return loads.force[2 * count : 3 * count, 2], beat[:, 3]
+
+
+def flapping_plate(folder):
+    model, truth = flapping_plate_curves(folder)
+    return {"correlation": correlation(model, truth), "std_ratio": model.std() / truth.std()}
+
+
+def lattice_cases():
+    """The RMS errors of lift and of thrust on the last beat."""
+    errors = {}
+    for case in csv.DictReader((LATTICE / "cases.csv").read_text().splitlines()):
+        rows, span, chord = (
+            table(LATTICE / f"{case['case']}.csv"),
+            float(case["span"]),
+            float(case["chord"]),
+        )
+        wing = Wing.from_planform([0, span], [0, 0], [-chord, -chord], "attached", stall=False)
+        wing = wing.replace(coefficients={"zero_lift_drag": 0})  # the lattice is inviscid
+        flap, twist = np.radians(rows[:, 1:3].T)
+        wind = (-float(case["speed"]), 0, 0)
+        force = force_stand(
+            wing, rows[:, 0], flap=flap, twist=twist, wind=wind, mirrored=True
+        ).force
+        errors[case["case"]] = [
+            rms_error(force[-48:, a], rows[-48:, c]) for a, c in ((2, 4), (0, 3))
+        ]
+    return errors
+
+
+def theodorsen(reduced_frequency):
+    """Model over theory, as complex numbers, for plunge and for pitch about the quarter chord."""
+    k, speed, b, size = reduced_frequency, 10.0, 0.5, 0.01
+    wing = Wing.from_planform([0, 50], [0.25] * 2, [-0.75] * 2, "attached", stall=False)
+    rate = k * speed / b
+    time = np.arange(2000) * 2 * np.pi / rate / 100
+    wave, fluid = size * np.cos(rate * time), {"wind": (-speed, 0, 0), "density": 1}
+    lag = hankel2(1, k) / (hankel2(1, k) + 1j * hankel2(0, k))
+    plunge = np.pi * b * (b * rate**2 - 2j * speed * lag * rate)
+    pitch = (
+        np.pi
+        * b
+        * (b * rate * (1j * speed - b * rate / 2) + 2 * speed * lag * (speed + 1j * b * rate))
+    )
+    ratios = []
+    for motion, theory in (
+        ({"flap": 0, "hinge": np.outer(wave, [0, 0, 1])}, plunge),
+        ({"twist": wave}, pitch),
+    ):
+        lift = force_stand(wing, time, **motion, **fluid).force[-200:-100, 2] / (50 * size)
+        ratios.append(2 * np.mean(lift * np.exp(-1j * rate * time[-200:-100])) / theory)
+    return np.array(ratios)
+
+
+def measure():
+    ratios = np.array([theodorsen(k) for k in (0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5)])
+    figures = {
+        "theodorsen_amplitude_error": np.abs(np.abs(ratios) - 1).max(),
+        "theodorsen_phase_error_deg": np.abs(np.angle(ratios, deg=True)).max(),
+    }
+    for name, (lift, thrust) in lattice_cases().items():
+        figures |= {f"lattice_{name}_lift": lift, f"lattice_{name}_thrust": thrust}
+    for case in (fruit_fly, rotation_timing, flapping_plate) if REFERENCE.is_dir() else ():
+        figures |= {f"{case.__name__}_{name}": value for name, value in case(REFERENCE).items()}
+    return figures
+
+
+if __name__ == "__main__":
+    for name, value in measure().items():
+        print(f"{name:<36}{value:.3f}")
+    if not REFERENCE.is_dir():
+        print(f"no measured cases at {REFERENCE}: set FLAPENV_REFERENCE", file=sys.stderr)

@@ -1,0 +1,86 @@
+import gymnasium as gym
+import numpy as np
+import pytest
+
+import flapenv
+
+
+def fly(task, vehicle, share=1.0, **keywords):
+    """The controller is designed for `vehicle`, which then flies with `share` of its mass."""
+    vehicle = flapenv.load_vehicle(vehicle)
+    factor = 1 + (share - 1) * vehicle.mass / vehicle.body.mass
+    env = gym.make_vec(
+        task, num_envs=8, vehicle=vehicle, randomize={"mass": (factor, factor)}, **keywords
+    )
+    pilot, seen, done = (
+        flapenv.controller("classic", env),
+        [env.reset(seed=0)[0]],
+        np.zeros(1, bool),
+    )
+    while not done.any():
+        observations, _, terminated, done, _ = env.step(pilot(seen[-1]))
+        assert not terminated.any()
+        seen.append(observations)
+    return np.array(seen), vehicle.wing.length
+
+
+@pytest.mark.parametrize("share", [0.8, 1.0, 1.2])
+@pytest.mark.parametrize("name", ["hummingbird", "hawkmoth"])
+def test_hover_within_a_wing_length(name, share):
+    seen, length = fly("FlapHover-v0", name, share)
+    distance = np.linalg.norm(seen[..., :3], axis=2)
+    # A start may be 5 cm off and moving away, so the first half second may overshoot.
+    assert distance[len(seen) // 20 :].max() < length
+    assert distance[len(seen) // 2 :].max() < 0.05 * length
+
+
+@pytest.mark.parametrize("share", [0.8, 1.0, 1.2])
+def test_cruise_holds_height_speed_and_heading(share):
+    late = fly("FlapCruise-v0", "ornithopter", share)[0][-21:-1].mean(axis=0)
+    assert np.abs(late[:, 0]).max() < 0.15
+    assert np.abs(late[:, 1]).max() < 0.1
+    assert np.abs(late[:, 6]).max() < np.radians(1)
+
+
+@pytest.mark.parametrize("name", ["hummingbird", "ornithopter"])
+def test_waypoints_are_followed(name):
+    seen, length = fly("FlapTrack-v0", name)
+    assert np.linalg.norm(seen[len(seen) // 4 :, :, :3], axis=2).max() < 1.5 * length
+
+
+def test_a_vehicle_that_nobody_tuned_for_hovers():
+    base = flapenv.load_vehicle("hummingbird")
+    edges = {
+        name: (2.5 * np.array(getattr(base.wing, name))).tolist()
+        for name in ("span", "trailing_edge")
+    }
+    servo = {"bandwidth": 40, "max_torque": 1, "armature": 1e-5}
+    large = base.replace(
+        body={"mass": 0.07, "inertia": (1.2e-4, 2e-4, 1.5e-4)},
+        wing={**edges, "hinge": (0.004, 0.02, 0.03), "mass": 1.5e-3},
+        servo={"flap": servo, "twist": servo},
+        stroke={"frequency": 13},
+    )
+    seen, length = fly("FlapHover-v0", large, wind=True, sensors=True)
+    assert np.linalg.norm(seen[len(seen) // 4 :, :, :3], axis=2).max() < length
+
+
+def test_one_env_acts_as_in_a_batch_and_a_reset_forgets():
+    env, envs = gym.make("FlapHover-v0"), gym.make_vec("FlapHover-v0", num_envs=2)
+    single, batch = (flapenv.controller("classic", e) for e in (env, envs))
+    observations = envs.reset(seed=0)[0]
+    first = batch(observations)
+    np.testing.assert_array_equal(single(observations[1]), first[1])
+    batch.reset([True, False])
+    again = batch(observations)
+    np.testing.assert_array_equal(again[0], first[0])
+    assert not np.array_equal(again[1], first[1])
+
+
+def test_refusals():
+    with pytest.raises(ValueError, match="classic controller flies FlapHover-v0"):
+        flapenv.controller("classic", gym.make("FlapKAD-v0"))
+    with pytest.raises(ValueError, match="unknown controller 'pid': choose.* classic"):
+        flapenv.controller("pid", gym.make("FlapHover-v0"))
+    with pytest.raises(ValueError, match="was made for 1 env"):
+        flapenv.controller("classic", gym.make("FlapHover-v0"))(np.zeros(9))

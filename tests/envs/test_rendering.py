@@ -1,0 +1,81 @@
+import json
+import os
+import subprocess
+import sys
+
+import gymnasium as gym
+import imageio_ffmpeg
+import numpy as np
+import pytest
+from PIL import Image
+
+import flapenv
+from flapenv.cli.main import main
+
+
+@pytest.fixture(scope="module")
+def opengl():
+    env = gym.make("FlapHover-v0", render_mode="rgb_array")
+    env.reset()
+    try:
+        env.render()
+    except ImportError as error:
+        pytest.skip(str(error))
+    env.close()
+
+
+def where(picture, colour):
+    red, green, blue = np.moveaxis(picture.astype(int), 2, 0)
+    masks = {"red": red > 3 * green, "orange": (red > 3 * blue) & (green > 2 * blue)}
+    return np.argwhere(masks[colour])
+
+
+@pytest.mark.parametrize("engine", ["fast", "mujoco"])
+def test_the_camera_follows_and_the_arrows_point_along_the_force(opengl, engine):
+    env = gym.make("FlapKAD-v0", render_mode="rgb_array", engine=engine)
+    env.reset(seed=0, options={"position": [500, 0, 0]})
+    for _ in range(5):
+        env.step([0, 0.3, 0, 0.3])
+    picture = env.render()
+    env.close()
+    wings, arrows = where(picture, "orange"), where(picture, "red")
+    assert picture.shape == (480, 640, 3) and picture.dtype == np.uint8
+    assert len(wings) > 500 and np.abs(wings.mean(axis=0) - (240, 320)).max() < 60
+    assert arrows[:, 0].mean() < wings[:, 0].mean() - 10
+
+
+def test_human_mode_shows_a_window(opengl, monkeypatch):
+    monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
+    with pytest.warns(UserWarning, match="HumanRendering"):
+        env = gym.make("FlapHover-v0", render_mode="human")
+    env.reset(seed=0)
+    env.step(np.zeros(11))
+    assert env.window.get_size() == (640, 480)
+    env.close()
+
+
+def test_films(opengl, tmp_path, capsys):
+    flapenv.collect(tmp_path / "d.zarr", 2)
+    command = ["render", str(tmp_path / "d.zarr"), "--episode", "1", "--seconds", "0.1"]
+    command += ["--size", "160", "120", "--json", "--out"]
+    for name in ("a.gif", "-a:b.mp4"):
+        assert main([*command, str(tmp_path / name)]) == 0
+        result = json.loads(capsys.readouterr().out)
+    assert result["speed"] < 0.25 and result["frames"] == 12
+    with Image.open(tmp_path / "a.gif") as film:
+        assert film.n_frames == 12
+    assert imageio_ffmpeg.count_frames_and_secs(tmp_path / "-a:b.mp4")[0] == 12
+    assert main([*command, str(tmp_path / "a.gif")]) == 1
+    assert "exists already" in capsys.readouterr().err
+
+
+def test_without_opengl_flight_works_and_rendering_says_what_to_install():
+    code = """import gymnasium, flapenv
+env = gymnasium.make("FlapHover-v0", engine="mujoco", render_mode="rgb_array"); env.reset()
+env.step(env.action_space.sample())
+try: env.render()
+except ImportError as error: print(error)"""
+    environment = os.environ | {"MUJOCO_GL": "disable"}
+    assert "apt install" in subprocess.check_output(
+        [sys.executable, "-c", code], env=environment, text=True
+    )

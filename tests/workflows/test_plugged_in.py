@@ -1,0 +1,117 @@
+"""FlapKAD's two models in the loop, from one short demo."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+
+import flapenv
+import flaplog
+import surrogates
+from flapenv.engine import layout as row
+from flapenv.plugins.inverse import InverseController
+
+ANGLES, RESPONSES = (
+    ["flap_left", "twist_left"],
+    ["cz_left", "cz_right", "cz_total", "vertical_velocity"],
+)
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("demo")
+    return folder, flapenv.demo(folder, episodes=60, seconds=2)
+
+
+def mirrored(seed):
+    random = np.random.default_rng(seed)
+    return lambda _: np.r_[0.2, np.tile(random.uniform(-0.3, 0.3, 5), 2)]
+
+
+def test_the_demo_leaves_one_report(demo, open_page):
+    folder, result = demo
+    assert 'data-images="4"' in open_page(result["report"])
+    assert result["surrogate"]["flap_left"]["r2"] > 0.99
+    with pytest.raises(FileExistsError):
+        flapenv.demo(folder)
+
+
+def test_each_row_is_the_models_forecast_from_the_rows_before(demo, record):
+    model = surrogates.load(demo[0] / "forward")
+    flight = record("FlapKAD-v0", mirrored(0), surrogate=demo[0] / "forward", action="wingbeat")
+    angles = np.pad(np.column_stack([flight[name] for name in ANGLES]), ((255, 0), (0, 0)), "edge")
+    rows = np.array([1, 40, 256, 469])
+    forecasts = model.predict([angles[k - 1 : k + 255] for k in rows])[:, 0]
+    np.testing.assert_allclose(
+        np.column_stack([flight[n][rows] for n in RESPONSES]), forecasts, atol=1e-4
+    )
+    assert not {"force_left_z", "position_z", "velocity_x", "aerodynamic_power"} & set(flight)
+
+
+def test_it_has_the_same_spaces_and_never_steps_the_aerodynamics(demo):
+    env, true = gym.make("FlapKAD-v0", surrogate=demo[0] / "forward"), gym.make("FlapKAD-v0")
+    assert (env.observation_space, env.action_space) == (true.observation_space, true.action_space)
+    env.reset(seed=0)
+    env.step([0.2, 0.1, -0.2, 0.1])
+    assert not env.unwrapped.core.engine.get(row.WING_LOAD).any()
+    with pytest.raises(ValueError, match="knows only mirrored flight"):
+        env.step([0.2, 0.1, 0.2, 0.1])
+
+
+def test_a_batch_resets_each_stream_by_itself(demo):
+    envs = gym.make_vec("FlapKAD-v0", num_envs=2, surrogate=demo[0] / "forward", action="wingbeat")
+    envs.reset(seed=0)
+    first, second = (envs.step(np.zeros((2, 11)))[0] for _ in range(2))
+    envs.reset(options={"reset_mask": np.array([True, False])})
+    np.testing.assert_allclose(envs.step(np.zeros((2, 11)))[0][0, :8], first[0, :8], atol=1e-5)
+    assert not np.allclose(first[0, :8], second[0, :8])
+
+
+@pytest.mark.parametrize(
+    ("task", "keywords", "message"),
+    [
+        ("FlapKAD-v0", {"sample_rate": 440.64}, "trained at a sample period"),
+        ("FlapKAD-v0", {"vehicle": "hawkmoth", "sample_rate": 220.32}, "differs in its body"),
+        ("FlapKAD-v0", {"wind": True}, "cannot follow wind="),
+        ("FlapCruise-v0", {}, "only what FlapKAD-v0 observes"),
+    ],
+)
+def test_a_model_out_of_its_place_is_refused(demo, task, keywords, message):
+    with pytest.raises(ValueError, match=message):
+        gym.make(task, surrogate=demo[0] / "forward", **keywords)
+
+
+def test_the_two_directions_cannot_be_swapped(demo):
+    with pytest.raises(ValueError, match="needs a forward model"):
+        gym.make("FlapKAD-v0", surrogate=demo[0] / "inverse")
+    with pytest.raises(ValueError, match="needs an inverse model"):
+        flapenv.controller(demo[0] / "forward", gym.make("FlapKAD-v0"))
+
+
+def test_the_controller_flies_its_own_example_by_default(demo, record):
+    flight = record("FlapKAD-v0", str(demo[0] / "inverse"))
+    np.testing.assert_array_equal(flight.flap_right, -flight.flap_left)
+    assert flight.flap_left.std() > 0.02
+
+
+def test_with_a_perfect_inverse_model_the_wanted_flight_is_flown(demo):
+    """This isolates the controller's own part: timing, the servos' lead, and scaling."""
+    wanted = flaplog.open(demo[0] / "flights.zarr").isel(episode=0).load()
+    angles, model = (
+        np.column_stack([wanted[name] for name in ANGLES]),
+        surrogates.load(demo[0] / "inverse"),
+    )
+
+    class Oracle:
+        def reset(self, rows, mask):
+            return angles[None, None, min(int(rows[0, 0]) + 1, 469)]
+
+        step = reset
+
+    model.stream, env = lambda n: Oracle(), gym.make("FlapKAD-v0")
+    pilot = InverseController(
+        env.unwrapped.core, model, "oracle", np.arange(470)[:, None] * np.ones(4)
+    )
+    seen = [env.reset(seed=int(wanted.seed))[0]]
+    for _ in range(460):
+        seen.append(env.step(pilot(seen[-1]))[0])
+    assert np.abs(np.array(seen)[10:, :2] - angles[10:461]).max() < 0.02
