@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from flapenv.workflows.collect import collect as collect
     from flapenv.workflows.demo import demo as demo
     from flapenv.workflows.importing import import_files as import_files
+    from flapenv.workflows.optimize import optimize as optimize
     from flapenv.workflows.replay import replay as replay
     from flapenv.workflows.timing import timing_study as timing_study
 
@@ -54,6 +55,7 @@ _HOMES = {
     "import_files": "workflows.importing",
     "load_vehicle": "vehicles.files",
     "demo": "workflows.demo",
+    "optimize": "workflows.optimize",
     "render": "report.video",
     "timing_study": "workflows.timing",
     "with_predictor": "controllers",

@@ -25,6 +25,7 @@ COMMANDS: tuple[str, ...] = (
     "export",
     "render",
     "timing",
+    "optimize",
 )
 
 

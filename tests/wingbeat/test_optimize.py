@@ -1,0 +1,123 @@
+"""`flapenv optimize`, and the butterfly."""
+
+import json
+
+import numpy as np
+import pytest
+
+import flapenv
+from flapenv.cli.main import main
+from flapenv.workflows.optimize import optimize
+from flapenv.workflows.optimize_studies import Study, butterfly_study, stroke_study
+from surrogates.wingbeat import WingbeatModel
+from surrogates.wingbeat_cycles import read_cycles
+
+WAVE = np.cos(2 * np.pi * np.arange(32) / 32)
+
+
+@pytest.fixture(scope="module")
+def paper(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("paper") / "study"
+    return folder, optimize(out=folder, epochs=4000)
+
+
+def command(capsys, *words):
+    code = main(["optimize", *map(str, words)])
+    return code, *capsys.readouterr()
+
+
+def test_the_butterfly_has_the_papers_measurements():
+    butterfly = flapenv.load_vehicle("butterfly")
+    wing = butterfly.wing
+    found = butterfly.mass, wing.area, wing.length, wing.mean_chord, wing.aspect_ratio
+    assert found == pytest.approx((350e-6, 925e-6, 0.04604, 0.02011, 2.29), rel=0.002)
+    units = butterfly_study().units
+    reynolds = units["power_W"] / units["force_N"] * wing.mean_chord / 1.455e-5
+    assert reynolds == pytest.approx(6130, rel=0.1)
+
+
+def test_the_papers_study_reaches_its_scores_and_the_simulator_agrees(paper):
+    _, result = paper
+    assert [result[key] for key in ("cases", "steps", "outputs", "folds")] == [25, 250, 44, 5]
+    sigmoid, relu = result["models"]["sigmoid"], result["models"]["relu"]
+    assert (sigmoid["units"], relu["units"]) == (30, 40)
+    for name, wanted in zip(result["ceiling"], (0.998, 0.999, 0.999, 0.997), strict=True):
+        assert sigmoid["test_on_series"][name]["pooled"] > wanted
+        raw = [scores[name]["pooled"] for scores in (relu["test"], sigmoid["test"])]
+        assert raw[0] < raw[1] < result["ceiling"][name]["pooled"]
+    for goal, key in (("lift", "vertical_force"), ("lift_per_power", "lift_per_power")):
+        best = result["best"][goal]
+        assert best["simulated"][key] == pytest.approx(best["predicted"][key], rel=0.01)
+        assert best["simulated"][key] > 0.999 * best["best_sampled"]
+
+
+def test_its_files_read_back_and_its_page_renders(paper, open_page):
+    folder, result = paper
+    assert json.loads((folder / "results.json").read_text())["best"] == result["best"]
+    cycles, model = (
+        read_cycles(folder / "cycles.csv"),
+        WingbeatModel.load(folder / "model.safetensors"),
+    )
+    assert cycles.curves[7] == pytest.approx(butterfly_study().simulate(b=0.5, w=1.0))
+    assert model.curves(cycles.parameters) == pytest.approx(cycles.curves, abs=0.1)
+    page = open_page(result["report"])
+    assert 'data-images="5"' in page and "CFD is not public" in page
+
+
+def test_a_known_optimum_is_found_between_the_cases(tmp_path):
+    def simulate(x):
+        return np.column_stack([0 * WAVE, 1 - (x - 0.6) ** 2 + WAVE, WAVE, 1 + x + WAVE])
+
+    best = optimize(Study("hill", {"x": (0, 1)}, simulate), tmp_path, grid=8, epochs=1000)["best"]
+    assert best["lift"]["parameters"]["x"] == pytest.approx(0.6, abs=0.02)
+    assert best["lift_per_power"]["parameters"]["x"] == pytest.approx(1.56**0.5 - 1, abs=0.04)
+    assert not best["lift"]["on_boundary"]
+
+
+def test_own_cycles_stay_text_and_a_power_through_zero_has_no_best_ratio(tmp_path, capsys):
+    rows = [f"{x};{k / 32};{x + v};{x - 1 + v}" for x in range(5) for k, v in enumerate(WAVE)]
+    path = tmp_path / "cfd.csv"
+    path.write_text("\n".join(["<b>$\\x$;phase;lift;power", *rows, ""]))
+    code, text, _ = command(capsys, path, "--out", tmp_path / "out", "--epochs", 50)
+    assert code == 0 and "has no maximum" in text and "run them in your solver" in text
+    assert "<b>" not in (tmp_path / "out" / "report.html").read_text()
+
+
+def test_a_vehicles_stroke_is_varied_in_three_parameters(tmp_path, capsys):
+    vary = "--vary", "amplitude_deg=50:60", "frequency=24:28", "twist_amplitude_deg=40:60"
+    options = "--grid", 2, "--epochs", 300, "--out", tmp_path, "--json"
+    code, text, _ = command(capsys, "--vehicle", "hawkmoth", *vary, *options)
+    most = json.loads(text)["best"]["lift"]["parameters"]
+    assert code == 0 and (most["amplitude_deg"], most["frequency"]) == pytest.approx((60, 28))
+
+
+def test_the_lattice_and_the_blade_elements_give_a_stroke_a_like_mean_lift():
+    elements, lattice = (
+        stroke_study("ornithopter", {}, aero).simulate(twist_offset_deg=6).mean(axis=0)
+        for aero in ("blade-element", "vortex-lattice")
+    )
+    assert lattice[1] == pytest.approx(elements[1], rel=0.2)
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("--vehicle ornithopter", "together"),
+        ("--vehicle ornithopter --vary amplitude_deg=10", "NAME=LOW:HIGH"),
+        ("--vehicle ornithopter --vary span=1:2", "choose from frequency"),
+        ("--vehicle ornithopter --vary speed=5:4", "must rise"),
+        ("--vehicle ornithopter --vary amplitude_deg=10:80", "servo.flap.range"),
+        ("--grid 100", "number of cases"),
+        ("--grid 2", "folds must be"),
+        ("--order 0", "order must be"),
+        ("missing.csv", "missing.csv"),
+    ],
+)
+def test_bad_requests_name_their_cause_and_leave_nothing(words, message, tmp_path, capsys):
+    code, _, error = command(capsys, *words.split(), "--out", tmp_path / "out")
+    assert code == 1 and message in error and not (tmp_path / "out").exists()
+
+
+def test_an_earlier_study_is_not_overwritten(paper):
+    with pytest.raises(FileExistsError):
+        optimize(out=paper[0])
