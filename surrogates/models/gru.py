@@ -8,7 +8,7 @@ from surrogates.models.base import Head, Shape
 class GRU(nn.Module):
     """Reads the window from a zero state; the last state gives the whole forecast."""
 
-    learning_rate = 3e-2
+    learning_rate = 1.5e-2  # at twice this, a run can blow up
 
     def __init__(self, shape: Shape, width: int = 64, layers: int = 1) -> None:
         super().__init__()
