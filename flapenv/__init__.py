@@ -29,10 +29,15 @@ if TYPE_CHECKING:
     from flapenv.workflows.calibrate import calibrate as calibrate
     from flapenv.workflows.collect import collect as collect
     from flapenv.workflows.demo import demo as demo
+    from flapenv.workflows.evaluate import evaluate as evaluate
+    from flapenv.workflows.export_onnx import export_onnx as export_onnx
     from flapenv.workflows.importing import import_files as import_files
     from flapenv.workflows.optimize import optimize as optimize
+    from flapenv.workflows.rebuild import rebuild as rebuild
     from flapenv.workflows.replay import replay as replay
     from flapenv.workflows.timing import timing_study as timing_study
+    from flapenv.workflows.train_control import train_control as train_control
+    from flapenv.workflows.train_loads import train_loads as train_loads
 
 _HOMES = {
     "CannotFly": "engine.trim",
@@ -51,6 +56,11 @@ _HOMES = {
     "calibrate": "workflows.calibrate",
     "collect": "workflows.collect",
     "controller": "controllers",
+    "evaluate": "workflows.evaluate",
+    "export_onnx": "workflows.export_onnx",
+    "rebuild": "workflows.rebuild",
+    "train_control": "workflows.train_control",
+    "train_loads": "workflows.train_loads",
     "force_stand": "aero.stand",
     "import_files": "workflows.importing",
     "load_vehicle": "vehicles.files",

@@ -1,18 +1,19 @@
 """Controllers by name or by checkpoint folder."""
 
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 from flapenv.control.protocol import Controller
 from flapenv.envs.common import core_of
 from flapenv.envs.options import Randomization, Wind
+from flapenv.plugins.shipped import INVERSES, MODELS, locate
 
 
 def controller(source: str | PathLike[str], env: Any, **options: Any) -> Controller:
-    """A controller for a single or a vector env: "classic", or an inverse model's folder.
+    """A controller for a single or a vector env: "classic", "inverse" or a checkpoint folder.
 
-    A name that ends in "+predictor" is wrapped by `with_predictor`. `options` go to `ClassicController` or `InverseController`.
+    A name that ends in "+predictor" is wrapped by `with_predictor`.
+    `options` go to `ClassicController` or `InverseController`.
     """
     core = core_of(env)
     if isinstance(source, str) and source.endswith("+predictor"):
@@ -21,12 +22,27 @@ def controller(source: str | PathLike[str], env: Any, **options: Any) -> Control
         from flapenv.control.classic import ClassicController
 
         return ClassicController(core, **options)
-    if not isinstance(source, str | PathLike) or not Path(source).is_dir():
-        raise ValueError(f"unknown controller {source!r}: choose classic, or a checkpoint folder")
+    folder = source
+    if source == "inverse":
+        if core.config["id"] not in INVERSES:
+            raise ValueError(
+                f"the inverse controller flies {' and '.join(INVERSES)}, not {core.config['id']}"
+            )
+        folder = MODELS / INVERSES[core.config["id"]]
+    folder = locate("controller", folder, ("classic", "inverse"))
     import surrogates
+    from flapenv.plugins.control import GoalController
     from flapenv.plugins.inverse import InverseController
+    from surrogates.stepwise.control import ControlNetwork
 
-    return InverseController(core, surrogates.load(source), source, **options)
+    model = surrogates.load_any(folder)
+    if isinstance(model, surrogates.Checkpoint):
+        return InverseController(core, model, source, **options)
+    if not isinstance(model, ControlNetwork):
+        raise ValueError(f"{source} is a load model: give it to an env as surrogate=")
+    if options:
+        raise ValueError(f"{source} follows the env's reference, and takes no {', '.join(options)}")
+    return GoalController(core, model, str(source))
 
 
 def with_predictor(

@@ -3,7 +3,8 @@
 from surrogates.checkpoint import Checkpoint, load
 from surrogates.models import register
 from surrogates.models.base import Shape
+from surrogates.stepwise.loading import load_any
 from surrogates.streaming import Stream
 from surrogates.training import train
 
-__all__ = ["Checkpoint", "Shape", "Stream", "load", "register", "train"]
+__all__ = ["Checkpoint", "Shape", "Stream", "load", "load_any", "register", "train"]

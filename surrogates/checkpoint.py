@@ -9,8 +9,9 @@ import json
 import os
 import shutil
 import uuid
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import numpy as np
 import safetensors.torch
@@ -27,6 +28,8 @@ from surrogates.streaming import Stream, checked
 FORMAT_VERSION = 1
 DESCRIPTION, WEIGHTS, METRICS = "checkpoint.json", "weights.safetensors", "metrics.json"
 _MAX_BYTES = {DESCRIPTION: 2**24, WEIGHTS: 2**31}
+_T = TypeVar("_T")
+_Model = TypeVar("_Model", bound=BaseModel)
 _Channels = Annotated[tuple[str, ...], Field(min_length=1, max_length=1024)]
 
 
@@ -54,7 +57,7 @@ def describe(
     source = {key: data.attributes.get(key) for key in ("sample_period", "vehicle", "config")}
     task = {"task": data.task, "inputs": data.inputs, "targets": data.targets}
     sizes = {"options": options, "window": window, "horizon": horizon}
-    return _validated({"model": model, "padded": padded, **task, **sizes, **source})
+    return validated(Description, {"model": model, "padded": padded, **task, **sizes, **source})
 
 
 class Checkpoint:
@@ -93,35 +96,41 @@ class Checkpoint:
         return Stream(self, n)
 
     def save(self, folder: Path, metrics: dict[str, Any]) -> None:
-        """Write a new folder, which appears whole or not at all."""
         tensors = {f"network.{key}": value for key, value in self.network.state_dict().items()}
         tensors["example"] = torch.from_numpy(self.example)
         for side, scaler in (("input", self.input_scaler), ("target", self.target_scaler)):
             tensors |= {f"{side}.{key}": torch.from_numpy(v) for key, v in vars(scaler).items()}
-        # Copies, because safetensors refuses tied weights.
-        weights = safetensors.torch.save({k: v.contiguous().clone() for k, v in tensors.items()})
-        fields = self.description.model_dump(mode="json")
-        header = {"format_version": FORMAT_VERSION, "sha256": _digest(fields, weights), **fields}
-        files = {WEIGHTS: weights, DESCRIPTION: _json(header), METRICS: _json(metrics)}
+        write(folder, self.description, tensors, metrics)
 
-        folder = folder.resolve()
-        draft = folder.with_name(f".{folder.name}.{uuid.uuid4().hex[:8]}.partial")
-        draft.mkdir(parents=True)
-        try:
-            for name, content in files.items():
-                with (draft / name).open("wb") as file:
-                    file.write(content)
-                    file.flush()
-                    os.fsync(file.fileno())
-        except BaseException:
-            shutil.rmtree(draft)
-            raise
-        try:
-            if folder.is_dir():
-                folder.rmdir()  # refuses unless empty
-            draft.rename(folder)
-        except OSError as error:
-            raise OSError(f"cannot create {folder} ({error}): the model is in {draft}") from error
+
+def write(
+    folder: Path, description: BaseModel, tensors: dict[str, Tensor], metrics: dict[str, Any]
+) -> None:
+    """Write a new folder, which appears whole or not at all."""
+    # Copies, because safetensors refuses tied weights.
+    weights = safetensors.torch.save({k: v.contiguous().clone() for k, v in tensors.items()})
+    fields = description.model_dump(mode="json")
+    header = {"format_version": FORMAT_VERSION, "sha256": _digest(fields, weights), **fields}
+    files = {WEIGHTS: weights, DESCRIPTION: _json(header), METRICS: _json(metrics)}
+
+    folder = folder.resolve()
+    draft = folder.with_name(f".{folder.name}.{uuid.uuid4().hex[:8]}.partial")
+    draft.mkdir(parents=True)
+    try:
+        for name, content in files.items():
+            with (draft / name).open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+    except BaseException:
+        shutil.rmtree(draft)
+        raise
+    try:
+        if folder.is_dir():
+            folder.rmdir()  # refuses unless empty
+        draft.rename(folder)
+    except OSError as error:
+        raise OSError(f"cannot create {folder} ({error}): the model is in {draft}") from error
 
 
 def refuse_existing(folder: Path) -> None:
@@ -134,7 +143,14 @@ def refuse_existing(folder: Path) -> None:
 
 
 def load(folder: str | os.PathLike[str]) -> Checkpoint:
-    """Open a checkpoint, on the CPU."""
+    """Open a forecaster's checkpoint, on the CPU. `load_any` opens the other kinds too."""
+    return read(folder, forecaster)
+
+
+def read(
+    folder: str | os.PathLike[str], build: Callable[[dict[str, Any], dict[str, Tensor]], _T]
+) -> _T:
+    """What `build` makes of a folder's description and tensors."""
     path = Path(folder)
     for name, limit in _MAX_BYTES.items():
         if not (path / name).is_file():
@@ -142,12 +158,12 @@ def load(folder: str | os.PathLike[str]) -> Checkpoint:
         if (path / name).stat().st_size > limit:
             raise ValueError(f"{path / name} is over the limit of {limit >> 20} MiB")
     try:
-        return _read(path)
+        return build(*_read(path))
     except (ValueError, RuntimeError, safetensors.SafetensorError) as error:
         raise ValueError(f"cannot load the checkpoint {path}: {error}") from error
 
 
-def _read(path: Path) -> Checkpoint:
+def _read(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
     try:
         fields = json.loads((path / DESCRIPTION).read_bytes())
         version, digest = int(fields.pop("format_version")), fields.pop("sha256", None)
@@ -158,11 +174,17 @@ def _read(path: Path) -> Checkpoint:
             f"it has format version {version}, and this release reads up to {FORMAT_VERSION}: "
             "upgrade flapenv"
         )
-    description, weights = _validated(fields), (path / WEIGHTS).read_bytes()
+    weights = (path / WEIGHTS).read_bytes()
     if _digest(fields, weights) != digest:
         raise ValueError(f"{WEIGHTS} or {DESCRIPTION} is damaged or edited: the checksum differs")
-    tensors, shape = safetensors.torch.load(weights), description.shape
+    return fields, safetensors.torch.load(weights)
 
+
+def forecaster(fields: dict[str, Any], tensors: dict[str, Tensor]) -> Checkpoint:
+    if "kind" in fields:
+        raise ValueError(f"it is a {fields['kind']} model: open it with surrogates.load_any")
+    description = validated(Description, fields)
+    shape = description.shape
     with torch.device("meta"):  # sizes without storage: the file must hold all that we allocate
         outline = models.build(description.model, shape, description.options).state_dict()
     expected = {f"network.{key}": tuple(value.shape) for key, value in outline.items()}
@@ -170,7 +192,7 @@ def _read(path: Path) -> Checkpoint:
     expected["example"] = (max(1, rows), shape.inputs)
     for side, size in (("input", shape.inputs), ("target", shape.targets)):
         expected |= {f"{side}.mean": (size,), f"{side}.std": (size,)}
-    _check_tensors(tensors, expected)
+    check_tensors(tensors, expected)
 
     with torch.random.fork_rng(devices=[]):  # loading leaves the caller's random numbers alone
         network = models.build(description.model, shape, description.options)
@@ -183,7 +205,7 @@ def _read(path: Path) -> Checkpoint:
     return Checkpoint(description, network, input_scaler, target_scaler, example)
 
 
-def _check_tensors(tensors: dict[str, Tensor], expected: dict[str, tuple[int, ...]]) -> None:
+def check_tensors(tensors: dict[str, Tensor], expected: dict[str, tuple[int, ...]]) -> None:
     for key in sorted(tensors.keys() | expected.keys()):
         found = tuple(tensors[key].shape) if key in tensors else None
         if found != expected.get(key):
@@ -192,9 +214,9 @@ def _check_tensors(tensors: dict[str, Tensor], expected: dict[str, tuple[int, ..
             raise ValueError(f"{key} holds NaN")
 
 
-def _validated(fields: dict[str, Any]) -> Description:
+def validated(kind: type[_Model], fields: dict[str, Any]) -> _Model:
     try:
-        return Description.model_validate(fields)
+        return kind.model_validate(fields)
     except ValidationError as error:
         faults = (f"{'.'.join(map(str, e['loc']))}: {e['msg'].lower()}" for e in error.errors())
         raise ValueError("; ".join(faults)) from None

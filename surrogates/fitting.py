@@ -22,7 +22,7 @@ DEFAULT_STEPS = 3000
 BATCH_WINDOWS, BATCH_STRETCHES = 32, 4
 _CHECKS = 8  # validations in a run
 _VAL_WINDOWS, _VAL_STRETCHES = 2048, 200  # so that validating costs a small share of a run
-_WARM_UP = 0.03
+WARM_UP = 0.03
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Budget:
                 raise ValueError(f"{name} must be a positive number, not {value}")
 
 
-class _Meter:
+class Meter:
     """Counts what a run has spent."""
 
     def __init__(self, budget: Budget, epoch: int) -> None:
@@ -89,7 +89,7 @@ def fit(
     limit = _VAL_STRETCHES if val.stretches else _VAL_WINDOWS
     validate = partial(mean_square_error, model, val, device, limit)
     step = None if isinstance(model, ClosedForm) else _stepper(model, optimiser)
-    meter = _Meter(budget, len(train))
+    meter = Meter(budget, len(train))
     source = train.shuffled(BATCH_STRETCHES if train.stretches else BATCH_WINDOWS, seed)
     curve: list[dict[str, float]] = []
     best, lowest = None, math.inf
@@ -115,7 +115,7 @@ def fit(
             for batch in batches:
                 # Linear warm-up and decay, taken at the middle of the step.
                 middle = (share + (share := meter.share())) / 2
-                step(batch, learning_rate * min(middle / _WARM_UP, (1 - middle) / (1 - _WARM_UP)))
+                step(batch, learning_rate * min(middle / WARM_UP, (1 - middle) / (1 - WARM_UP)))
                 if checked < int(share * _CHECKS) < _CHECKS:
                     checked = int(share * _CHECKS)
                     check(share)
@@ -133,7 +133,7 @@ def fit(
     }
 
 
-def _first_epoch(batches: Iterator[Batch], meter: _Meter) -> Iterator[Batch]:
+def _first_epoch(batches: Iterator[Batch], meter: Meter) -> Iterator[Batch]:
     for batch in batches:
         yield batch
         if meter.windows >= meter.epoch:

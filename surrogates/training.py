@@ -61,7 +61,7 @@ def train(
         data = data.with_past_targets()
     description = describe(data, model, sizes, window, horizon, padded)
 
-    with _torch_state(threads, seed):
+    with torch_state(threads, seed):
         network = models.build(model, description.shape, sizes).to(place)
         causal = isinstance(network, CausalModel)
         test = Windows(data.splits["test"], window, horizon, stretches=causal)
@@ -132,7 +132,7 @@ def check_settings(
 
 
 @contextmanager
-def _torch_state(threads: int | None, seed: int) -> Iterator[None]:
+def torch_state(threads: int | None, seed: int) -> Iterator[None]:
     """Set Torch's global thread count and seed, and give the caller's back afterwards."""
     before = torch.get_num_threads()
     torch.set_num_threads(threads or before)

@@ -3,6 +3,8 @@
 import argparse
 from typing import Any
 
+from flapenv.cli import train_loop
+
 
 def add_run_arguments(parser: argparse.ArgumentParser) -> None:
     """The options that `train` and `benchmark` share."""
@@ -27,15 +29,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("data", metavar="DATA.zarr", help="the episodes")
     add("--out", required=True, metavar="DIR", help="a new folder for the checkpoint")
     add("--model", default="tcn", type=str.lower, help="a model's name (default: tcn)")
-    add("--task", default="forward", help="forward (the default) or inverse")
+    add("--task", default="forward", help="forward (the default), inverse, loads or control")
     add("--horizon", type=int, default=16, help="rows to forecast (default: 16)")
     add("--seed", type=int, default=0)
     add("--learning-rate", type=float, help="the peak rate (default: the model's own)")
     add_run_arguments(parser)
+    train_loop.add_arguments(parser)
     parser.epilog = "Training ends at the first budget reached; with none, after 3,000 steps."
 
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
+    train_loop.check(args)
+    if args.task in train_loop.TASKS:
+        return train_loop.run(args)
     from surrogates import train
 
     return train(
@@ -52,6 +58,8 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def describe(result: dict[str, Any]) -> str:
+    if result["task"] in train_loop.TASKS:
+        return train_loop.describe(result)
     cost, test = result["training"], result["test"]
     rows = {"pooled": test, **test["channels"]}
     width = max(map(len, rows))

@@ -10,6 +10,7 @@ from flapenv.engine.batch import Engine, Stepper
 from flapenv.envs.options import Randomization, Wind
 from flapenv.envs.tasks.base import Task
 from flapenv.envs.tasks.signals import Acquisition
+from flapenv.plugins.shipped import SURROGATES, locate
 
 ENGINES = ("fast", "mujoco")
 Source = str | PathLike[str] | None
@@ -28,18 +29,36 @@ class Physics:
         self._scene = None if scene is None else Path(scene).absolute()
         self._own_aero = not (isinstance(aero, str) and aero == "blade-element")
         self._checkpoint: Any = None
-        self.trained_vehicle = self.trained_mount = None
+        self._loads: Any = None
+        self.trained_vehicle: dict[str, Any] | None = None
+        self.trained_mount: str | None = None
         if surrogate is not None:
-            import surrogates
+            self._open(locate("surrogate", surrogate, SURROGATES))
 
-            self._checkpoint = surrogates.load(surrogate)
-            self.trained_vehicle = self._checkpoint.vehicle
-            self.trained_mount = (self._checkpoint.config or {}).get("mount")
+    def _open(self, folder: Path) -> None:
+        import surrogates
+
+        model = surrogates.load_any(folder)
+        self.trained_vehicle = model.description.vehicle
+        if isinstance(model, surrogates.Checkpoint):
+            self._checkpoint, self.trained_mount = model, (model.config or {}).get("mount")
+        elif model.description.kind == "loads":
+            self._loads = model
+        else:
+            raise ValueError(f"{folder} is a controller: give it to flapenv.controller")
 
     def check(self, task: type[Task], mount: str, wind: Wind, randomize: Randomization) -> None:
         """Refuse what the chosen model would silently ignore."""
         if self._own_aero and randomize.wing_damage:
             raise ValueError("an aero plug-in cannot see wing_damage: leave it out of randomize=")
+        if self._loads is not None and self._own_aero:
+            raise ValueError("aero= and a load surrogate both supply the loads: give one of them")
+        if (
+            self._loads is not None
+            and randomize.wing_damage
+            and not self._loads.description.residual
+        ):
+            raise ValueError("only a residual load model sees wing_damage: leave it out")
         if self._checkpoint is None:
             return
         if task is not Acquisition:
@@ -70,6 +89,10 @@ class Physics:
             from flapenv.engine.mujoco.world import World
 
             body = MujocoStepper(engine, World(self._ground, self._scene))
+        if self._loads is not None:
+            from flapenv.plugins.loads import LearnedLoads
+
+            return LearnedLoads(engine, self._loads, str(self._source), body)
         if not self._own_aero:
             return body
         from flapenv.engine.coupling import Coupling

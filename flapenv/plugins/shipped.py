@@ -1,0 +1,21 @@
+"""The trained models inside the package, by name."""
+
+from os import PathLike
+from pathlib import Path
+
+MODELS = Path(__file__).parents[1] / "models"
+SURROGATES = ("ornithopter-wake", "ornithopter-forward")
+INVERSES = {"FlapKAD-v0": "inverse-velocity", "FlapForce-v0": "inverse-force"}
+SHIPPED = (*SURROGATES, *INVERSES.values())
+
+
+def locate(what: str, source: object, names: tuple[str, ...]) -> Path:
+    """The folder of one of these shipped models, or else the user's own."""
+    if isinstance(source, str) and source in names and source in SHIPPED:
+        return MODELS / source
+    if not isinstance(source, str | PathLike) or not Path(source).is_dir():
+        raise ValueError(
+            f"unknown {what} {str(source)!r}: choose from {', '.join(names)}, "
+            "or give a checkpoint folder"
+        )
+    return Path(source)

@@ -1,0 +1,1 @@
+"""Networks made for the loop: one call a sample, physical units, and the state handed back."""

@@ -1,0 +1,202 @@
+"""Train a control model with a distal teacher (Jordan and Rumelhart 1992).
+
+Many strokes give one response, so regressing commands on responses would average them into none.
+Here the model flies its own commands, and is corrected by the error in the response that came
+out. A learned forward model carries that error back to the commands, and need only get the slopes
+roughly right, since the states themselves are the plant's.
+"""
+
+import math
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from surrogates.data import Floats, Indices, Scaler
+from surrogates.fitting import Budget
+from surrogates.soap import Soap
+from surrogates.stepwise.base import descend
+from surrogates.stepwise.control import LONG_AGO, MIRRORED, QUEUED, WANTED, ControlNetwork
+
+Mask = NDArray[np.bool_]
+# Our choices. Each stretch of practice draws a delay, and how much of each chunk is played.
+DELAYS = (0, 0, 0, 0, 0, 1, 2, 4, 8, 16, 32, QUEUED - 1)  # upper limits, in samples
+STRIDES = (1, 1, 1, 1, 2, 4, 8, 256)
+COMMAND_NOISE, SENSOR_NOISE = 0.02, 0.04  # the largest: in actions, and in standard deviations
+MEMORY_ROWS, TEACHER_ROWS, TEACHER_RATE = 100_000, 512, 2e-3
+
+
+class Plant(Protocol):
+    """A batch of vehicles to practise on."""
+
+    names: tuple[str, ...]  # of the state's columns: what is observed, and more
+    stretch: int  # samples flown for each correction
+    episode: int  # samples that one lasts, on average
+
+    def restart(self, mask: Mask) -> Mask:
+        """Start these episodes anew, and any that have ended. Returns all that were."""
+
+    def step(self, commands: Floats) -> Mask:
+        """Fly (n, 4) actions for one sample. Returns the vehicles that are still flying."""
+
+    def state(self) -> Floats: ...
+
+    def clock(self) -> Indices: ...
+
+    def goal(self, samples: Indices) -> Floats:
+        """The wanted response at (n, any) samples."""
+
+    def cost(self, states: Tensor, goals: Tensor, departures: Tensor) -> Tensor:
+        """(rows, n), given how far the commands depart from the nominal stroke."""
+
+
+class Teacher(nn.Module):
+    """One sample of the plant, learned from the latest `MEMORY_ROWS` of them."""
+
+    def __init__(self, rows: Floats) -> None:
+        """Each row is a state, the last command, the next command, and the state after it."""
+        super().__init__()
+        self._size = size = (rows.shape[1] - 4) // 2
+        self.rows, self._next = torch.from_numpy(np.resize(rows, (MEMORY_ROWS, rows.shape[1]))), 0
+        # The change of command stands in for the command: it is what sets the two apart.
+        mix = np.eye(size + 4, dtype=np.float32)
+        mix[[size, size + 1], [size + 2, size + 3]] = -1
+        scaler = Scaler.fit(rows[:, :-size] @ mix)
+        self._mix = torch.from_numpy(mix / scaler.std)
+        self._shift = torch.from_numpy(-scaler.mean / scaler.std)
+        self._change = torch.from_numpy((rows[:, -size:] - rows[:, :size]).std(axis=0))
+        self.layers = nn.Sequential(
+            nn.Linear(size + 4, 64), nn.SiLU(), nn.Linear(64, 64), nn.SiLU(), nn.Linear(64, size)
+        ).requires_grad_(False)
+        self._optimiser = Soap(self.parameters())
+
+    def forward(self, given: Tensor) -> Tensor:
+        change = self.layers(torch.addmm(self._shift, given, self._mix))
+        return torch.addcmul(given[:, : self._size], change, self._change)
+
+    def remember(self, rows: Tensor) -> None:
+        self.rows[(self._next + torch.arange(len(rows))) % MEMORY_ROWS] = rows
+        self._next += len(rows)
+
+    def learn(self, steps: int) -> None:
+        self.requires_grad_(True)
+        for _ in range(steps):
+            self.zero_grad()
+            rows = self.rows[torch.randint(MEMORY_ROWS, (TEACHER_ROWS,))]
+            error = self(rows[:, : -self._size]) - rows[:, -self._size :]
+            error = error / self._change.clamp(min=1e-12)
+            torch.autograd.backward(nn.functional.smooth_l1_loss(error, 0 * error.detach()))
+            self._optimiser.step(TEACHER_RATE)
+        self.requires_grad_(False)
+
+
+class Practice:
+    """Flies a model in stretches, and keeps what one stretch needs of those before it."""
+
+    def __init__(
+        self, network: ControlNetwork, plant: Plant, teacher: Teacher, std: Tensor
+    ) -> None:
+        self._network, self._plant, self._teacher = network, plant, teacher
+        about, count = network.description, len(plant.clock())
+        # From the plant's state, then the goal, to the env's observation.
+        names = (*plant.names, about.observation[-1])
+        self._view = torch.tensor([[float(a == b) for b in about.observation] for a in names])
+        self._noise = torch.zeros(len(about.observation))
+        self._noise[[about.observation.index(name) for name in about.observed[:-1]]] = std[:-1]
+        self._loudness = torch.linspace(0, 1, count)[:, None] ** 2
+        self._states = torch.zeros(QUEUED, count, len(plant.names))
+        self._queue = torch.zeros(count, QUEUED, 4)
+        self._memory = network.blank(count)["state"]
+        self._seen_at = torch.zeros(count)
+        self._lands_at = torch.zeros(count, 1)
+
+    def restart(self, mask: Mask, delay: int = 0) -> None:
+        fresh = torch.from_numpy(self._plant.restart(mask))
+        self._states[:, fresh] = torch.from_numpy(self._plant.state())[fresh]
+        self._queue[fresh] = self._network.idle()
+        self._seen_at[fresh] = -LONG_AGO
+        # Until the first command gets through, the wings hold still.
+        self._lands_at[fresh] = torch.randint(delay + 1, (int(fresh.sum()), 1)).float()
+
+    def fly(self, rows: int, delay: int, stride: int, noise: float) -> Tensor:
+        """The mean over vehicles of the root of each one's mean cost."""
+        plant, network, mirrored = self._plant, self._network, torch.tensor(MIRRORED)
+        samples = plant.clock()[:, None] + np.arange(-delay, rows + WANTED)
+        goals = torch.from_numpy(plant.goal(samples.clip(0)))
+        clock = torch.from_numpy(samples[:, delay : delay + rows])
+        seen_at = (clock - delay).clamp(min=0).float()
+        known = torch.arange(QUEUED).clamp(min=QUEUED - 1 - delay)
+        phase, waiting, idle = network.phase(clock), clock < self._lands_at, self._queue[:, -1]
+        loudness = noise * self._loudness
+        shakes = COMMAND_NOISE * loudness * torch.randn(rows, len(clock), 2) @ mirrored
+        states, queue, memory = list(self._states), self._queue, self._memory
+        plans, transitions, flying = [], [], []
+        for t in range(rows):
+            if t % stride == 0:
+                seen = torch.cat([states[-1 - delay], goals[:, t, None]], 1) @ self._view
+                seen = seen + SENSOR_NOISE * loudness * self._noise * torch.randn_like(seen)
+                elapsed = (seen_at[:, t] - self._seen_at).clamp(min=0)
+                self._seen_at = torch.maximum(self._seen_at, seen_at[:, t])
+                timing = torch.stack([phase[:, t], clock[:, t] - seen_at[:, t], elapsed], 1)
+                wanted = goals[:, delay + t + 1 : delay + t + 1 + WANTED]
+                chunk, memory = network(seen, queue.index_select(1, known), wanted, timing, memory)
+            plans.append(chunk[:, t % stride])
+            command = torch.where(waiting[:, t, None], idle, (plans[-1] + shakes[t]).clamp(-1, 1))
+            given = torch.cat([states[-1], queue[:, -1, :2], command[:, :2]], 1)
+            queue = torch.cat([queue[:, 1:], command[:, None]], 1)
+            flying.append(torch.from_numpy(plant.step(command.detach().numpy())))
+            real, guess = torch.from_numpy(plant.state()), self._teacher(given)
+            states.append(real + (guess - guess.detach()))
+            transitions.append(torch.cat([given.detach(), real], 1))
+        self._states = torch.stack(states[-QUEUED:]).detach()
+        self._queue, self._memory = queue.detach(), memory.detach()
+        counted = torch.stack(flying)
+        if noise:
+            self._teacher.remember(torch.stack(transitions)[counted])
+
+        departures = (torch.stack(plans) - network.nominal(phase.T))[..., :2]
+        cost = plant.cost(torch.stack(states[QUEUED:]), goals.T[delay + 1 :][:rows], departures)
+        return ((cost * counted).sum(0) / counted.sum(0).clamp(min=1) + 1e-6).sqrt().mean()
+
+
+def fit_control(
+    network: ControlNetwork,
+    plant: Plant,
+    val_plant: Plant,
+    recorded: Floats,
+    budget: Budget,
+    *,
+    std: Tensor,
+    rate: float,
+    label: str | None,
+) -> dict[str, Any]:
+    """`recorded` rows start the `Teacher`. `val_plant` must restart to the same episodes."""
+    teacher, count = Teacher(recorded), len(plant.clock())
+    practice, val = (Practice(network, each, teacher, std) for each in (plant, val_plant))
+    practice.restart(np.ones(count, bool))
+    # Smooth recorded strokes do not show what a sudden command does: shaken ones do.
+    with torch.no_grad():
+        for _ in range(math.ceil(MEMORY_ROWS / 4 / count / plant.stretch)):
+            practice.fly(plant.stretch, 0, network.description.horizon, 2.0)
+            practice.restart(np.zeros(count, bool))
+    teacher.learn(200)
+
+    def draw(choices: tuple[int, ...]) -> int:
+        return choices[int(torch.randint(len(choices), ()))]
+
+    def loss() -> tuple[Tensor, int]:
+        teacher.learn(1)
+        longest = draw(DELAYS)
+        delay = draw(tuple(range((longest + 1) // 2, longest + 1)))
+        stride = min(draw(STRIDES), network.description.horizon)
+        practice.restart((torch.rand(count) < plant.stretch / plant.episode).numpy(), delay)
+        # By its logarithm, a hard stretch weighs no more than an easy one.
+        return practice.fly(plant.stretch, delay, stride, 1.0).log(), count * plant.stretch
+
+    def validate() -> float:
+        val.restart(np.ones(len(val_plant.clock()), bool))
+        return float(val.fly(val_plant.episode, 0, 1, 0.0))
+
+    return descend(network, loss, validate, budget, epoch=len(recorded), rate=rate, label=label)

@@ -1,0 +1,85 @@
+"""Export a network to ONNX, and run it there."""
+
+import io
+import json
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+import torch
+from torch import Tensor, nn
+
+from surrogates.stepwise.base import Stepwise
+
+BLOCK = 128  # vehicles in one pass, so that its activations stay in the cache
+
+
+def to_onnx(
+    network: nn.Module,
+    inputs: Mapping[str, Tensor],
+    outputs: Sequence[str],
+    about: Mapping[str, Any] | None = None,
+) -> bytes:
+    """A whole model, for any batch size. `about` becomes its metadata, each value as JSON."""
+    file = io.BytesIO()
+    with warnings.catch_warnings():
+        # The tracing exporter is deprecated, but its successor takes seconds for each model.
+        warnings.simplefilter("ignore")
+        torch.onnx.export(
+            network,
+            tuple(inputs.values()),
+            file,  # type: ignore[arg-type]
+            input_names=list(inputs),
+            output_names=list(outputs),
+            dynamic_axes={name: {0: "batch"} for name in (*inputs, *outputs)},
+            opset_version=17,
+            dynamo=False,
+        )
+    model = onnx.load_from_string(file.getvalue())
+    onnx.helper.set_model_props(model, {k: json.dumps(v) for k, v in (about or {}).items()})
+    return bytes(model.SerializeToString())
+
+
+class Runner:
+    """Runs a network in ONNX Runtime, on `arrays`: one for each input and output, by name.
+
+    Write into the inputs, never replace them: the runtime holds their addresses.
+    """
+
+    def __init__(self, network: Stepwise, count: int) -> None:
+        example = network.blank(2)
+        self._model = to_onnx(network, example, network.output_names)
+        self._inputs = set(example)
+        with torch.no_grad():
+            example |= zip(network.output_names, network(*example.values()), strict=True)
+        self.arrays = {
+            name: np.zeros((count, *value.shape[1:]), np.float32) for name, value in example.items()
+        }
+        self.blocks = -(-count // BLOCK)
+        self._session: Any = None
+
+    def run(self, block: int) -> None:
+        """Compute one block's outputs. Several threads may do so at once, after `connect`."""
+        if self._session is None:
+            self.connect()
+        self._session.run_with_iobinding(self._bindings[block])
+
+    def connect(self) -> None:
+        if self._session is not None:
+            return
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1  # its own threads would spin, and not survive a fork
+        session = onnxruntime.InferenceSession(self._model, options, ["CPUExecutionProvider"])
+        self._bindings = [session.io_binding() for _ in range(self.blocks)]
+        for block, binding in enumerate(self._bindings):
+            for name, array in self.arrays.items():
+                part = array[block * BLOCK : (block + 1) * BLOCK]
+                bind = binding.bind_input if name in self._inputs else binding.bind_output
+                bind(name, "cpu", 0, np.float32, part.shape, part.ctypes.data)
+        self._session = session
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_session": None, "_bindings": []}
