@@ -37,8 +37,8 @@ def describe(result: dict[str, Any]) -> str:
     )
     path = result["path"]
     lines.append(f"\nWrote {made} to {path}" if path else f"\nDry run: this would write {made}")
-    if result["episodes"] < 3:
-        lines.append("Training needs three episodes or more: episode_rows in a mapping cuts them.")
+    if not all(result["splits"].values()):
+        lines.append("Training needs three whole episodes or more: see episode_rows in a mapping.")
     return "\n".join(lines)
 
 

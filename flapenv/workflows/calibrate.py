@@ -70,6 +70,13 @@ def calibrate(
         for part in np.unique(parts):
             others = solve(np.delete(products, part, axis=0), start).factors
             new[parts == part] = np.concatenate([c.model(others) for c in fitted])[parts == part]
+    free = found.free
+    if np.linalg.norm(new - measured) > np.linalg.norm(old - measured):
+        message = (
+            f"the best fit raises the held-out error to {_error(new, measured):.3g}: not taken"
+        )
+        warnings.warn(message, stacklevel=2)
+        factors, new, free = start, old, np.zeros_like(free)
 
     result = {
         "path": str(out),
@@ -93,7 +100,7 @@ def calibrate(
             name: float(error) if math.isfinite(error) else None
             for name, error in zip(NAMES, found.uncertainty, strict=True)
         },
-        "undetermined": [name for name, free in zip(NAMES, found.free, strict=True) if not free],
+        "undetermined": [name for name, fits in zip(NAMES, free, strict=True) if not fits],
     }
     for doubt in _doubts(result, fitted, before, dataset.attrs, *lag(products)):
         warnings.warn(doubt, stacklevel=2)
@@ -140,7 +147,7 @@ def _doubts(
     delay: float,
     share: float,
 ) -> list[str]:
-    factors, before, after = (result[k] for k in ("coefficients", "error_before", "error_after"))
+    factors, after = result["coefficients"], result["error_after"]
     beat = np.median([case.beat_rows for case in cases if case.beat_rows] or [math.inf])
     varied = attrs.get("config", {}).get("randomize") or {}
     calm = "the air is still" in result["assumed"]
@@ -152,7 +159,6 @@ def _doubts(
         == len(NAMES),
         f"the loads lag the motion by about {1e3 * delay:.3g} ms, which distorts the fit: import "
         f"them with time_offset_s = {-delay:.3g}": late,
-        "the held-out error grew: keep the original vehicle": after > 1.02 * before + 1e-3,
         "over half of the load is still unexplained: check signs, tare and clocks": after > 0.5,
         f"{', '.join(zeros)} fell to zero: the model lacks something that the data show": zeros,
         f"lift is {factors['lift']:.2f} times the model's: is the load that of one wing, or of "

@@ -60,13 +60,18 @@ class Table:
         return place if row is None else f"{place}, row {self.lines[row]}"
 
     def without_first(self, rows: int) -> Table:
-        if rows and rows >= len(self.lines):
-            raise ValueError(f"{self.source}: cannot skip {rows} of its {len(self.lines)} rows")
+        """Less the table's first rows or, in stacked arrays, those of each episode."""
+        if not rows:
+            return self
+        keep = np.arange(len(self.lines)) >= rows if self.episodes is None else self.lines > rows
+        if not keep.any():
+            raise ValueError(f"{self.source}: cannot skip {rows} rows, which would leave none")
         return replace(
             self,
-            columns=[values[rows:] for values in self.columns],
-            lines=self.lines[rows:],
-            dropped=(*self.dropped, *self.lines[:rows].tolist()),
+            columns=[values[keep] for values in self.columns],
+            lines=self.lines[keep],
+            episodes=None if self.episodes is None else self.episodes[keep],
+            dropped=(*self.dropped, *self.lines[~keep].tolist()),
         )
 
     def written(self, column: int, rows: Indices | slice) -> NDArray[Any]:

@@ -30,6 +30,8 @@ UNITS = {
     "rad/s": _per_second(ANGLE_UNITS) | {"dps": math.pi / 180, "rpm": math.pi / 30},
     "m": _LENGTH,
     "m/s": _per_second(_LENGTH),
+    "m/s2": {unit + per: size for unit, size in _LENGTH.items() for per in ("s2", "s²", "ps2")}
+    | {"g": 9.80665},
     "N": _FORCE,
     "N m": {f + m: _FORCE[f] * _LENGTH[m] for f in _FORCE for m in _LENGTH}
     | {f"{f}in": _FORCE[f] * _LENGTH["inch"] for f in ("lbf", "ozf")},
@@ -43,6 +45,7 @@ SPELLINGS = {
     "rad/s": "deg/s, rad/s, rpm",
     "m": "m, cm, mm, inch, ft",
     "m/s": "m/s, cm/s, mm/s, ft/s",
+    "m/s2": "m/s2, g",
     "N": "N, mN, uN, gf, kgf, lbf, ozf",
     "N m": "N m, N mm, mN m, lbf in, or another force and length",
     "Pa": "Pa, hPa, kPa",

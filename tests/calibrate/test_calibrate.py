@@ -136,6 +136,15 @@ def test_held_out_episodes_do_not_reach_the_fit():
     assert second["error_after"] > 1.5 * first["error_after"]
 
 
+def test_a_fit_that_fails_on_held_out_runs_is_not_taken():
+    gains = iter([1.3] * 3 + [1] * 6)  # a load cell that read high in the one training run
+    data = measure(HOVERER, FORCES, runs=3, change=lambda load: next(gains) * load)
+    with pytest.warns(UserWarning, match="not taken|none was changed"):
+        result = flapenv.calibrate(data, "new.toml", HOVERER.replace(wing={"coefficients": TRUE}))
+    assert dict(flapenv.load_vehicle("new.toml").wing.coefficients) == TRUE
+    assert result["error_after"] == result["error_before"]
+
+
 @pytest.fixture(scope="module")
 def flights(tmp_path_factory):
     path = tmp_path_factory.mktemp("flights") / "flights.zarr"
@@ -203,6 +212,9 @@ def test_the_example_improves_on_the_textbook_fruit_fly(reference, monkeypatch, 
     assert "Mean lift: 1.021 body weights" in out
     before, _, after = out.partition("RMS error: ")[2].split()[:3]
     assert float(after) < float(before)
+    env = gym.make("FlapKAD-v0", vehicle="out/fly.toml", action="wingbeat")
+    env.reset(seed=0)
+    assert not env.step(np.zeros(env.action_space.shape, "f4"))[2]
 
     # The same measurements, as their wing's axes and one wing's force.
     beat = np.loadtxt(reference / "fruit-fly-robot" / "wingbeat.csv", delimiter=",", skiprows=1)

@@ -223,7 +223,7 @@ def test_a_phase_and_a_flipping_quaternion_survive_resampling():
 def test_a_tare_comes_from_a_still_file_or_a_run_without_air():
     save("run.csv", {"t_s": TIME, "flap_deg": FLAP, "force_left_z_N": LIFT + 4 * TIME})
     save("still.csv", {"t_s": TIME, "force_left_z_N": 0.5 + (-1) ** np.arange(40)})
-    fine = np.arange(200) / 400
+    fine = np.arange(400) / 400
     save("vacuum.csv", {"t_s": 9 + fine, "force_left_z_N": 4 * fine})
     close(load("run.csv", tare_file="still.csv").force_left_z, LIFT + 4 * TIME - 0.5)
     data = load("run.csv", tare_run="vacuum.csv")
@@ -249,15 +249,16 @@ def test_files_sheets_labels_gaps_and_lengths_make_episodes():
     assert load("b.csv", episode_column="trial").length.values.tolist() == [30, 10]
     save("c.csv", NAMED | {"time_s": TIME + (TIME >= 0.3)})
     assert load("c.csv", split_at_gaps=True).length.values.tolist() == [30, 10]
-    data = load(save("d.csv", NAMED), episode_rows=16)
+    data = load(save("d.csv", NAMED), episode_rows=12)
     close(data.cz_total.values[data.valid], LIFT)
-    close(data.time[1], TIME[:16])
+    close(data.time[1], TIME[:12])
+    assert data.split.values.tolist() == ["train", "val", "test", "train"]
 
 
 def test_matrices_stacks_and_cells_of_arrays():
     stack = np.array([LIFT, 2 * LIFT, 3 * LIFT])
     savemat("trials.mat", {"t_s": TIME, "cz_total": stack.T})
-    close(load("trials.mat").cz_total, stack)
+    close(load("trials.mat", skip_rows=2).cz_total, stack[:, 2:])
     savemat("matrix.mat", {"log": np.column_stack([LIFT, TIME])})
     close(load("matrix.mat", columns={"time": {"column": 2, "unit": "s"}, "cz_left": 1}).time, TIME)
     savemat("cells.mat", {"cz_total": np.array([LIFT, LIFT[:9]], object)})
@@ -304,6 +305,7 @@ def test_export_then_import_gives_the_same_episodes(make_episodes, write, name):
     channels["time"] = np.tile(np.arange(8) / 220.32, (140, 1))
     channels["extra_volts"] = channels["reward"]
     channels["flap_left"][4, lengths[4] - 1] = np.nan
+    channels["applied_time"][7] = np.nan
     episodes.end_reason[:5] = "=1+1", 'hit "5%", {twice}\n', "-", "7", "diverged"
     splits = np.random.default_rng(1).choice(flaplog.SPLITS, 140)
     episodes = flaplog.Episodes(channels, lengths, episodes.end_reason, episodes.seed, splits)

@@ -63,7 +63,7 @@ def import_files(
             raise ValueError(f"{parts[0].origin.file}: {odd[0]} must be in every episode or none")
         labels = {name: value for run in parts for name, value in run.labels.items()}
         episodes += [(piece, dict(labels)) for piece in _cut(channels, rules.episode_rows)]
-    _label(episodes)
+    _label(episodes, rules.episode_rows or 0)
 
     by_file: dict[str, list[Run]] = {}
     for run in runs:
@@ -112,12 +112,16 @@ def _cut(channels: dict[str, Floats], rows: int | None) -> Iterator[dict[str, Fl
         yield piece | {"time": time[: len(piece["time"])]}
 
 
-def _label(episodes: list[_Episode]) -> None:
-    splits = split_of(np.arange(len(episodes))).tolist()
-    if 3 <= len(episodes) < 10:  # too few for the usual split to hold any out
-        splits = ["train"] * (len(episodes) - 2) + ["val", "test"]
-    for (_, labels), split in zip(episodes, splits, strict=True):
-        labels.update({"split": split, "end_reason": "imported", "seed": -1} | labels)
+def _label(episodes: list[_Episode], rows: int) -> None:
+    """Fill in the labels that no file gave. What is left over from cutting is not held out."""
+    whole = [i for i, (channels, _) in enumerate(episodes) if len(channels["time"]) >= rows]
+    splits = split_of(np.arange(len(whole))).tolist()
+    if 3 <= len(whole) < 10:  # too few for the usual split to hold out both
+        splits = ["train"] * (len(whole) - 2) + ["val", "test"]
+    chosen = dict(zip(whole, splits, strict=True))
+    for i, (_, labels) in enumerate(episodes):
+        defaults = {"split": chosen.get(i, "train"), "end_reason": "imported", "seed": -1}
+        labels.update(defaults | labels)
 
 
 def _account(runs: list[Run]) -> dict[str, Any]:

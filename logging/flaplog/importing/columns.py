@@ -94,7 +94,8 @@ def table_runs(table: Table, origin: Origin) -> list[Run]:
                 starts = np.union1d(starts, gaps + 1)
             channels[name] = (table.clock(column, starts) - rule.zero) * gain
             continue
-        values = table.numbers(column, exempt)
+        never = name.endswith("_time") and np.isnan(table.columns[column])  # a lost action
+        values = table.numbers(column, exempt | never)
         with np.errstate(over="ignore"):
             values = values if (rule.zero, gain) == (0, 1) else (values - rule.zero) * gain
         if len(rows := np.flatnonzero((abs(values) > np.finfo("f4").max) > exempt)):
@@ -126,7 +127,9 @@ def _choose(table: Table, options: FileOptions) -> dict[str, tuple[int, Column]]
     for column, header in enumerate(table.names):
         if named := recognise(header):
             name = SIDELESS.get(named.channel, named.channel)
-        elif header.lower().startswith(ACTION):
+        elif (
+            header.lower().startswith(ACTION) and locate(table, "end_reason") is not None
+        ):  # an export
             name = ACTION + header[len(ACTION) :]
         else:
             continue
