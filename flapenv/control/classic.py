@@ -12,7 +12,7 @@ from flapenv.control.protocol import BatchController, Floats
 from flapenv.engine.batch import SAMPLES_PER_BEAT
 from flapenv.engine.beatmap import BODY, BeatMap
 from flapenv.engine.memory import Mask
-from flapenv.engine.trim import NUDGE, Trim, trim
+from flapenv.engine.trim import NUDGE, CannotFly, Trim, trim
 from flapenv.envs.core import Core
 from flapenv.envs.tasks.flight import Flight
 from flapenv.jit import kernel
@@ -24,6 +24,7 @@ STATES = [
     for name in ("position_error", "velocity_error", "rotation", "angular_velocity")
     for axis in "xyz"
 ]
+DESIGN_LOAD = 0.2  # of the vehicle's mass, added for the linear model
 PHASES = 8  # at which the beat is linearised
 # Bryson's rule, by our choice: these errors cost as much as a full action. Lengths are in wing
 # lengths and times in sqrt(length / g), so that one set serves every size of vehicle.
@@ -103,6 +104,16 @@ def averaged_model(flight: Trim) -> tuple[Doubles, Doubles]:
     return total[:BODY].T, total[BODY:].T
 
 
+def _loaded(flight: Trim) -> Trim:
+    """Wings respond least when they carry most, so a design for that serves the lighter too."""
+    vehicle = flight.vehicle
+    heavier = vehicle.replace(body={"mass": vehicle.body.mass + DESIGN_LOAD * vehicle.mass})
+    try:
+        return trim(heavier, flight.speed)
+    except CannotFly:
+        return flight
+
+
 def design(flight: Trim, states: list[int], gain: float) -> Design:
     length, period = flight.vehicle.wing.length, 1 / flight.stroke["frequency"]
     time = math.sqrt(length / (flight.vehicle.air.gravity or 9.81))
@@ -112,7 +123,7 @@ def design(flight: Trim, states: list[int], gain: float) -> Design:
     integrated = np.array([states.index(k) for k in held])
     count, total = len(states), len(states) + len(held)
 
-    carry, push = averaged_model(flight)
+    carry, push = averaged_model(_loaded(flight))
     a, b = np.eye(total), np.zeros((total, push.shape[1]))
     a[:count, :count], b[:count] = carry[np.ix_(states, states)], push[states]
     a[np.arange(count, total), integrated] = 1

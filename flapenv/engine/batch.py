@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from flapenv import checks, threads
 from flapenv.engine import commands, step
 from flapenv.engine import layout as row
+from flapenv.engine.history import make_history
 from flapenv.engine.layout import Block
 from flapenv.engine.loads import Aerodynamics
 from flapenv.engine.memory import Mask, Memory
@@ -103,7 +104,7 @@ class Engine(Memory):
         self._clocks = self.origins + row.CLOCK
         self._action_shape = (self.size, len(self.action_names))
         self.keep_rows([], 1)
-        self.history = self.rows  # a second buffer, for delayed sensors
+        self.history = make_history(0, 0)
         self.designs, self.kinds = designs, kinds
         self.set(row.SUBSTEPS, np.array(choose_substeps(designs, self.sample_rate, stiffen))[kinds])
         self.settle()
@@ -217,7 +218,7 @@ class Engine(Memory):
 
     def run(self, stages: int, samples: int = 1) -> None:
         """Run some of the stages in `step`, on as many threads as the work is worth."""
-        arrays = self.flat, self.queue, self.rows.data, self.rows.slots, self.history.data
+        arrays = self.flat, self.queue, self.rows.data, self.rows.slots, self.history
         blocks = self.block_count
         count = min(self.threads, blocks, blocks * samples // BLOCK_SAMPLES_PER_THREAD)
         if count < 2:

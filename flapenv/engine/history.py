@@ -1,55 +1,76 @@
-"""Past samples, brought back from a row buffer so that a task can observe them."""
+"""Recent samples of whatever a task observes, for delayed sensors.
+
+Each block keeps a ring of copies of some of its rows, which costs a few vector stores a sample.
+"""
 
 import numpy as np
 from numpy.typing import NDArray
 
 from flapenv.engine import layout as row
-from flapenv.engine.batch import Engine
-from flapenv.engine.layout import LANES, Block, get, put
-from flapenv.engine.memory import Mask
-from flapenv.engine.rows import COLUMNS, RowBuffer
-from flapenv.jit import kernel, pointer
+from flapenv.engine.layout import LANES, WINGS, Block, get, put
+from flapenv.jit import ONE, ZERO, inline, kernel, pointer, routine
 from flapenv.vectors import NOTHING, add, rotation
 
-_OFFSETS = np.array([*COLUMNS.values(), *range(row.ACTION, row.COMMAND, LANES)])
-_FELT = list(COLUMNS).index("specific_force_x")
+# Each run of rows: where it lies in a block, and its length.
+_FELT = (row.SPECIFIC_FORCE, 3 * LANES)
+_STATE = (row.POSITION, row.SET_POINT - row.POSITION)
+_ACTION = (row.ACTION, row.COMMAND - row.ACTION)
+_RUNS = (_FELT, _STATE, _ACTION, (row.PHASE, LANES), (row.FORCE, 3 * WINGS), (row.CZ, 3 * LANES))
+WIDTH = sum(length for _, length in _RUNS)
 
 
-class History:
-    def __init__(self, engine: Engine, capacity: int) -> None:
-        self._engine, everyone = engine, np.arange(engine.size)
-        engine.history = RowBuffer(engine.lanes, everyone, capacity, len(engine.action_names))
-        self.flat = engine.flat.copy()
+def make_history(blocks: int, samples: int) -> Block:
+    return np.zeros((blocks, samples, WIDTH), np.float32)
 
-    @staticmethod
-    def width(engine: Engine) -> int:
-        return len(COLUMNS) + len(engine.action_names)
 
-    def recall(self, mask: Mask, samples: NDArray[np.int64], averaged: int) -> Block:
-        """Blocks that show the masked vehicles as they were, with an IMU's mean over `averaged`."""
-        engine = self._engine
-        _recall(engine.flat, engine.history.data, mask, samples, averaged, self.flat)
-        return self.flat
+@inline
+def _copy(source: Block, run: tuple[int, int], target: Block, at: int) -> int:
+    for k in range(run[1]):
+        target[at + k] = source[run[0] + k]
+    return at + run[1]
+
+
+@routine
+def remember(b: Block, history: Block, block: int, advance: bool) -> None:
+    """A new sample takes the next slot. A new episode's first shares the others' latest."""
+    slot = b[row.HISTORY_SLOT] + (ONE if advance else ZERO)
+    slot = b[row.HISTORY_SLOT] = slot if slot < history.shape[1] else ZERO
+    for i in range(LANES):
+        b[row.LATEST_SLOT + i] = slot if b[row.RUNNING + i] > 0 else b[row.LATEST_SLOT + i]
+    copy, at = pointer(history, (block * history.shape[1] + int(slot)) * WIDTH), 0
+    for k in range(len(_RUNS)):
+        at = _copy(b, _RUNS[k], copy, at)
 
 
 @kernel
-def _recall(
-    flat: Block, rows: Block, mask: Mask, samples: NDArray[np.int64], averaged: int, past: Block
+def recall(
+    flat: Block,
+    history: Block,
+    mask: NDArray[np.bool_],
+    samples: NDArray[np.int64],
+    averaged: int,
+    past: Block,
 ) -> None:
-    b, capacity = pointer(past, 0), rows.shape[1]
+    """Make `past` show the masked vehicles at `samples`, with an IMU's mean over `averaged`."""
+    b, now, capacity = pointer(past, 0), pointer(flat, 0), history.shape[1]
     for n in range(len(mask)):
         if not mask[n]:
             continue
-        at, sample = row.origin(n), samples[n]
-        for k in range(rows.shape[2]):
-            b[at + _OFFSETS[k]] = rows[n, sample % capacity, k]
+        at, first = row.origin(n), n // LANES * capacity
+        slot = int(now[at + row.LATEST_SLOT] - now[at + row.CLOCK]) + samples[n]
+        slot += capacity if slot < 0 else 0
+        copy, offset = pointer(history, (first + slot) * WIDTH + n % LANES), 0
+        for run in range(len(_RUNS)):
+            for k in range(0, _RUNS[run][1], LANES):
+                b[at + _RUNS[run][0] + k] = copy[offset + k]
+            offset += _RUNS[run][1]
         axes = rotation(b[at + row.ATTITUDE], get(b, at + row.ATTITUDE + LANES))
         row.put_matrix(b, at + row.BODY_AXES, axes)
-        put(b, at + row.MEAN_WIND, get(flat, at + row.MEAN_WIND))
-        b[at + row.CLOCK], b[at + row.ENDED] = sample, flat[at + row.ENDED]
-        felt, count = NOTHING, min(averaged, sample)
-        for earlier in range(sample - count + 1, sample + 1):
-            stored = rows[n, earlier % capacity]
-            felt = add(felt, (stored[_FELT], stored[_FELT + 1], stored[_FELT + 2]))
+        put(b, at + row.MEAN_WIND, get(now, at + row.MEAN_WIND))
+        b[at + row.CLOCK], b[at + row.ENDED] = samples[n], now[at + row.ENDED]
+        felt, count = NOTHING, min(averaged, samples[n])
+        for earlier in range(slot - count + 1, slot + 1):
+            place = first + earlier + (capacity if earlier < 0 else 0)
+            felt = add(felt, get(pointer(history, place * WIDTH + n % LANES), 0))
         put(b, at + row.SUM_SPECIFIC_FORCE, felt)
         b[at + row.SUM_COUNT] = count

@@ -63,6 +63,8 @@ ENDED = _body()  # an `End`
 QUEUE_HEAD = _body()
 QUEUE_COUNT = _body()
 QUEUE_DUE = _body()  # the sample at which the queue's head takes force
+HISTORY_SLOT = _body()  # of the block, in its first lane
+LATEST_SLOT = _body()  # where each lane's latest sample is in the history
 
 # Air.
 WIND = _body(3)  # world

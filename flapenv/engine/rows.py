@@ -1,4 +1,4 @@
-"""The row buffer: the last samples of chosen vehicles, for recorders and delayed sensors."""
+"""The row buffer: the last samples of chosen vehicles, for recorders."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -63,10 +63,10 @@ def _actions_end(width: int) -> int:
 
 
 @routine
-def store_rows(b: Block, rows: Block, slots: NDArray[np.int64] | None, first_vehicle: int) -> None:
+def store_rows(b: Block, rows: Block, slots: NDArray[np.int64], first_vehicle: int) -> None:
     end = _actions_end(rows.shape[2])
     for i in range(LANES):
-        slot = first_vehicle + i if slots is None else slots[first_vehicle + i]
+        slot = slots[first_vehicle + i]
         if slot >= 0 and b[row.RUNNING + i] > 0:
             at = int(b[row.CLOCK + i]) % rows.shape[1]
             for k in range(end):

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from flapenv.engine import layout as row
 from flapenv.engine.commands import NEVER, Queue, issue
 from flapenv.engine.dynamics import accelerate
+from flapenv.engine.history import remember
 from flapenv.engine.integrator import stage_count, take_stage
 from flapenv.engine.layout import LANES, WINGS, Block, put
 from flapenv.engine.loads import evaluate_loads
@@ -104,7 +105,7 @@ def run(
             if stages & STORE and len(rows):
                 store_rows(b, rows, slots, block * LANES)
             if stages & STORE and len(history):
-                store_rows(b, history, None, block * LANES)
+                remember(b, history, block, stages & ACCOUNT != 0)
 
 
 @inline

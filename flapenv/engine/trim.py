@@ -1,5 +1,7 @@
 """Level periodic flight, found by shooting, and the Floquet modes about it."""
 
+import copy
+import functools
 import math
 from dataclasses import dataclass
 
@@ -64,9 +66,14 @@ def trim(vehicle: VehicleLike, speed: float | None = None) -> Trim:
     Of the mirrored strokes that hold it, this is the nearest to the nominal one. The frequency
     changes only if nothing else will do. Raises `CannotFly`, with the reason, if none does.
     """
-    beat = BeatMap(load_vehicle(vehicle))
-    nominal = beat.vehicle.stroke.speed
-    speed = nominal if speed is None else checks.non_negative("speed", speed)
+    design = load_vehicle(vehicle)
+    speed = design.stroke.speed if speed is None else checks.non_negative("speed", speed)
+    return copy.deepcopy(_trim(design, speed))
+
+
+@functools.lru_cache(maxsize=32)
+def _trim(vehicle: Vehicle, speed: float) -> Trim:
+    beat, nominal = BeatMap(vehicle), vehicle.stroke.speed
     if speed > 10 * beat.vehicle.tip_speed:
         raise CannotFly(f"{speed:g} m/s is over ten times the speed of the wing's tip")
     search = _Search(beat)

@@ -93,7 +93,6 @@ class Core:
         self._reading = (
             np.zeros((self.size, len(names)), np.float32) if loops else self.observations
         )
-        self._late_reading = np.zeros_like(self._reading)
         self._landed = False
         self.scores = np.zeros((self.size, TERMS + len(self.task.reward_terms)))
         self.seeds: Seeds = np.random.default_rng().integers(2**63, size=self.size)
@@ -194,22 +193,14 @@ class Core:
     def _observe(self, mask: Mask) -> None:
         self._sense(self.engine.flat, mask, self._reading, self.scores)
 
-    def _sense(self, flat: Block, mask: Mask, reading: Block, scores: Scores) -> None:
+    def _sense(self, flat: Block, mask: Mask, reading: Block, scores: Scores | None = None) -> None:
+        scores = self._spare_scores if scores is None else scores
         self.task.observe(flat, mask, self.step_samples, reading, scores)
         if self._instruments:
             self._instruments.corrupt(flat, mask, self.seeds, reading)
 
     def _deliver(self, loop: LoopRunner, mask: Mask) -> None:
-        new, reading, size = loop.receive(mask, self.seeds), self._reading, self._reading.shape[1]
-        if loop.history:
-            past, reading = (
-                loop.history.recall(new, self.observed_at, self.step_samples),
-                self._late_reading,
-            )
-            self._sense(past, new, reading, self._spare_scores)
-            new = new & (self.scores[:, END] != End.DIVERGED)
-        np.copyto(self.observations[:, :size], reading, where=new[:, None])
-        loop.observe(self.observations[:, size:])
+        loop.deliver(mask, self.seeds, self._reading, self._sense, self.observations)
 
     def _read_start(self, start: Mapping[str, Any]) -> dict[int, NDArray[np.float64]]:
         state = {}

@@ -7,12 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flapenv.engine import layout as row
+from flapenv.engine.layout import Block
 from flapenv.engine.measure import End
 from flapenv.engine.memory import Mask
 from flapenv.engine.rows import COLUMNS, to_channels
 from flapenv.envs.core import END_NAMES, Core
 from flapenv.envs.loop.clock import STAMPS
-from flapenv.envs.tasks.base import END, REWARD
+from flapenv.envs.tasks.base import END, REWARD, Scores
+from flapenv.jit import kernel
 from flaplog import Episodes
 
 Indices = NDArray[np.int64]
@@ -69,14 +71,14 @@ class Tape:
         self._open |= chosen
 
     def after_step(self) -> None:
-        scores = self._core.scores[self._envs]
-        clocks = self._core.engine.flat[self._clock_at].astype(np.intp)
-        self._rewards[self._slots, clocks] += scores[:, REWARD]
+        core = self._core
+        ended = _note_rewards(core.engine.flat, self._envs, core.scores, self._rewards)
         if self._ticks is not None and (loop := self._core.loop):
+            clocks = core.engine.clock()[self._envs]
             tick = np.hstack([loop.issued[self._envs, 0], loop.stamps[self._envs]])
             self._ticks[self._slots, -(-clocks // self._core.step_samples)] = tick
-        if not self._wait and np.count_nonzero(scores[:, END]):
-            self.finish("", scores[:, END] != End.RUNNING)
+        if ended and not self._wait:
+            self.finish("", core.ended[self._envs])
 
     def finish(self, reason: str = "", chosen: Mask | bool = True) -> None:
         """Hand over the chosen open episodes, for `reason` or else for the engine's own."""
@@ -117,3 +119,14 @@ class Tape:
         reasons = np.full(len(slots), reason) if reason else END_NAMES[ends]
         goals = core.task.references(envs, rows)
         return Episodes(channels | goals | extra, length, reasons, core.seeds[envs])
+
+
+@kernel
+def _note_rewards(flat: Block, envs: Indices, scores: Scores, rewards: Block) -> bool:
+    """Each on its step's last row. True if any of these episodes has ended."""
+    ended = False
+    for slot in range(len(envs)):
+        n = envs[slot]
+        rewards[slot, int(flat[row.origin(n) + row.CLOCK])] += scores[n, REWARD]
+        ended |= scores[n, END] != End.RUNNING.value
+    return ended

@@ -16,7 +16,7 @@ from flapenv.engine.layout import Block
 from flapenv.engine.memory import Mask
 from flapenv.envs import streams
 from flapenv.envs.loop.settings import EXPONENTIAL_CUT
-from flapenv.jit import inline, kernel, routine
+from flapenv.jit import ONE, inline, kernel, pointer, routine
 from flapenv.vectors import clip
 
 Records = NDArray[np.void]
@@ -110,11 +110,13 @@ def _remember(told: Queue, state: Any, n: int, due: int, action: Block) -> None:
     """What the controller may believe: that its commands all arrive, after the mean delay."""
     depth = told.shape[1]
     for _ in range(min(state.told, depth - 1)):
-        if told[n, (state.told - 1) % depth, 0] >= due:
-            state.told -= 1
-    told[n, state.told % depth, 0] = due
+        if told[n, (state.told - 1) % depth, 0] < due:
+            break
+        state.told -= 1
+    slot = state.told % depth
+    told[n, slot, 0] = due
     for k in range(len(action)):
-        told[n, state.told % depth, 1 + k] = clip(action[k], -1.0, 1.0)
+        told[n, slot, 1 + k] = clip(action[k], -ONE, ONE)
     state.told += 1
 
 
@@ -138,7 +140,8 @@ def send(
         if not state.ticking:
             continue
         now = int(flat[row.origin(n) + row.CLOCK])
-        slow, late, luck = _chances(seeds[n], _DISPATCH, now)
+        chancy = setting.compute_jitter + setting.down_jitter + setting.down_loss
+        slow, late, luck = _chances(seeds[n], _DISPATCH, now) if chancy else (0.5, 0.5, 0.5)
         slow = min(-math.log(slow), EXPONENTIAL_CUT) if setting.exponential else slow
         traced = trace[setting.trace_start + state.jobs % setting.trace_length]
         started = max(float(now), state.busy_until)
@@ -194,3 +197,38 @@ def believed(told: Queue, states: Records, idle: Block, last: Seeds, commands: B
                 commands[n, k, index] = (
                     told[n, entry % depth, 1 + index] if known else idle[n, index]
                 )
+
+
+@kernel
+def note_issued(states: Records, plans: Block, issued: Block) -> None:
+    for n in range(len(plans)):
+        if states[n].ticking:
+            own, size = pointer(issued, n * issued.shape[1] * issued.shape[2]), issued.shape[2]
+            for k in range(issued.shape[1] * size - 1, size - 1, -1):
+                own[k] = own[k - size]
+            for k in range(size):
+                own[k] = clip(plans[n, 0, k], -ONE, ONE)
+
+
+@kernel
+def show(
+    flat: Block,
+    states: Records,
+    new: Mask,
+    reading: Block,
+    copied: int,
+    issued: Block,
+    observations: Block,
+) -> None:
+    """Copy the first columns of the new readings, and fill in the columns that follow a reading."""
+    first, width = reading.shape[1], observations.shape[1]
+    for n in range(len(new)):
+        shown, at = pointer(observations, n * width), row.origin(n)
+        for k in range(copied if new[n] else 0):
+            shown[k] = reading[n, k]
+        if width > first:
+            own = pointer(issued, n * (width - first - 1))
+            for k in range(width - first - 1):
+                shown[first + k] = own[k]
+            age = flat[at + row.CLOCK] - states[n].observed_at
+            shown[width - 1] = age * flat[at + row.SAMPLE_PERIOD]

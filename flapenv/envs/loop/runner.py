@@ -1,22 +1,23 @@
 """Put a loop's delays between a batch and whoever controls it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from flapenv.engine import history
 from flapenv.engine import layout as row
 from flapenv.engine.batch import Engine
 from flapenv.engine.commands import scale_angles
-from flapenv.engine.history import History
 from flapenv.engine.layout import Block
 from flapenv.engine.memory import Mask
 from flapenv.envs.loop import clock
 from flapenv.envs.loop.settings import Loop
 
 PERIOD_TOLERANCE = 0.01  # of a period: typed in milliseconds, it is rarely exact in samples
+Sense = Callable[[Block, Mask, Block], None]
 MAX_BYTES = 4_000_000_000
 
 
@@ -62,15 +63,16 @@ class LoopRunner:
         self.observed_actions = max(counts)
         self._oldest = sensing + period
         depth = math.ceil((self._oldest + acting) / step_samples) + chunk + 4
-        kept = self._oldest + step_samples + 1 if sensing else 0
-        size = 4 * engine.size * (2 * depth * (actions + 1) + kept * History.width(engine))
+        kept = self._oldest + 2 * step_samples + 1 if sensing else 0
+        size = 4 * engine.size * (2 * depth * (actions + 1) + kept * history.WIDTH / row.LANES)
         if size > MAX_BYTES:
             raise ValueError(
                 f"these delays on {engine.size:,} envs need {size / 1e9:.1f} GB, over the limit of "
                 f"{MAX_BYTES / 1e9:g} GB: use fewer envs or shorter delays"
             )
         engine.make_queue(depth)
-        self.history = History(engine, kept) if kept else None
+        engine.history = history.make_history(engine.block_count if kept else 0, kept)
+        self._past = engine.flat.copy() if kept else None
         self._told = np.zeros_like(engine.queue)
         self.idle = np.zeros((engine.size, actions), np.float32)
         if engine.action == "angles":  # the pose in which the wings have settled
@@ -80,7 +82,7 @@ class LoopRunner:
         self.states = np.zeros(engine.size, clock.STATE)
         self.stamps = np.zeros((engine.size, len(clock.STAMPS)))  # in samples
         self.issued = np.zeros((engine.size, max(1, self.observed_actions), actions), np.float32)
-        self._new = np.zeros(engine.size, bool)
+        self._new, self._samples = np.zeros(engine.size, bool), np.zeros(engine.size, np.int64)
 
     def _fill(self, setting: Any, loop: Loop, traces: dict[Any, int]) -> tuple[int, int, int]:
         """Returns the longest delays before and after a tick, and the most commands sent."""
@@ -155,21 +157,23 @@ class LoopRunner:
                 engine.checked(plans[:, k])
         loop = (self._settings, self.states, self._trace, plans, self._step, self.idle)
         clock.send(engine.flat, engine.queue, seeds, *loop, self._told, self.stamps)
-        ticking = (self.states["ticking"] > 0)[:, None, None]
-        np.copyto(self.issued[:, 1:], self.issued[:, :-1], where=ticking)
-        np.copyto(self.issued[:, :1], plans[:, :1].clip(-1, 1), where=ticking)
+        clock.note_issued(self.states, plans, self.issued)
 
-    def receive(self, mask: Mask, seeds: clock.Seeds) -> Mask:
-        """The envs whose controller has been handed a newer reading, taken at `observed_at`."""
-        flat = self._engine.flat
-        clock.receive(flat, mask, seeds, self._settings, self.states, self._oldest, self._new)
-        return self._new
+    def deliver(
+        self, mask: Mask, seeds: clock.Seeds, reading: Block, sense: Sense, observations: Block
+    ) -> None:
+        """Hand the controllers that compute next their newest reading, and the loop's own columns.
 
-    def observe(self, columns: Block) -> None:
-        if self.observed_actions:
-            columns[:, :-1] = self.issued.reshape(len(columns), -1)
-            age = self._engine.clock() - self.states["observed_at"]
-            columns[:, -1] = age * self._engine.sample_period
+        `reading` is of the present, and `sense` takes one from blocks of the past.
+        """
+        engine, new = self._engine, self._new
+        clock.receive(engine.flat, mask, seeds, self._settings, self.states, self._oldest, new)
+        if self._past is not None:
+            self._samples[:] = self.states["observed_at"]
+            history.recall(engine.flat, engine.history, new, self._samples, self._step, self._past)
+            sense(self._past, new, observations)
+        size = reading.shape[1] if self._past is None else 0
+        clock.show(engine.flat, self.states, new, reading, size, self.issued, observations)
 
     def commands(self, last: NDArray[np.int64], count: int) -> Block:
         """The commands that the controller believes in force on the way to `count` samples."""

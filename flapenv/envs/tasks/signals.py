@@ -228,7 +228,7 @@ def _observe(
                 observations[n, 4 + k] = flat[at + row.CZ + k * LANES]
             observations[n, 7] = flat[at + row.VELOCITY + 2 * LANES]
         clock, count = int(flat[at + row.CLOCK]), int(flat[at + row.SUM_COUNT])
-        observations[n, -1] = reference[n, clock]
+        observations[n, 10 if force else 8] = reference[n, clock]
 
         # Means over the step are compared, so a long step is not charged for the wingbeat's ripple.
         error = float(flat[at + (row.SUM_FORCE if force else row.SUM_VELOCITY) + 2 * LANES])
