@@ -37,7 +37,7 @@ def train_loads(
     vehicle: VehicleLike | None = None,
     targets: Collection[str] | None = None,
     residual: bool = True,
-    width: int = 96,
+    width: int = 64,
     seconds: float | None = None,
     epochs: float | None = None,
     windows: int | None = None,

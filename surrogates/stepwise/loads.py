@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor, nn
-from torch.nn.functional import silu
+from torch.nn.functional import linear, silu
 
 from surrogates.data import Floats
 from surrogates.fitting import Budget
@@ -28,7 +28,6 @@ INPUTS = (
 )
 ELEMENTS = INPUTS.index("force_chord")
 ELEMENT_LOADS = [0, 2, 3, 4, 5]  # where those stand among a wing's six
-PARTS = ("left", "right", "body")  # of the output: force, then moment, in the part's own axes
 _DELAYED = range(6)  # kept for two samples, which gives their rates
 _WAKE = ("velocity_normal", "spin_chord", "spin_span", "flap", "body_velocity_y", "body_velocity_z")
 _REMEMBERED = [INPUTS.index(name) for name in _WAKE]
@@ -39,6 +38,13 @@ FADED = 1.5  # the score at which nothing is left of the residual; it starts to 
 BATCH_ROWS = 512
 _RANGE_ROWS = 100_000  # that set the axes of the training range
 _OUTLIERS = 2e-5  # share of rows left beyond each end of that range
+
+# To the three parts' loads: from each side's loads and its view of the body's, and from the blade
+# elements' among each side's features.
+_GATHER = torch.kron(torch.tensor([[1, 0, 0], [0, 0, 0.5], [0, 1, 0], [0, 0, 0.5]]), torch.eye(6))
+_ELEMENTS = torch.kron(
+    torch.eye(2, 3), torch.eye(FEATURES)[:, ELEMENTS : len(INPUTS)] @ torch.eye(6)[ELEMENT_LOADS]
+)
 
 
 class LoadsDescription(Origin, frozen=True):
@@ -76,25 +82,35 @@ class LoadNetwork(Stepwise):
         return {"inputs": torch.zeros(count, 2, len(INPUTS)), "state": torch.zeros(count, 2, STATE)}
 
     def forward(self, inputs: Tensor, state: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """(n, 3 parts, 6) loads per unit of density, (n,) scores, and the next state."""
+        """Loads, scores and the next state.
+
+        Loads are (n, 3 parts, 6): force and moment on the left wing, the right wing and the body,
+        each in its own axes.
+        """
         features = torch.cat([inputs, state], 2)
         return *self.faded(features), features @ self.transition
 
     def faded(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        place = features @ self.axes + self.offset
-        score = place.abs().amax((1, 2))
+        residual, place = self.unfaded(features)
+        score = place.abs().amax(1)
         trust = ((FADED - score) * (1 / (FADED - 1))).clamp(0, 1)
-        return self.residual(features, place) * trust[:, None, None], score
+        return residual * trust.view(-1, 1, 1), score
 
-    def residual(self, features: Tensor, place: Tensor) -> Tensor:
-        h = place @ (self.own.weight * self.shown).T + self.own.bias
+    def unfaded(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        """The residual, and where both wings' features lie in the training range."""
+        # Plain matrices and sums throughout: ONNX Runtime's means and 3-D products are slow.
+        width, size = self.description.width, self.offset.numel()
+        place = torch.addmm(self.offset, features.view(-1, FEATURES), self.axes)
+        h = linear(place, self.own.weight * self.shown, self.own.bias)
+        place = place.view(-1, 2 * size)
         if self.description.coupled:
-            h = h + place.mean(1, keepdim=True) @ (self.both.weight * self.shown).T
-        out = self.last(silu(self.hidden(silu(h)))) * self.scale
-        wings = out[..., :6]
+            both = linear(torch.add(*place.split(size, 1)), self.both.weight * self.shown / 2)
+            h = (h.view(-1, 2, width) + both.view(-1, 1, width)).view(-1, width)
+        out = self.last(silu(self.hidden(silu(h)))).view(-1, 24)
+        loads = out @ (self.scale.view(24, 1) * _GATHER)
         if not self.description.residual:
-            wings = wings - features[..., ELEMENTS : len(INPUTS)] @ torch.eye(6)[ELEMENT_LOADS]
-        return torch.cat([wings, out[..., 6:].mean(1, keepdim=True)], 1)
+            loads = loads - features.view(-1, 2 * FEATURES) @ _ELEMENTS
+        return loads.view(-1, 3, 6), place
 
     def steady(self) -> Tensor:
         """The matrix that gives the state after inputs that have always been the same."""
@@ -171,7 +187,7 @@ def fit_loads(
     nn.init.zeros_(network.last.bias)
 
     def error(rows: Tensor, wanted: Tensor) -> Tensor:
-        found = network.residual(rows, rows @ network.axes + network.offset)
+        found = network.unfaded(rows)[0]
         return ((found - wanted) * weight).square().mean()
 
     def loss() -> tuple[Tensor, int]:
