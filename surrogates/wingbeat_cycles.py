@@ -75,7 +75,7 @@ def read_cycles(path: str | PathLike[str], parameters: Sequence[str] | None = No
     """
     table = read_table(path)
     found = _recognise(table, parameters or ())
-    values = {name: size * table.numbers(column) for name, (column, size) in found.items()}
+    values = {k: size * table.numbers(column).astype(float) for k, (column, size) in found.items()}
     timed = "phase" not in values
     if not {"vertical_force", "power"} <= set(values) or (
         timed and not {"time", "frequency"} <= set(values)

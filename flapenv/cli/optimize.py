@@ -19,6 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--vary", nargs="+", action="extend", metavar="NAME=LOW:HIGH", help="as amplitude_deg=10:30"
     )
     add("--aero", help="for --vehicle: blade-element (the default) or vortex-lattice")
+    add("--fixed-means", action="store_true", help="scale only the butterfly's oscillations")
     add("--out", metavar="DIR", default="wingbeat-study", help="default: %(default)s")
     add("--grid", type=int, help="values of each parameter to simulate (default: 5)")
     add("--order", type=int, help="of the Fourier series (default: 5)")
@@ -34,14 +35,19 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
         raise ValueError("a table of cycles takes no --vehicle, --vary, --aero or --grid")
     if simulated and not (args.vehicle and args.vary):
         raise ValueError("give --vehicle and --vary together, such as --vary amplitude_deg=10:30")
+    if args.fixed_means and (args.cycles or simulated):
+        raise ValueError("--fixed-means is for the butterfly study alone")
     vary = dict(map(_range, args.vary or ()))
     if len(vary) < len(args.vary or ()):
         raise ValueError("--vary names a parameter twice")
 
     from flapenv.workflows.optimize import optimize
-    from flapenv.workflows.optimize_studies import stroke_study
+    from flapenv.workflows.optimize_studies import butterfly_study, stroke_study
 
-    source = stroke_study(args.vehicle, vary, args.aero or "blade-element") if vary else args.cycles
+    if vary:
+        source = stroke_study(args.vehicle, vary, args.aero or "blade-element")
+    else:
+        source = args.cycles or butterfly_study(args.fixed_means)
     names = ("parameters", "grid", "order", "units", "folds", "epochs", "seed")
     options = {name: getattr(args, name) for name in names if getattr(args, name) is not None}
     return optimize(source, args.out, progress=True, **options)

@@ -123,7 +123,7 @@ def _maps(
 ) -> Figure:
     figure = Figure((4.9 * len(points), 3.9), layout="constrained")
     shown = min(2, len(model.names))
-    mesh = np.meshgrid(*np.linspace(*model.bounds, 61).T[:shown])
+    mesh = np.meshgrid(*np.linspace(model.bounds[0], model.bounds[1], 61).T[:shown])
     for k, (name, point) in enumerate(points.items()):
         axes, goal = figure.add_subplot(1, len(points), k + 1), goals[name]
         values = goal(model.means(np.stack(np.broadcast_arrays(*mesh, *point[shown:]), axis=-1)))

@@ -22,6 +22,7 @@ from surrogates.checkpoint import refuse_existing
 from surrogates.wingbeat import WingbeatModel
 from surrogates.wingbeat_cycles import MAX_CASES, Cycles, Floats, read_cycles
 
+OWN_CYCLES = "These are your own cycles: in SI where a column names its unit, or else as given."
 Means = dict[str, Floats]
 GOALS: dict[str, Callable[[Means], Floats]] = {
     "lift": lambda means: means["vertical_force"],
@@ -67,7 +68,7 @@ def optimize(
     best, checked = _best_strokes(model, cycles, study)
     result = {
         "name": name,
-        "notes": study.notes if study else "These are your own cycles, in their own units.",
+        "notes": study.notes if study else OWN_CYCLES,
         "units": dict(study.units) if study and study.units else None,
         "ranges": dict(zip(cycles.names, model.bounds.T.tolist(), strict=True)),
         "cases": len(cycles.parameters),
@@ -149,7 +150,9 @@ def _search(model: WingbeatModel, goal: Callable[[Means], Floats]) -> Floats:
         vectorized=True,
         updating="deferred",
     )
-    return np.asarray(np.clip(found.x, *model.bounds))
+    low, high = model.bounds
+    share = np.round((found.x - low) / (high - low), 5)  # so that an optimum at a bound is on it
+    return np.asarray(low * (1 - share) + high * share)
 
 
 def _best_strokes(
@@ -177,9 +180,7 @@ def _best_strokes(
         stroke = dict(zip(cycles.names, point.tolist(), strict=True))
         best[name] = {
             "parameters": stroke,
-            "on_boundary": bool(
-                (np.abs(point - model.bounds) < 1e-3 * np.ptp(model.bounds, 0)).any()
-            ),
+            "on_boundary": bool((point == model.bounds).any()),
             "best_sampled": float(goal(sampled).max()),
             "predicted": summary(model.means(point)),
             "simulated": None,

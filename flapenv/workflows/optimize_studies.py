@@ -17,8 +17,8 @@ from surrogates.wingbeat import harmonics
 from surrogates.wingbeat_cycles import STEPS
 
 # Lin et al. 2021, second-hand, in degrees: the mean, then cosine and sine of harmonics 1 to 3.
-# Their signs are unconfirmed. We take nose up, tip up, tip forward and leading edge down: then the
-# downstroke takes 0.59 of the beat, and the wings carry more weight than with any other signs.
+# Their signs are unconfirmed. We take nose up, tip up, tip forward and leading edge down: that flap
+# makes the downstroke 0.6 of the beat, and with it no other signs carry as much weight.
 BUTTERFLY_ANGLES = {
     "body_pitch": (29.92, -3.66, -7.30, -1.71, 0.89, 0.46, -1.12),
     "flap": (18.95, -55.06, 1.76, -2.30, -7.50, 0.48, 0.76),
@@ -43,8 +43,11 @@ class Study:
     units: Mapping[str, float] | None = None  # "force_N" and "power_W" of one unit of those
 
 
-def butterfly_study() -> Study:
-    """The paper's: `b` multiplies the body's pitch angle, and `w` the wings' rotation angle."""
+def butterfly_study(fixed_means: bool = False) -> Study:
+    """The paper's: `b` multiplies the body's pitch angle, and `w` the wings' rotation angle.
+
+    The paper also calls them amplitudes. With `fixed_means` they scale only the oscillations.
+    """
     vehicle = load_vehicle("butterfly")
     phase = _phase(STEPS)
     series = np.radians(list(BUTTERFLY_ANGLES.values()))
@@ -52,14 +55,17 @@ def butterfly_study() -> Study:
     units = _units(vehicle, float(np.ptp(flap)))
 
     def simulate(b: float, w: float) -> Floats:
-        return _last_beat(vehicle, wing_axes(flap, -w * rotation, sweep, b * pitch), units)
+        body, _, _, wing = fixed_means * series[:, 0]
+        axes = wing_axes(flap, -wing - w * (rotation - wing), sweep, body + b * (pitch - body))
+        return _last_beat(vehicle, axes, units)
 
     notes = (
         "The paper's CFD is not public. These cycles come from our blade-element force stand, in a "
         "steady 1.43 m/s wind, with the wing outline and the angles' signs our own estimates. Our "
         "data is smoother in b and w than CFD, with no wake and no noise, so it is easier to learn."
     )
-    return Study("butterfly", {"b": (0, 2), "w": (0, 2)}, simulate, notes, units)
+    name = "butterfly, fixed mean angles" if fixed_means else "butterfly"
+    return Study(name, {"b": (0, 2), "w": (0, 2)}, simulate, notes, units)
 
 
 def stroke_study(

@@ -36,6 +36,12 @@ def test_the_butterfly_has_the_papers_measurements():
     assert reynolds == pytest.approx(6130, rel=0.1)
 
 
+def test_both_readings_of_the_scales_hold_the_measured_stroke():
+    whole, fixed = butterfly_study().simulate, butterfly_study(fixed_means=True).simulate
+    assert fixed(b=1, w=1) == pytest.approx(whole(b=1, w=1))
+    assert np.ptp(fixed(b=0, w=0)[:, 0]) > 5 * np.ptp(whole(b=0, w=0)[:, 0])
+
+
 def test_the_papers_study_reaches_its_scores_and_the_simulator_agrees(paper):
     _, result = paper
     assert [result[key] for key in ("cases", "steps", "outputs", "folds")] == [25, 250, 44, 5]
