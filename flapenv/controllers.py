@@ -6,11 +6,11 @@ from typing import Any
 from flapenv.control.protocol import Controller
 from flapenv.envs.common import core_of
 from flapenv.envs.options import Randomization, Wind
-from flapenv.plugins.shipped import INVERSES, MODELS, locate
+from flapenv.plugins.shipped import INVERSES, MODELS, POLICIES, locate
 
 
 def controller(source: str | PathLike[str], env: Any, **options: Any) -> Controller:
-    """A controller for a single or a vector env: "classic", "inverse" or a checkpoint folder.
+    """A controller for a single or a vector env: "classic", "inverse", a policy or a folder.
 
     A name that ends in "+predictor" is wrapped by `with_predictor`.
     `options` go to `ClassicController` or `InverseController`.
@@ -29,19 +29,23 @@ def controller(source: str | PathLike[str], env: Any, **options: Any) -> Control
                 f"the inverse controller flies {' and '.join(INVERSES)}, not {core.config['id']}"
             )
         folder = MODELS / INVERSES[core.config["id"]]
-    folder = locate("controller", folder, ("classic", "inverse"))
+    folder = locate("controller", folder, ("classic", "inverse", *POLICIES))
     import surrogates
     from flapenv.plugins.control import GoalController
     from flapenv.plugins.inverse import InverseController
+    from flapenv.plugins.policy import PolicyController
     from surrogates.stepwise.control import ControlNetwork
+    from surrogates.stepwise.policy import PolicyNetwork
 
     model = surrogates.load_any(folder)
     if isinstance(model, surrogates.Checkpoint):
         return InverseController(core, model, source, **options)
-    if not isinstance(model, ControlNetwork):
+    if not isinstance(model, ControlNetwork | PolicyNetwork):
         raise ValueError(f"{source} is a load model: give it to an env as surrogate=")
     if options:
         raise ValueError(f"{source} follows the env's reference, and takes no {', '.join(options)}")
+    if isinstance(model, PolicyNetwork):
+        return PolicyController(core, model, str(source))
     return GoalController(core, model, str(source))
 
 

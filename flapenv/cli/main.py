@@ -28,6 +28,7 @@ COMMANDS: tuple[str, ...] = (
     "rebuild",
     "render",
     "timing",
+    "rl",
     "optimize",
 )
 

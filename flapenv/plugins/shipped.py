@@ -7,11 +7,12 @@ MODELS = Path(__file__).parents[1] / "models"
 SURROGATES = ("ornithopter-wake", "ornithopter-forward")
 INVERSES = {"FlapKAD-v0": "inverse-velocity", "FlapForce-v0": "inverse-force"}
 SHIPPED = (*SURROGATES, *INVERSES.values())
+POLICIES = ("ppo-hover", "ppo-cruise", "ppo-track")
 
 
 def locate(what: str, source: object, names: tuple[str, ...]) -> Path:
     """The folder of one of these shipped models, or else the user's own."""
-    if isinstance(source, str) and source in names and source in SHIPPED:
+    if isinstance(source, str) and source in names and source in (*SHIPPED, *POLICIES):
         return MODELS / source
     if not isinstance(source, str | PathLike) or not Path(source).is_dir():
         raise ValueError(

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 import surrogates
-from flapenv.plugins.shipped import SHIPPED, locate
+from flapenv.plugins.shipped import POLICIES, SHIPPED, locate
 from flaplog.files import new_file, refuse_existing
 from surrogates.stepwise.runtime import to_onnx
 from surrogates.stepwise.window import WindowStep
@@ -18,7 +18,7 @@ def export_onnx(model: str | PathLike[str], out: str | PathLike[str]) -> dict[st
     call's `state`. Its metadata holds the checkpoint's description.
     """
     refuse_existing(Path(out))
-    loaded = surrogates.load_any(locate("model", model, SHIPPED))
+    loaded = surrogates.load_any(locate("model", model, (*SHIPPED, *POLICIES)))
     network = WindowStep(loaded) if isinstance(loaded, surrogates.Checkpoint) else loaded
     inputs, names = network.blank(2), network.output_names
     with torch.no_grad():

@@ -11,10 +11,12 @@ from surrogates.checkpoint import Checkpoint
 from surrogates.stepwise.base import Origin, Stepwise
 from surrogates.stepwise.control import ControlDescription, ControlNetwork
 from surrogates.stepwise.loads import LoadNetwork, LoadsDescription
+from surrogates.stepwise.policy import PolicyDescription, PolicyNetwork
 
 _KINDS: dict[str, tuple[type[Origin], Any]] = {
     "loads": (LoadsDescription, LoadNetwork),
     "control": (ControlDescription, ControlNetwork),
+    "policy": (PolicyDescription, PolicyNetwork),
 }
 
 

@@ -1,0 +1,135 @@
+"""Stable-Baselines3's PPO or SAC under a recipe, with its state as plain tensors."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import torch
+from stable_baselines3 import PPO, SAC
+from stable_baselines3.common.logger import Logger
+from torch import Tensor, nn
+
+from flapenv.envs.core import Core
+from flapenv.rl.flights import TRAINING_SEEDS
+from flapenv.rl.practice import VALUE_SCALE, Practice, describe_policy
+from flapenv.rl.recipes import Recipe
+from surrogates.checkpoint import check_tensors
+from surrogates.soap import Soap
+from surrogates.stepwise.policy import LAYERS, PolicyNetwork
+
+WARM_UP_UPDATES = 30
+ADAPTING_SHARE = 0.5  # of PPO's budget, after which the normalisation is fixed
+SAC_WARM_UP_STEPS, SAC_BUFFER_STEPS = 8192, 1_000_000
+
+
+class SoapOptimizer(torch.optim.Optimizer):
+    """SOAP in the form that SB3 takes. It warms up by itself, also after a resume."""
+
+    def __init__(self, parameters: Iterable[nn.Parameter], lr: float) -> None:
+        super().__init__(parameters, {"lr": lr})
+        self._soap, self._count = Soap(self.param_groups[0]["params"]), 0
+
+    def step(self, closure: Any = None) -> Any:
+        self._count += 1
+        self._soap.step(self.param_groups[0]["lr"] * min(1, self._count / WARM_UP_UPDATES))
+
+
+class Learner:
+    def __init__(self, core: Core, recipe: Recipe, seed: int, logger: Logger) -> None:
+        self._recipe, self._seed, self._share = recipe, seed, 0.0
+        self._network = PolicyNetwork(describe_policy(core, recipe)).requires_grad_(False)
+        self._env = Practice(core, self._network, recipe)
+        self._round = recipe.num_envs * recipe.rollout_steps
+        layout = {"net_arch": [recipe.width] * LAYERS, "activation_fn": nn.Tanh}
+        policy = layout | {"optimizer_class": SoapOptimizer}
+        shared: dict[str, Any] = {
+            "learning_rate": lambda _: recipe.learning_rate * (1 - self._share),
+            "batch_size": min(recipe.batch_size, self._round),
+            "gamma": recipe.gamma,
+            "seed": seed,
+            "device": "cpu",
+        }
+        self.model: PPO | SAC
+        if recipe.algorithm == "ppo":
+            self.model = PPO(
+                "MlpPolicy",
+                self._env,
+                n_steps=recipe.rollout_steps,
+                n_epochs=recipe.passes,
+                gae_lambda=recipe.gae_lambda,
+                policy_kwargs=policy | {"log_std_init": math.log(recipe.noise[0])},
+                **shared,
+            )
+        else:
+            self.model = SAC(
+                "MlpPolicy",
+                self._env,
+                buffer_size=SAC_BUFFER_STEPS,
+                learning_starts=SAC_WARM_UP_STEPS,
+                train_freq=recipe.rollout_steps,
+                tau=0.02,
+                ent_coef=f"auto_{0.02 * VALUE_SCALE * (1 - recipe.gamma)}",
+                policy_kwargs=policy,
+                **shared,
+            )
+        self.model.set_logger(logger)
+        self._begin(0)
+
+    def _begin(self, steps: int) -> None:
+        """New episodes, whose seeds no other run and no evaluation shares."""
+        self.model.num_timesteps = self._first_step = steps
+        random = np.random.default_rng([self._seed, steps])
+        self.model.set_random_seed(int(random.integers(2**32)))
+        self._env.seed(TRAINING_SEEDS + int(random.integers(TRAINING_SEEDS)))
+
+    def advance(self, share: float) -> None:
+        """One rollout and its updates, with the schedules at this share of the budget."""
+        model, recipe, self._share = self.model, self._recipe, share
+        if isinstance(model, PPO):
+            first, last = recipe.noise
+            model.policy.log_std.data.clamp_(max=math.log(first) + share * math.log(last / first))
+            self._env.adapting = share < ADAPTING_SHARE
+        else:
+            # The replay buffer holds normalised features, and is empty after a resume.
+            self._env.adapting = model.num_timesteps < SAC_WARM_UP_STEPS
+            filled = model.num_timesteps - self._first_step >= SAC_WARM_UP_STEPS
+            model.gradient_steps = filled * math.ceil(
+                recipe.passes * self._round / model.batch_size
+            )
+        model.learn(self._round, reset_num_timesteps=False, log_interval=None)  # type: ignore[arg-type]
+
+    def recent_return(self) -> float:
+        """The env's own, a step, over the last hundred episodes with exploration noise."""
+        episodes = self.model.ep_info_buffer or [{"r": math.nan, "l": 1}]
+        return float(sum(e["r"] for e in episodes) / sum(e["l"] for e in episodes))
+
+    def policy(self) -> PolicyNetwork:
+        """The actor as it stands, with its normalisation."""
+        model = self.model
+        if isinstance(model, PPO):
+            actor = [*model.policy.mlp_extractor.policy_net[::2], model.policy.action_net]
+        else:
+            actor = [*model.actor.latent_pi[::2], model.actor.mu]
+        self._network.layers.load_state_dict(nn.ModuleList(actor).state_dict())
+        return self._network
+
+    def state(self) -> dict[str, Tensor]:
+        """The live tensors of all that is learned. The optimiser's moments are soon rebuilt."""
+        tensors = {f"model.{name}": value for name, value in self.model.policy.state_dict().items()}
+        if isinstance(self.model, SAC) and self.model.log_ent_coef is not None:
+            tensors["log_entropy_weight"] = self.model.log_ent_coef.data
+        seen = self._env.statistics
+        tensors |= {
+            "seen.mean": torch.from_numpy(seen.mean),
+            "seen.var": torch.from_numpy(seen.var),
+        }
+        return tensors | {"mean": self._network.mean, "std": self._network.std}
+
+    def restore(self, tensors: dict[str, Tensor], steps: int) -> None:
+        live = self.state()
+        check_tensors(tensors, {name: tuple(value.shape) for name, value in live.items()})
+        for name, value in live.items():
+            value.copy_(tensors[name])
+        self._env.statistics.count = max(float(steps), self._env.statistics.count)
+        self._begin(steps)

@@ -1,0 +1,104 @@
+"""The env as a recipe's learner sees it: a policy's features, and a shaped reward."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium.spaces import Box
+from numpy.typing import NDArray
+from stable_baselines3.common.running_mean_std import RunningMeanStd
+from stable_baselines3.common.vec_env import VecEnvWrapper
+from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
+
+from flapenv.engine import layout as row
+from flapenv.engine.measure import End
+from flapenv.envs.core import Core
+from flapenv.envs.tasks.base import END, ERROR
+from flapenv.envs.tasks.flight import Flight
+from flapenv.rl.flights import tolerance
+from flapenv.rl.recipes import Recipe
+from flapenv.rl.vec_env import FlapVecEnv
+from surrogates.stepwise.policy import CLIP, PolicyDescription, PolicyNetwork
+
+ERROR_MEMORY_BEATS = 20
+SMALLEST_SPREAD = 0.01  # of a feature: one that never varied in training is not blown up later
+SHORTEST_EPISODE = 0.1  # of the task's
+VALUE_SCALE = 4.0  # the value of a perfect flight
+
+
+def describe_policy(core: Core, recipe: Recipe) -> PolicyDescription:
+    engine, names, unit = core.engine, core.observation_names, 1 / tolerance(core)
+    if flight := isinstance(core.task, Flight):
+        errors = [{name: unit} for name in names if name.startswith("position_error")]
+        remembered = names.index("specific_force_z") + 1
+    else:  # the last two observations are the signal and its reference
+        remembered = len(core.task.observation_names)
+        errors = [{names[remembered - 2]: unit, names[remembered - 1]: -unit}]
+    beat_steps = 1 / (engine.vehicles[0].stroke.frequency * core.dt)
+    return PolicyDescription(
+        algorithm=recipe.algorithm,
+        width=recipe.width,
+        sample_period=engine.sample_period,
+        step_samples=core.step_samples,
+        vehicle=engine.vehicles[0].model_dump(mode="json"),
+        config=core.config,
+        observations=names,
+        actions=engine.action_names,
+        remembered=remembered,
+        errors=tuple(errors),
+        error_memory_steps=max(1.0, ERROR_MEMORY_BEATS * beat_steps),
+        # These tasks observe nothing sideways, so a roll could never be corrected.
+        mirrored=not flight and engine.action == "angles",
+    )
+
+
+class Practice(VecEnvWrapper):
+    """While `adapting`, the policy's normalisation follows the features seen so far."""
+
+    def __init__(self, core: Core, network: PolicyNetwork, recipe: Recipe) -> None:
+        self._env, self._network, self._recipe = FlapVecEnv(core), network, recipe
+        outputs = network.get_parameter("layers.2.bias").shape
+        features = Box(-CLIP, CLIP, (network.size,), np.float32)
+        super().__init__(self._env, features, Box(-1.0, 1.0, tuple(outputs), np.float32))
+        self.adapting, self.statistics = True, RunningMeanStd(shape=(network.size,))
+        self._tolerance = tolerance(core)
+        self._state = network.blank(core.size)["state"]
+        self._last, self._change = np.zeros((core.size, *outputs)), np.zeros(core.size)
+        # Episodes of unequal length, so that every update sees both starts and settled flight.
+        shares = np.linspace(1, SHORTEST_EPISODE, core.size)
+        steps = np.ceil(shares * core.sample_limit / core.step_samples)
+        core.engine.set(row.SAMPLE_LIMIT, np.minimum(steps * core.step_samples, core.sample_limit))
+
+    def reset(self) -> NDArray[np.float32]:
+        self._state[:], self._last[:] = 0, 0
+        return self._see(self._env.reset())
+
+    def step_async(self, actions: NDArray[Any]) -> None:
+        self._change = np.square(actions - self._last).sum(axis=1)
+        self._last[:] = actions
+        self._env.step_async(self._network.to_action(torch.from_numpy(actions).float()).numpy())
+
+    def step_wait(self) -> VecEnvStepReturn:
+        observations, rewards, ended, infos = self._env.step_wait()
+        network, recipe, scores = self._network, self._recipe, self._env.scores
+        if len(envs := np.flatnonzero(ended)):
+            last = torch.from_numpy(np.array([infos[n]["terminal_observation"] for n in envs]))
+            seen = network.normalise(network.features(last, self._state[envs])[0]).numpy()
+            for n, features in zip(envs, seen, strict=True):
+                infos[n]["terminal_observation"] = features
+            self._state[envs], self._last[envs] = 0, 0
+        near = recipe.precision / (1 + 2 * scores[:, ERROR] / self._tolerance)
+        # A cost that divides never makes a crash look better than flying on.
+        shaped = (rewards + near) / (1 + recipe.calm * self._change)
+        shaped *= (scores[:, END] <= End.TIME_LIMIT) * VALUE_SCALE * (1 - recipe.gamma)
+        shaped /= 1 + recipe.precision
+        return self._see(observations), shaped.astype(np.float32), ended, infos
+
+    def _see(self, observations: Any) -> NDArray[np.float32]:
+        network = self._network
+        features, self._state = network.features(torch.from_numpy(observations), self._state)
+        if self.adapting:
+            self.statistics.update(features.numpy())
+            network.mean[:] = torch.from_numpy(self.statistics.mean)
+            network.std[:] = torch.from_numpy(np.sqrt(self.statistics.var + SMALLEST_SPREAD**2))
+        return network.normalise(features).numpy()

@@ -1,0 +1,96 @@
+"""A reinforcement-learning policy: its features, their normalisation and a small network."""
+
+import itertools
+from typing import Annotated, Literal, Self
+
+import torch
+from pydantic import Field, model_validator
+from torch import Tensor, nn
+
+from surrogates.stepwise.base import Origin, Stepwise
+
+LAYERS = 2
+CLIP = 10.0  # standard deviations
+_Names = Annotated[tuple[str, ...], Field(min_length=1, max_length=4096)]
+_Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+
+
+class PolicyDescription(Origin, frozen=True):
+    kind: Literal["policy"] = "policy"
+    algorithm: Literal["ppo", "sac"]
+    step_samples: int = Field(ge=1)
+    observations: _Names
+    actions: _Names
+    remembered: int = Field(ge=0)  # this many observations, from the first, are kept for a step
+    # Each error is a weighted sum of observations, in units of a size that matters.
+    errors: Annotated[tuple[dict[str, float], ...], Field(max_length=64)]
+    error_memory_steps: Annotated[_Positive, Field(ge=1)]
+    mirrored: bool  # two outputs, flap and twist, drive both wings
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        unknown = {name for error in self.errors for name in error} - set(self.observations)
+        if unknown or self.remembered > len(self.observations):
+            raise ValueError("its features name observations that it does not have")
+        return self
+
+
+class PolicyNetwork(Stepwise):
+    """From an observation and a state, zero at an episode's start, to an action in [-1, 1]."""
+
+    description: PolicyDescription
+    output_names = ("action", "next_state")
+    mean: Tensor
+    std: Tensor
+    _errors: Tensor
+    _mix: Tensor
+
+    def __init__(self, description: PolicyDescription) -> None:
+        super().__init__()
+        self.description, names = description, description.observations
+        errors = [[error.get(name, 0.0) for error in description.errors] for name in names]
+        both_wings = torch.tensor([[1.0, 0, -1, 0], [0, 1, 0, 1]])
+        mix = both_wings if description.mirrored else torch.eye(len(description.actions))
+        self.register_buffer("_errors", torch.tensor(errors), persistent=False)
+        self.register_buffer("_mix", mix, persistent=False)
+        self.size = len(names) + description.remembered + 2 * len(description.errors)
+        self.register_buffer("mean", torch.zeros(self.size))
+        self.register_buffer("std", torch.ones(self.size))
+        widths = [self.size, *[description.width] * LAYERS, len(mix)]
+        self.layers = nn.ModuleList(nn.Linear(a, b) for a, b in itertools.pairwise(widths))
+
+    def blank(self, count: int) -> dict[str, Tensor]:
+        about = self.description
+        return {
+            "observation": torch.zeros(count, len(about.observations)),
+            "state": torch.zeros(count, 1 + about.remembered + len(about.errors)),
+        }
+
+    def features(self, observation: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        """What the network sees, before normalisation, and the next state.
+
+        The mean of two readings half a beat apart has lost most of the beat's ripple. An error
+        comes magnified near zero, and summed, which reveals a steady wind or an unknown mass.
+        """
+        count = self.description.remembered
+        begun, before, total = state[:, :1], state[:, 1 : 1 + count], state[:, 1 + count :]
+        now, near = observation[:, :count], torch.tanh(observation @ self._errors)
+        total = total + (near - total) / self.description.error_memory_steps
+        smooth = now + 0.5 * begun * (before - now)
+        following = torch.cat([torch.ones_like(begun), now, total], 1)
+        return torch.cat([observation, smooth, near, total], 1), following
+
+    def normalise(self, features: Tensor) -> Tensor:
+        return ((features - self.mean) / self.std).clamp(-CLIP, CLIP)
+
+    def to_action(self, outputs: Tensor) -> Tensor:
+        return outputs.clamp(-1.0, 1.0) @ self._mix
+
+    def forward(self, observation: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        features, following = self.features(observation, state)
+        x = self.normalise(features)
+        for index, layer in enumerate(self.layers):
+            x = layer(x)
+            if index < LAYERS or self.description.algorithm == "sac":
+                x = torch.tanh(x)
+        return self.to_action(x), following
