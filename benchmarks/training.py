@@ -3,20 +3,27 @@
 The stock network is run as is usual: a full pass over each window. One thread, CPU time.
 """
 
+import resource
+import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
 import torch
 import xarray as xr
 from torch import nn
+from torch.nn.functional import conv2d
 
+import flaplog
 import surrogates
 from surrogates import models
 from surrogates.data import KINEMATICS, RESPONSE, read_task
 from surrogates.fitting import BATCH_STRETCHES, BATCH_WINDOWS
 from surrogates.metrics import forecast
+from surrogates.models.timesnet import Inception
 from surrogates.windows import Batch, Windows
 
 WINDOW, HORIZON = 256, 16
@@ -102,6 +109,15 @@ def training(data: xr.Dataset, tcn: nn.Module, stock: nn.Module) -> dict[str, fl
     return result
 
 
+def folding() -> dict[str, float]:
+    """TimesNet's parallel kernels, forward and backward, on a batch folded at one wingbeat."""
+    layer = Inception(16, 3)
+    image = torch.randn(96, 6, 48, 16).permute(0, 3, 1, 2).requires_grad_()
+    parallel = seconds(lambda: sum(branch(image) for branch in layer.branches).sum().backward())
+    folded = seconds(lambda: conv2d(image, *layer.folded(), padding=2).sum().backward())
+    return {"timesnet_folded_over_parallel_ratio": parallel / folded}
+
+
 def streaming(checkpoint: surrogates.Checkpoint, stock: nn.Module, n: int) -> dict[str, float]:
     stream, row = checkpoint.stream(n), np.zeros((n, 2), np.float32)
     stream.reset(row)
@@ -116,6 +132,21 @@ def streaming(checkpoint: surrogates.Checkpoint, stock: nn.Module, n: int) -> di
     }
 
 
+def peak_memory_mb(episodes: int) -> float:
+    """Of `flapenv train` in a process of its own, reading and final scoring included."""
+    with tempfile.TemporaryDirectory() as folder:
+        block, path = strokes(1000), f"{folder}/strokes.zarr"
+        channels = {name: block[name].values for name in (*KINEMATICS, *RESPONSE)}
+        labels = block["length"].values, np.full(1000, "time limit"), np.arange(1000)
+        with flaplog.Writer(path, steps=470, channels=channels, attrs=block.attrs) as writer:
+            for _ in range(episodes // 1000):
+                writer.append(flaplog.Episodes(channels, *labels))
+        command = [Path(sys.executable).with_name("flapenv"), "train", path, "--horizon", "32"]
+        command += ["--seconds", "2", "--device", "cpu", "--out", f"{folder}/model"]
+        subprocess.run(command, check=True, capture_output=True)
+    return resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024
+
+
 def measure() -> dict[str, float]:
     threads, data = torch.get_num_threads(), strokes()
     torch.set_num_threads(1)
@@ -126,8 +157,10 @@ def measure() -> dict[str, float]:
         stock = StockTCN(checkpoint.network)
         return (
             training(data, checkpoint.network, stock)
+            | folding()
             | streaming(checkpoint, stock, 1)
             | streaming(checkpoint, stock, 4096)
+            | {"train_20000_episodes_peak_mb": peak_memory_mb(20_000)}
         )
     finally:
         torch.set_num_threads(threads)

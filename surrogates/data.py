@@ -82,6 +82,16 @@ class TaskData:
             examples=self.examples[::-1],
         )
 
+    def beat_rows(self, window: int) -> int:
+        """The rows in a typical wingbeat: the strongest period that a window holds twice."""
+        train = self.splits["train"]
+        starts = np.linspace(0, max(len(train.inputs) - window, 0), 256).astype(np.int64)
+        rows = np.minimum(starts[:, None] + np.arange(window), len(train.inputs) - 1)
+        pieces = np.concatenate([train.inputs[rows], train.targets[rows]], 2)
+        pieces = (pieces - pieces.mean(1, keepdims=True)) * np.hanning(window)[:, None]
+        power = np.square(np.abs(np.fft.rfft(pieces, 8 * window, 1))).sum((0, 2))
+        return round(8 * window / (16 + int(power[16:].argmax())))
+
     def with_past_targets(self) -> Self:
         """The same targets, forecast from their own history."""
         return replace(
@@ -112,7 +122,10 @@ def read_task(
     }
     if not all(chosen.any() for chosen in members.values()):
         counts = ", ".join(f"{chosen.sum()} {name}" for name, chosen in members.items())
-        raise ValueError(f"too few episodes ({counts}): each split needs at least one")
+        raise ValueError(
+            f"too few episodes ({counts}): each split needs at least one, which any ten episodes "
+            "give; record more, or cut a long recording into several"
+        )
 
     valid = np.arange(dataset.sizes["step"]) < lengths[:, None]
     masks = {name: valid & chosen[:, None] for name, chosen in members.items()}

@@ -18,6 +18,7 @@ from surrogates.data import Source, TaskData, read_task
 from surrogates.fitting import OPTIMISERS, Budget, fit
 from surrogates.metrics import score
 from surrogates.models.causal import CausalModel
+from surrogates.models.harmonics import SHORTEST_BEAT
 from surrogates.windows import Windows
 
 
@@ -60,6 +61,9 @@ def train(
     if model == "repeat":
         data = data.with_past_targets()
     description = describe(data, model, sizes, window, horizon, padded)
+    if model == "beatnet" and "beat" not in (options or {}):
+        sizes["beat"] = max(data.beat_rows(window), SHORTEST_BEAT)
+        description = description.model_copy(update={"options": sizes})
 
     with torch_state(threads, seed):
         network = models.build(model, description.shape, sizes).to(place)

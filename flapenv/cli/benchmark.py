@@ -23,7 +23,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--seeds", nargs="+", metavar="SEED", type=int, default=[0], help="default: 0")
     add("--optimiser", help="adam or soap for every model (default: each model's own)")
     add_run_arguments(parser)
-    parser.epilog = "Each run ends at the first budget reached; with none, after 48,000 windows."
+    parser.epilog = (
+        "Each run ends at the first budget reached; with none, after 48,000 windows. "
+        "--inputs and --targets are the forward task's: the inverse task swaps them."
+    )
 
 
 def run(args: argparse.Namespace) -> dict[str, Any]:

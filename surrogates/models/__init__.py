@@ -9,6 +9,7 @@ from torch import nn
 from surrogates.models.autoformer import Autoformer
 from surrogates.models.base import Shape
 from surrogates.models.baselines import Mean, Repeat, Ridge
+from surrogates.models.beatnet import BeatNet
 from surrogates.models.dlinear import DLinear
 from surrogates.models.gru import GRU
 from surrogates.models.itransformer import ITransformer
@@ -30,7 +31,7 @@ PAPER: dict[str, Factory] = {
     "timesnet": TimesNet,
 }
 BASELINES: dict[str, Factory] = {"mean": Mean, "ridge": Ridge, "repeat": Repeat}
-_BUILT_IN = PAPER | BASELINES
+_BUILT_IN = PAPER | {"beatnet": BeatNet} | BASELINES
 MODELS = dict(_BUILT_IN)
 
 

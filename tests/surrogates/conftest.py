@@ -6,12 +6,13 @@ import xarray as xr
 import flaplog
 
 
-def _flights(episodes=20, steps=120, seed=0):
+def _flights(episodes=20, steps=120, seed=0, periods=(9, 12)):
     """Sinusoidal strokes with a known nonlinear response, of unequal lengths."""
     rng = np.random.default_rng(seed)
     length = rng.integers(steps * 3 // 4, steps + 1, episodes)
     step = np.minimum(np.arange(steps), length[:, None] - 1)
-    period, amplitude, start = rng.uniform((9, 0.3, 0), (12, 0.6, 6), (episodes, 1, 3)).T.mT
+    low, high = (periods[0], 0.3, 0), (periods[1], 0.6, 6)
+    period, amplitude, start = rng.uniform(low, high, (episodes, 1, 3)).T.mT
     phase = start + 2 * np.pi * step / period
     flap, twist = 0.3 + amplitude * np.sin(phase), 0.4 * amplitude * np.cos(phase)
     lift = 0.5 - amplitude * np.cos(phase) * np.cos(flap) + twist

@@ -119,8 +119,10 @@ def test_every_model_streams_what_it_predicts(flights, tmp_path, monkeypatch, na
         np.testing.assert_allclose(stream.step(row, mask), model.predict(windows), atol=2e-4)
 
 
-def test_a_diverged_vehicle_poisons_neither_the_others_nor_its_next_episode(trained):
-    model = surrogates.load(trained)
+@pytest.mark.parametrize("name", [*models.PAPER, "beatnet"])
+def test_a_diverged_vehicle_poisons_no_other_nor_its_next_episode(flights, tmp_path, name):
+    surrogates.train(flights, model=name, window=32, horizon=4, windows=64, out=tmp_path)
+    model = surrogates.load(tmp_path)
     stream, row = model.stream(2), np.full((2, 2), 0.1)
     steady = stream.reset(row)
     np.testing.assert_allclose(stream.step([[np.nan, 0], row[1]])[1], steady[1], atol=1e-6)

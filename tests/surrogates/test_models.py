@@ -13,6 +13,7 @@ from torch.testing import assert_close
 from surrogates import Shape, models
 from surrogates.models.autoformer import AutoCorrelation
 from surrogates.models.causal import CausalModel
+from surrogates.models.harmonics import Harmonics
 from surrogates.models.layers import EncoderLayer, decompose
 from surrogates.models.timesnet import TimesBlock
 from surrogates.soap import Soap
@@ -115,6 +116,22 @@ def test_a_times_block_convolves_each_windows_own_periods():
             image = inception(block.second, gelu(inception(block.first, image)))
             total = total + weight * image.flatten(1)[:, :50].T
         assert_close(found, block.norm(total))
+
+
+@pytest.mark.parametrize("period", [36.7, 48.0, 63.1])
+def test_harmonics_find_a_trace_beneath_the_stroke_at_any_phase(period):
+    rate = 2 * math.pi / period
+    phase = rate * torch.arange(256.0).double() + 6 * torch.rand(5, 1)
+    x = torch.stack([0.3 + phase.cos(), 0.8 * (phase + 1).cos() + 1e-3 * (2 * phase).cos()], 2)
+    fit = Harmonics(256, 2, beat=48, segments=6)(x.float())
+    assert_close(fit.rate, torch.full((5,), rate), atol=0, rtol=1e-4)
+    assert_close(fit.phase, torch.exp(1j * phase[:, -1]).cfloat(), atol=2e-3, rtol=0)
+    expected = torch.zeros(8, 2, 2)  # term, channel, cosine and sine
+    expected[0] = torch.tensor([[1, 0], [0.8 * math.cos(1), 0.8 * math.sin(1)]])
+    expected[1, 1, 0] = 1e-3
+    assert (fit.features[..., 7:39] - expected.flatten()).abs().max() < 1.5e-4
+    assert (fit.features[..., 1] - 0.3).abs().max() < 1.5e-4
+    assert fit.misfit.abs().max() < 5e-5
 
 
 def test_ridge_recovers_a_linear_map():

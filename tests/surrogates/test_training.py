@@ -77,6 +77,15 @@ def test_the_first_budget_reached_ends_training(flights, tmp_path):
     assert spent("c", seconds=0.05, epochs=1e9)["seconds"] >= 0.05
 
 
+def test_beatnet_takes_its_beat_from_the_data_and_learns(make_flights, tmp_path):
+    data = make_flights(60, periods=(24, 30))
+    result = surrogates.train(
+        data, model="beatnet", window=64, horizon=4, windows=3200, out=tmp_path
+    )
+    assert 24 < surrogates.load(tmp_path).description.options["beat"] < 30
+    assert result["test"]["mse"] < 0.03
+
+
 def test_any_channels_may_be_named(flights, tmp_path):
     channels = {"inputs": ["flap_left"], "targets": ["cz_total", "twist_left", "cz_left"]}
     surrogates.train(flights, windows=1, out=tmp_path, **channels, **SMALL)
@@ -96,6 +105,7 @@ def test_any_channels_may_be_named(flights, tmp_path):
         ({"seconds": float("nan")}, "seconds must be a positive number"),
         ({"epochs": -1}, "epochs must be a positive number"),
         ({"options": {"depth": 2}}, "no option depth: it has width"),
+        ({"model": "beatnet", "options": {"beat": 0}}, "beat must be at least 16"),
         ({"optimiser": "sgd"}, "choose from adam, soap"),
         ({"device": "tpu"}, "choose from auto, cpu"),
         ({"threads": 0}, "threads must be"),
