@@ -37,7 +37,9 @@ def open_page(tmp_path_factory):
         page = folder / "page.html"  # alone in its folder, so it must be self-contained
         page.write_bytes(Path(path).read_bytes() + probe.encode())
         # The sandbox cannot start as root, as in CI. No name resolves, so nothing is fetched.
-        options = ["--headless", "--no-sandbox", "--host-resolver-rules=MAP * ~NOTFOUND"]
+        options = ["--headless", "--host-resolver-rules=MAP * ~NOTFOUND", "--no-first-run"]
+        options += ["--disable-background-networking", "--disable-component-update"]
+        options += ["--no-sandbox"] * (os.geteuid() == 0)
         command = [browser, *options, f"--user-data-dir={folder}", "--dump-dom", page.as_uri()]
         return subprocess.run(command, capture_output=True, check=True, timeout=90).stdout.decode()
 

@@ -1,9 +1,13 @@
 """A prescribed wing motion: checked, and differentiated in the wing's own axes."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+
+from flapenv.jit import inline, kernel
+from flapenv.vectors import Vec, apply_transposed, cross, dot, scale
 
 Floats = NDArray[np.float64]
 MAX_SAMPLES = 20_000_000
@@ -75,7 +79,34 @@ class Kinematics:
         return np.asarray(np.einsum("tij,tj->ti", self.axes, vectors))
 
     def in_world_axes(self, vectors: Floats) -> Floats:
-        return np.asarray(np.einsum("tij,t...i->t...j", self.axes, vectors))
+        turned = np.empty(vectors.shape)
+        _to_world(self.axes, *(v.reshape(len(v), -1, 3) for v in (vectors, turned)))
+        return turned
+
+
+@inline
+def _vector(values: Floats) -> Vec:
+    return (values[0], values[1], values[2])
+
+
+@kernel
+def _to_world(axes: Floats, vectors: Floats, turned: Floats) -> None:
+    for t in range(len(axes)):
+        matrix = (_vector(axes[t, 0]), _vector(axes[t, 1]), _vector(axes[t, 2]))
+        for k in range(vectors.shape[1]):
+            x, y, z = apply_transposed(matrix, _vector(vectors[t, k]))
+            turned[t, k, 0], turned[t, k, 1], turned[t, k, 2] = x, y, z
+
+
+@kernel
+def _orthonormal(chords: Floats, spans: Floats, axes: Floats) -> None:
+    for t in range(len(axes)):
+        span = _vector(spans[t])
+        span = scale(1 / math.sqrt(dot(span, span)), span)
+        normal = cross(_vector(chords[t]), span)
+        normal = scale(1 / math.sqrt(dot(normal, normal)), normal)
+        for k, axis in enumerate((cross(span, normal), span, normal)):
+            axes[t, k, 0], axes[t, k, 1], axes[t, k, 2] = axis
 
 
 def derivative(values: Floats, time: Floats) -> Floats:
@@ -106,10 +137,9 @@ def _frame(chord: Floats, span: Floats) -> Floats:
         worst = int(np.abs(error).argmax())
         if abs(error[worst]) > AXIS_TOLERANCE:
             raise ValueError(f"{problem}: off by {abs(error[worst]):.3g} at sample {worst}")
-    span = span / span_length[:, None]
-    normal = np.cross(chord, span)
-    normal /= np.sqrt(dots(normal, normal))[:, None]
-    return np.stack([np.cross(span, normal), span, normal], axis=1)
+    axes = np.empty((len(span), 3, 3))
+    _orthonormal(chord.copy(), span.copy(), axes)  # copies of one layout, to compile only once
+    return axes
 
 
 def _spin(axes: Floats, time: Floats) -> Floats:

@@ -1,5 +1,6 @@
 """A virtual force stand: any wing, motion and fluid, through the aerodynamics that fly."""
 
+import functools
 import math
 from dataclasses import dataclass
 
@@ -32,7 +33,7 @@ class StandLoads:
     @property
     def force(self) -> Floats:
         """(T, 3) in N, on both wings when mirrored."""
-        return np.asarray(self.wing_force.sum(axis=1))
+        return _sum(self.wing_force)
 
 
 def force_stand(
@@ -79,9 +80,9 @@ def force_stand(
         if motion.wind[:, 1].any():
             terms, moment = _blade_elements(wing, motion, motion.wind * MIRROR, density, viscosity)
         sides.append((terms * MIRROR, moment * -MIRROR))
-    forces = np.stack([terms.sum(axis=1) for terms, _ in sides], axis=1)
+    forces = np.stack([_sum(terms) for terms, _ in sides], axis=1)
     moments = np.stack([moment for _, moment in sides], axis=1)
-    summed = np.add.reduce([terms for terms, _ in sides]).transpose(1, 0, 2)
+    summed = (sides[0][0] + sides[1][0] if mirrored else terms).transpose(1, 0, 2)
     named = dict(zip(element.Terms._fields, summed, strict=True))
     if aero == "vortex-lattice":
         _refuse_hover(wing, motion)
@@ -89,6 +90,11 @@ def force_stand(
         forces, moments = _plug_in(plugin, wing, motion, density, forces, moments)
         named["plug_in"] = forces.sum(axis=1) - summed.sum(axis=0)
     return _totals(motion, forces, moments, named)
+
+
+def _sum(vectors: Floats) -> Floats:
+    """Over the middle axis. NumPy's own sum is slow along an axis this short."""
+    return np.asarray(functools.reduce(np.add, vectors.transpose(1, 0, 2), 0.0))
 
 
 def _angle(name: str, value: ArrayLike, time: ArrayLike) -> Floats:
@@ -103,7 +109,7 @@ def _totals(
 ) -> StandLoads:
     spin = motion.in_world_axes(motion.spin)
     power = -dots(forces[:, 0], motion.hinge_velocity) - dots(moments[:, 0], spin)
-    total = moments.sum(axis=1)
+    total = _sum(moments)
     if forces.shape[1] == 2:
         power -= dots(forces[:, 1], motion.hinge_velocity * MIRROR)
         power -= dots(moments[:, 1], spin * -MIRROR)
