@@ -61,10 +61,8 @@ class BeatNet(nn.Module):
         self.read_beat = nn.Linear(2 * self.harmonics.size, width)
         self.beat_gate, self.carry = _Gate(width, width), _Gate(2 * width, width)
         self.read_end = nn.Linear(10 * shape.inputs + 4, width)
-        self.read_patch, self.patch_gate = (
-            nn.Linear(_PATCH * shape.inputs, width),
-            _Gate(width, width),
-        )
+        self.read_patch = nn.Linear(_PATCH * shape.inputs, width)
+        self.patch_gate = _Gate(width, width)
         self.levels = nn.ModuleList(
             _Gate(2 * width, width) for _ in range((self.span // _PATCH).bit_length() - 1)
         )
@@ -75,9 +73,8 @@ class BeatNet(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         fit = self.harmonics.forward(x.detach())
-        latest = torch.cat(
-            [fit.misfit[:, [-13, -9, -5, -1]], x.detach()[:, -3:].diff(n=2, dim=1)], 1
-        )
+        acceleration = x.detach()[:, -3:].diff(n=2, dim=1)
+        latest = torch.cat([fit.misfit[:, [-13, -9, -5, -1]], acceleration], 1)
         end = torch.view_as_real(torch.stack([fit.phase, fit.phase**2], 1)).flatten(1)
         end = torch.cat([end, self.end_scale(latest.flatten(1))], 1)
         h = self._by_beat(fit.features) + self._by_row(x) + self.read_end(end)
@@ -95,14 +92,14 @@ class BeatNet(nn.Module):
 
     def _by_row(self, x: Tensor) -> Tensor:
         """Patches, as angle, rate and accelerations, merged in pairs until one is left."""
-        patches = x[:, -self.span :].unflatten(1, (-1, _PATCH))
+        patches = x[:, -self.span :].reshape(len(x), -1, _PATCH, x.shape[2])
         rates = patches.diff(dim=2) / self.harmonics.nominal
         parts = [patches[:, :, -1:], rates[:, :, -1:], rates.diff(dim=2) / self.harmonics.nominal]
         h = self.read_patch.forward(torch.cat(parts, 2).flatten(2))
         h = h + self.patch_gate(h)
         for gate in self.levels:
             h = h[:, 1::2] + gate(h.view(len(h), -1, 2 * h.shape[2]))
-        return h[:, 0]
+        return torch.squeeze(h, 1)
 
     def _continued(self, phase: Tensor, rate: Tensor) -> Tensor:
         """(n, horizon, waves): the fitted stroke's harmonics, carried on past the window."""

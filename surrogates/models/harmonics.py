@@ -38,16 +38,16 @@ class Harmonics(nn.Module):
         self.nominal, rows = 2 * math.pi / beat, min(2 * beat, window)
         starts = torch.linspace(0, window - rows, segments).round().long()
         time = torch.linspace(-1, 1, rows, dtype=torch.float64)
-        self.half = (rows - 1) / 2
+        self.reach = (rows - 1) / 2
         rates = self.nominal * torch.linspace(_SLOWEST, _FASTEST, _GRID, dtype=torch.float64)
-        angle = rates[:, None] * self.half * time
+        angle = rates[:, None] * self.reach * time
         terms = [time.expand_as(angle) ** power for power in range(_MEANS)]
         for harmonic, power in _WAVES:
             terms += [
                 (harmonic * angle).cos() * time**power,
                 -(harmonic * angle).sin() * time**power,
             ]
-        basis, taper = torch.stack(terms, 1), (math.pi * time * self.half / rows).cos() ** 2
+        basis, taper = torch.stack(terms, 1), (math.pi * time * self.reach / rows).cos() ** 2
         # Two beats hardly tell the small terms apart, so those are penalised.
         penalty = torch.full((len(terms),), _PENALTY).index_fill(0, torch.tensor(_STROKE), 1e-9)
         normal = basis * taper @ basis.mT + penalty.diag()
@@ -68,7 +68,7 @@ class Harmonics(nn.Module):
         # Without its last row a still segment is exactly zero, so rounding cannot give it a phase.
         level = segments[:, -1]
         segments = segments - level[:, None]
-        power = (segments[..., 0] @ self.search).square().unflatten(1, (-1, 2)).sum(2)
+        power = (segments[..., 0] @ self.search).square().view(len(segments), -1, 2).sum(2)
         index = _COARSE * power.argmax(1)
         error = self._rate_error(self._solve(segments, index)[1])
         index = (index + (error / self.rates.diff()[0]).round().long()).clamp(0, _GRID - 1)
@@ -78,7 +78,7 @@ class Harmonics(nn.Module):
         # What is left of the frequency error shows as a drift of phase: take it out.
         error = self._rate_error(waves)
         waves[:, 3:6] -= (
-            1j * (self.half * error[:, None] * self.orders[:3])[..., None] * waves[:, :3]
+            1j * (self.reach * error[:, None] * self.orders[:3])[..., None] * waves[:, :3]
         )
         rate, first = self.rates[index] + error, waves[:, 0, 0]
         turns = torch.polar(self.orders**0, -first.angle()[:, None] * self.orders)
@@ -89,7 +89,7 @@ class Harmonics(nn.Module):
             torch.view_as_real(waves * turns[..., None]).flatten(1),
             (self.taper @ misfit.square()).sqrt(),
         ]
-        phase = first / (first.abs() + 1e-3) * torch.exp(1j * self.half * rate)
+        phase = first / (first.abs() + 1e-3) * torch.exp(1j * self.reach * rate)
         last = slice(len(self.rows) - 1, None, len(self.rows))
         return Fit(
             torch.cat(features, 1).view(n, -1, self.size), misfit[last], phase[last], rate[last]
@@ -102,5 +102,5 @@ class Harmonics(nn.Module):
     def _rate_error(self, waves: Tensor) -> Tensor:
         """One Gauss-Newton step on the first channel's frequency."""
         first, drift = waves[:, 0, 0], waves[:, 3, 0]
-        step = (drift * first.conj()).imag / (first.abs().square() + 1e-6) / self.half
+        step = (drift * first.conj()).imag / (first.abs().square() + 1e-6) / self.reach
         return step.clamp(-0.1 * self.nominal, 0.1 * self.nominal)

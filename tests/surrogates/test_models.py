@@ -54,6 +54,13 @@ def test_a_forecast_ignores_its_batch_and_heeds_amplitude_and_the_last_row(name,
     assert all(parameter.grad is not None for parameter in model.parameters())
 
 
+@pytest.mark.parametrize("name", [name for name in models.MODELS if name != "timesnet"])
+def test_a_model_computes_on_the_device_that_it_is_moved_to(name):
+    # The meta device stands in for a GPU. It has no values, from which TimesNet takes its periods.
+    model = models.build(name, Shape(64, 4, 2, 2), {}).to("meta").eval()
+    assert model(torch.empty(3, 64, 2, device="meta")).is_meta
+
+
 @pytest.mark.parametrize("window", [16, 100, 256])
 @pytest.mark.parametrize("name", CAUSAL)
 def test_one_causal_pass_equals_window_by_window(name, window):
