@@ -1,5 +1,6 @@
 """How the project compiles with Numba, and keeps its cache from going stale."""
 
+import contextlib
 import hashlib
 import sys
 from collections.abc import Callable
@@ -36,7 +37,10 @@ def kernel(function: _Function) -> _Function:
     """An entry point from Python: cached on disk, and free of the interpreter lock."""
     # Numba names its cache files after the function, and watches only the function's own file.
     function.__qualname__ += "_" + _fingerprint(function.__module__)
-    return cast(_Function, numba.njit(cache=True, nogil=True, **OPTIONS)(function))
+    compiled = numba.njit(nogil=True, **OPTIONS)(function)
+    with contextlib.suppress(RuntimeError):  # no folder can be written: compile in each process
+        compiled.enable_caching()
+    return cast(_Function, compiled)
 
 
 def _pointer(context: Any, array: Any, offset: Any) -> Any:

@@ -4,7 +4,7 @@ import hashlib
 import itertools
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import asdict
 from pathlib import Path
@@ -13,11 +13,11 @@ from typing import Any
 from filelock import FileLock, Timeout
 from tqdm import tqdm
 
-from flaplog.files import new_file
+from flaplog.files import made_elsewhere, new_file, new_folder
 from surrogates.checkpoint import METRICS, describe
 from surrogates.data import TASKS, Source, TaskData, read_task
 from surrogates.fitting import Budget
-from surrogates.models import MODELS, resolve_options
+from surrogates.models import MODELS, register, resolve_options
 from surrogates.results import FORMAT_VERSION, read_json
 from surrogates.training import check_settings, pick_device, train
 from surrogates.windows import Windows
@@ -44,12 +44,13 @@ def run_grid(
     device: str = "auto",
     threads: int | None = None,
     progress: bool = False,
+    map_jobs: Callable[[Any, Any], Iterator[Any]] = map,
 ) -> dict[str, Any]:
     """Train and score whichever runs `out` lacks; return its plan and all the runs that it holds.
 
     `inputs` and `targets` are the forward task's; the inverse task swaps them. Under a budget of
     windows or epochs, all models get the same batches in the same order. Under one of seconds,
-    causal models learn from whole episodes, as they would in use.
+    causal models learn from whole episodes, as they would in use. `map_jobs` says where runs go.
     """
     if seconds is epochs is windows is None:
         windows = DEFAULT_WINDOWS
@@ -85,29 +86,35 @@ def run_grid(
             for seed, task, horizon, name in itertools.product(seeds, tasks, horizons, names)
         }
         missing = [path for path in grid if not (path / METRICS).exists()]
-        done = len(grid) - len(missing)
-        for path in tqdm(missing, "runs", len(grid), initial=done, disable=not progress):
-            name, task, horizon, seed = grid[path]
-            train(
-                directions[task],
-                out=path,
-                model=name,
-                horizon=horizon,
-                window=window,
-                seed=seed,
-                padded=False,
-                causal_pass=epochs is windows is None,
-                optimiser=optimiser or getattr(MODELS[name], "optimiser", "adam"),
-                device=device,
-                threads=threads,
-                progress=progress,
-                **asdict(budget),
-            )
+        settings: dict[str, Any] = {
+            "window": window,
+            "padded": False,
+            "causal_pass": epochs is windows is None,
+        }
+        settings |= {"device": device, "threads": threads, **asdict(budget)}
+        settings["progress"] = progress and map_jobs is map
+        jobs = (
+            (directions[task], name, MODELS[name], horizon, seed, optimiser, settings)
+            for name, task, horizon, seed in map(grid.__getitem__, missing)
+        )
+        finished, done = zip(missing, map_jobs(_run, jobs), strict=True), len(grid) - len(missing)
+        for path, files in tqdm(finished, "runs", len(grid), initial=done, disable=not progress):
+            new_folder(path, files)
         runs = [
             read_json(path) | {"checkpoint": path.parent.relative_to(folder).as_posix()}
             for path in sorted(folder.glob(f"runs/[!.]*/{METRICS}"))
         ]
     return plan | {"runs": runs}
+
+
+def _run(job: tuple[Any, ...]) -> dict[str, bytes]:
+    """One checkpoint's files. A worker shares neither the caller's disk nor its own models."""
+    data, name, factory, horizon, seed, optimiser, settings = job
+    if name not in MODELS:
+        register(name, factory)
+    own = {"model": name, "horizon": horizon, "seed": seed}
+    own["optimiser"] = optimiser or getattr(factory, "optimiser", "adam")
+    return made_elsewhere(lambda out: train(data, out=out, **own, **settings))[1]
 
 
 def _fingerprint(data: TaskData) -> str:

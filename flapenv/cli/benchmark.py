@@ -7,6 +7,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
+from flapenv.cli import spreading
 from flapenv.cli.train import add_run_arguments, run_options
 
 
@@ -23,6 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--seeds", nargs="+", metavar="SEED", type=int, default=[0], help="default: 0")
     add("--optimiser", help="adam or soap for every model (default: each model's own)")
     add_run_arguments(parser)
+    spreading.add_arguments(parser)
     parser.epilog = (
         "Each run ends at the first budget reached; with none, after 48,000 windows. "
         "--inputs and --targets are the forward task's: the inverse task swaps them."
@@ -44,7 +46,9 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
         key: getattr(args, key) for key in ("models", "tasks", "horizons", "seeds", "optimiser")
     }
     out = args.out or f"{Path(first).stem}-benchmark"
-    return benchmark(first, out, progress=True, **grid, **run_options(args))
+    return benchmark(
+        first, out, progress=True, **grid, **run_options(args), **spreading.options(args)
+    )
 
 
 def describe(result: dict[str, Any]) -> str:

@@ -3,6 +3,8 @@
 import argparse
 from typing import Any
 
+from flapenv.cli import spreading
+
 _KEYWORDS = ("vehicle", "mount", "engine", "aero", "sample_rate", "threads")
 _SWITCHES = ("wind", "randomize")
 
@@ -23,6 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--randomize", action="store_true", help="vary the vehicle between episodes")
     add("--sample-rate", type=float, metavar="HZ", help="default: 48 rows a nominal wingbeat")
     add("--threads", type=int, metavar="N", help="default: every core")
+    spreading.add_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
@@ -46,6 +49,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
         asymmetric=args.asymmetric,
         resume=args.resume,
         progress=True,
+        **spreading.options(args),
         **keywords,
     )
 

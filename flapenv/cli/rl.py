@@ -6,6 +6,7 @@ import sys
 import tomllib
 from typing import Any
 
+from flapenv.cli import spreading
 from flapenv.plugins.shipped import POLICIES
 
 _TEXT = {
@@ -31,6 +32,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--seconds", type=float, metavar="S", help="the budget, on the clock")
     add("--steps", type=int, metavar="N", help="the budget, which repeats (default: the recipe's)")
     add("--seed", type=int, metavar="S", help="default: 0")
+    add("--seeds", type=int, nargs="+", metavar="S", help="train one for each, in DIR/seed-S")
+    spreading.add_arguments(train)
     add("--algorithm", type=str.lower, help="ppo (default) or sac")
     add("--recipe", metavar="K=V,...", help="change the recipe, such as gamma=0.99,width=128")
     add("--resume", action="store_true", help="continue the run in DIR, with its own settings")
@@ -98,6 +101,13 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     keywords |= {name: getattr(args, name) for name in _TRAINING if getattr(args, name) is not None}
     if args.recipe is not None:
         keywords["recipe"] = _table("recipe", args.recipe)
+    if args.seeds or args.workers is not None or args.scheduler:
+        from flapenv.workflows.policy_seeds import train_seeds
+
+        if not args.seeds or args.seed is not None:
+            raise ValueError("several runs need --seeds, in place of --seed")
+        keywords |= {"resume": args.resume, "progress": True, **spreading.options(args)}
+        return train_seeds(args.task, args.out, args.seeds, **keywords)
     try:
         return rl.train(args.task, args.out, resume=args.resume, progress=True, **keywords)
     except KeyboardInterrupt:
@@ -107,6 +117,8 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def describe(result: dict[str, Any]) -> str:
+    if "runs" in result:
+        return "\n".join(map(describe, result["runs"])) or "Every seed has been trained already."
     if "validation" in result:
         best = result["validation"]
         return (

@@ -3,18 +3,23 @@
 import argparse
 from typing import Any
 
+from flapenv.cli import spreading
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     study = "inverse (default), hover, or a TOML file"
     parser.add_argument("study", nargs="?", default="inverse", metavar="STUDY", help=study)
     parser.add_argument("--out", metavar="DIR", help="a new folder (default: flapenv-timing)")
     parser.add_argument("--measure", action="store_true", help="time the controllers here")
+    spreading.add_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
     from flapenv.workflows.timing import timing_study
 
-    return timing_study(args.study, args.out, measure=args.measure, progress=True)
+    return timing_study(
+        args.study, args.out, measure=args.measure, progress=True, **spreading.options(args)
+    )
 
 
 def describe(result: dict[str, Any]) -> str:

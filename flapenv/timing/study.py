@@ -61,13 +61,12 @@ class Study(Description):
             raise ValueError('to sweep chunk_length, loop.chunk must be "play" or "aligned"')
         return self
 
-    def points(self) -> list[Point]:
+    def lines(self) -> list[list[Point]]:
+        """Every delay in the study's own loop, then at each value of each other axis."""
         others = [(axis, v) for axis, values in self.sweep if axis != "delay_ms" for v in values]
         delays = sorted(set(self.sweep.delay_ms))
         return [
-            Point(delay, *other)
-            for other in [("", None), *dict.fromkeys(others)]
-            for delay in delays
+            [Point(d, *other) for d in delays] for other in [("", None), *dict.fromkeys(others)]
         ]
 
     def loop_at(self, pilot: Pilot, point: Point) -> Loop:

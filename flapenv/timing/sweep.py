@@ -1,4 +1,4 @@
-"""Fly every point of a sweep as one batch, and find the delay margin."""
+"""Fly every delay and seed of a sweep as one batch, and find the delay margin."""
 
 import math
 from collections.abc import Sequence
@@ -39,18 +39,22 @@ class Sweeper:
         self.bound = study.error_bound or env.vehicle.wing.length
         self.units = core.task.error_units
 
-    def run(self) -> tuple[Row, list[Row]]:
-        """The controller's summary, and a row for each point."""
-        rows = self._fly(self._study.points())
-        line = [row for row in rows if not row["axis"]]
+    def fly_line(self, points: Sequence[Point]) -> list[Row]:
+        """A row for each point. In the study's own loop, more are added around the margin."""
+        line = self._fly(points)
+        if points[0].axis:
+            return line
         while (gap := _bracket(line)) and (delays := self._between(*gap)):
             line = sorted(
                 line + self._fly([Point(d) for d in delays]), key=lambda row: row["delay_ms"]
             )
+        return line
+
+    def summary(self, line: list[Row]) -> Row:
         failing = [row["delay_ms"] for row in line if not row["passes"]]
         held = [row for row in line if row["delay_ms"] < min(failing, default=math.inf)]
         margin = held[-1]["delay_ms"] if held else None
-        summary = {
+        return {
             "delay_margin_ms": margin,
             "delay_margin_wingbeats": margin and margin / 1000 * self._vehicle.stroke.frequency,
             "margin_is_lower_bound": not failing,
@@ -59,8 +63,6 @@ class Sweeper:
             "stage_ms": {stage: line[0][f"{stage}_ms"] for stage in STAGES},
             "timeline_ms": line[0]["timeline_ms"],
         }
-        rows = line + [row for row in rows if row["axis"]]
-        return summary, [{k: v for k, v in row.items() if k != "timeline_ms"} for row in rows]
 
     def _between(self, low: float, high: float) -> list[float]:
         """Delays between these, whole samples above `low`."""

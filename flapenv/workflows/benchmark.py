@@ -6,15 +6,26 @@ from pathlib import Path
 from typing import Any
 
 from flapenv.report.benchmark import benchmark_page
+from flapenv.workers import spread
 from flaplog.files import new_file
 from surrogates.benchmark import run_grid
 from surrogates.data import Source
 from surrogates.results import RESULTS, table
 
 
-def benchmark(data: Source, out: str | os.PathLike[str], **options: Any) -> dict[str, Any]:
+def benchmark(
+    data: Source,
+    out: str | os.PathLike[str],
+    *,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    **options: Any,
+) -> dict[str, Any]:
     """Start or resume a benchmark in `out`. The options are `surrogates.benchmark.run_grid`'s."""
-    results, folder = run_grid(data, out, **options), Path(out)
+    if workers or scheduler:
+        options["threads"] = options.get("threads") or 1
+    with spread(workers, scheduler) as map_jobs:
+        results, folder = run_grid(data, out, map_jobs=map_jobs, **options), Path(out)
     rows = table(results)
     # A spreadsheet would run a channel's name that starts like a formula.
     rows["channel"] = rows["channel"].str.replace(r"^(?=[=+\-@\t\r])", "'", regex=True)

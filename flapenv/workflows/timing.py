@@ -1,17 +1,20 @@
 """Run a timing study, and write its tables and its page."""
 
+import itertools
 import json
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from tqdm import tqdm
 
 from flapenv.envs.loop.settings import Compute
 from flapenv.report.timing import timing_page
 from flapenv.timing.pilots import measure_compute
-from flapenv.timing.study import StudyLike, read_study
-from flapenv.timing.sweep import Sweeper
+from flapenv.timing.study import Point, StudyLike, read_study
+from flapenv.timing.sweep import Row, Sweeper
+from flapenv.workers import spread
 from flapenv.workflows.folders import result_folder
 
 
@@ -20,6 +23,8 @@ def timing_study(
     out: str | PathLike[str] | None = None,
     *,
     measure: bool = False,
+    workers: int | None = None,
+    scheduler: str | None = None,
     progress: bool = False,
 ) -> dict[str, Any]:
     """Sweep a study's loop delays for each of its controllers. `out` is a new folder.
@@ -36,17 +41,28 @@ def timing_study(
         )
         pilots[name] = pilot.model_copy(update={"compute": compute, "forward_ms": forward_ms})
         traces[name] = f"trace-{number}.csv"
-    sweepers = {name: Sweeper(plan, name, pilot, progress) for name, pilot in pilots.items()}
-    runs = {name: sweeper.run() for name, sweeper in sweepers.items()}
+    if workers or scheduler:
+        plan = plan.model_copy(update={"env": {"threads": 1} | plan.env})
+    shown = progress and not (workers or scheduler)
+    sweepers = {name: Sweeper(plan, name, pilot, shown) for name, pilot in pilots.items()}
+    jobs = list(itertools.product(sweepers.values(), plan.lines()))
+    with spread(workers, scheduler) as map_jobs:
+        lines = list(
+            tqdm(map_jobs(_fly, jobs), "sweeps", len(jobs), leave=False, disable=not progress)
+        )
+    own = zip(sweepers.items(), lines[:: len(plan.lines())], strict=True)
+    found = {name: sweeper.summary(line) for (name, sweeper), line in own}
     first = next(iter(sweepers.values()))
     result = {
         "task": plan.task,
         "seeds": plan.seeds,
         "error_bound": first.bound,
         "error_units": first.units,
-        "delay_margin_ms": {name: run[0]["delay_margin_ms"] for name, run in runs.items()},
-        "controllers": {name: run[0] | {"trace": traces.get(name)} for name, run in runs.items()},
-        "points": [row for _, rows in runs.values() for row in rows],
+        "delay_margin_ms": {name: each["delay_margin_ms"] for name, each in found.items()},
+        "controllers": {name: each | {"trace": traces.get(name)} for name, each in found.items()},
+        "points": [
+            {k: v for k, v in row.items() if k != "timeline_ms"} for line in lines for row in line
+        ],
     }
     folder.mkdir(parents=True, exist_ok=True)
     for name, file in traces.items():
@@ -61,3 +77,7 @@ def timing_study(
     (folder / "timing.json").write_text(json.dumps(plain, indent=1))
     timing_page(result).write(folder / "timing.html")
     return result | {"out": str(Path(folder))}
+
+
+def _fly(job: tuple[Sweeper, list[Point]]) -> list[Row]:
+    return job[0].fly_line(job[1])

@@ -89,7 +89,7 @@ def beside(data: Any, folder: Path, paths: Collection[str] = (), key: str = "") 
     named = isinstance(data, str) and (
         key == "trace_ms" or (key in paths and (folder / data).exists())
     )
-    return folder / data if named else data
+    return folder.absolute() / data if named else data
 
 
 def _trace(value: Any) -> Any:
