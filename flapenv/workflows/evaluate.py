@@ -15,6 +15,7 @@ import surrogates
 from flapenv import checks
 from flapenv.aero.protocol import AERO_NAMES, LoadModel
 from flapenv.controllers import controller
+from flapenv.engine import layout as row
 from flapenv.engine.commands import scale_angles
 from flapenv.envs.core import Core
 from flapenv.envs.tape import Tape
@@ -30,7 +31,7 @@ from surrogates.stepwise.loads import LoadNetwork
 
 FIRST_SEED = 2**62  # `collect` would need a seed of 2**30 to have flown one of these episodes
 MANY_ENVS = 1024
-SWEEP_SPEEDS, SWEEP_BEATS = np.linspace(0.3, 1.9, 9), 2  # nominal tip speeds, wingbeats
+SWEEP_SPEEDS, SWEEP_BEATS = np.linspace(0.25, 3, 12), 2  # nominal tip speeds, wingbeats
 
 
 def evaluate(
@@ -177,6 +178,7 @@ def _sweep(
     """The nominal stroke, thrown at speeds that reach well beyond any flight's."""
     speeds, duration = SWEEP_SPEEDS * vehicle.tip_speed, SWEEP_BEATS / vehicle.stroke.frequency
     core = build("FlapKAD-v0", len(speeds), action="wingbeat", duration=duration, **truth)
+    core.engine.set(row.MAX_SPEED, np.inf)
     nominal = np.zeros((core.size, len(core.engine.action_names)))
     velocity = np.outer(speeds, [1, 0, 0])
     flights = _piloted(core, np.full(core.size, seed), lambda _: nominal, velocity=velocity)

@@ -23,18 +23,16 @@ OBSERVED = {
 }
 # What else the teacher knows.
 _HIDDEN = {
-    "FlapKAD-v0": (*_WING[2:], "attitude_y", "angular_velocity_y", "airspeed"),
+    "FlapKAD-v0": (*_WING[2:], "attitude_y", "angular_velocity_y", "velocity_x"),
     "FlapForce-v0": (),
 }
-_SUMS = {
-    "force_x": {"force_left_x": 1, "force_right_x": 1},
-    "force_z": {"force_left_z": 1, "force_right_z": 1},
-    "airspeed": {"velocity_x": 1, "wind_x": -1},
-}
+_SUMS = {f"force_{axis}": (f"force_left_{axis}", f"force_right_{axis}") for axis in "xz"}
 # Our choices: the weight of each squared term beside the response's error, which is in standard
 # deviations of the task's reference. Departures from the nominal stroke are in actions.
 MEAN_WEIGHT = 4.0  # the error's mean over a wingbeat, where the body's ripple cannot be helped
-SPEED_WEIGHT = 10.0  # the airspeed's error, in nominal tip speeds
+# The airspeed's error in a stretch's last wingbeat, in nominal tip speeds. It stands for all that
+# follows the stretch: with less, a model trades its thrust for a smoother ride, and stalls later.
+SPEED_WEIGHT = 120.0
 DEPARTURE_WEIGHTS = {"FlapKAD-v0": (1.0, 0.1), "FlapForce-v0": (3.0, 0.01)}  # flap, twist
 ROUGHNESS_WEIGHT = 10.0  # their change in a sample
 LONGEST = 4 * ROWS  # samples in a practice episode: a flight must be one that can go on
@@ -44,8 +42,7 @@ STEPPED = 4  # one env in so many gets a reference of steps, wider than the task
 def states_of(task: str, channel: Callable[[str], NDArray[Any]]) -> Floats:
     """(.., state) from logged channels."""
     names = OBSERVED[task] + _HIDDEN[task]
-    sums = [_SUMS.get(name, {name: 1}) for name in names]
-    columns = [sum(sign * channel(name) for name, sign in terms.items()) for terms in sums]
+    columns = [sum(map(channel, _SUMS.get(name, [name]))) for name in names]
     return np.stack(columns, axis=-1, dtype=np.float32)
 
 
@@ -61,6 +58,7 @@ class SimulatedPlant:
         self.names = OBSERVED[task] + _HIDDEN[task]
         self._task, self._reference, self._vehicle = task, core.task.reference, vehicle
         self._beat = round(core.engine.sample_rate / vehicle.stroke.frequency)
+        self._speed = float(vehicle.stroke.speed + core.steady_wind[0, 0])  # over the ground
         self._moving, self._repeat = core.engine.mount != "fixed", repeat
         self.stretch = 2 * self._beat if self._moving else self._beat // 2
         self.episode = ROWS if self._moving or repeat else 4 * self._beat
@@ -101,7 +99,7 @@ class SimulatedPlant:
         rough = departures.diff(dim=0, prepend=departures[:1]).square().sum(2)
         cost = error.square() + departures.square() @ torch.tensor(DEPARTURE_WEIGHTS[self._task])
         if self._moving:
-            slip = (states[..., -1] - self._vehicle.stroke.speed) / self._vehicle.tip_speed
+            slip = (states[-self._beat :, :, -1].mean(0) - self._speed) / self._vehicle.tip_speed
             means = error.unfold(0, self._beat, 1).mean(2).square().mean(0)
             cost = cost + MEAN_WEIGHT * means + SPEED_WEIGHT * slip.square()
         return cost + ROUGHNESS_WEIGHT * rough

@@ -23,10 +23,7 @@ from surrogates.data import KINEMATICS, RESPONSE
 from surrogates.stepwise.control import MIRRORED
 
 # So that a controller does not lean on one exact vehicle.
-_VARIED: dict[str, Any] = {
-    "randomize": {"mass": 0.1, "servo": 0.1, "density": 0.05},
-    "wind": {"turbulence": 0.05},
-}
+_VARIED = {"mass": 0.1, "servo": 0.1, "density": 0.05}
 
 
 def rebuild(name: str, out: str | PathLike[str], *, progress: bool = False) -> dict[str, Any]:
@@ -52,8 +49,10 @@ def rebuild(name: str, out: str | PathLike[str], *, progress: bool = False) -> d
             both = xr.concat([flaplog.open(path)[names] for path in (strokes, piloted)], "episode")
             return surrogates.train(both, horizon=1, windows=4_000_000, device="cpu", **options)
         fixed = name == "inverse-force"
-        collect(strokes, 200, mount="fixed" if fixed else "free", progress=progress, **_VARIED)
-        return train_control(strokes, windows=2_000_000 if fixed else 6_000_000, **options)
+        collect(
+            strokes, 200, mount="fixed" if fixed else "free", progress=progress, randomize=_VARIED
+        )
+        return train_control(strokes, windows=1_000_000 if fixed else 4_000_000, **options)
 
 
 def _shake(envs: VectorEnv, pilot: str, path: Path, seed: int, loudest: float, mix: Any) -> None:

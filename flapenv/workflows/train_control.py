@@ -15,6 +15,7 @@ from flapenv import checks
 from flapenv.control.protocol import Controller
 from flapenv.engine.commands import scale_angles
 from flapenv.envs.core import Core
+from flapenv.envs.tasks.base import Seeds
 from flapenv.make import build
 from flapenv.plugins.control import GoalController
 from flapenv.vehicles.files import load_vehicle
@@ -50,7 +51,7 @@ def train_control(
     """Write a control model to the new folder `out`; return its cost and its errors in flight.
 
     Flights on a fixed mount give a model for FlapForce-v0, and any others one for FlapKAD-v0. It
-    practises on the dataset's vehicle, wind and randomisation, with the blade elements or the load
+    practises on the dataset's vehicle and randomisation, with the blade elements or the load
     model `surrogate`. Budgets are those of `surrogates.train`; a window is one sample of practice.
     """
     budget, folder = Budget(seconds, epochs, windows), Path(out)
@@ -77,6 +78,8 @@ def train_control(
     plain["surrogate"] = None if surrogate is None else str(surrogate)
     keywords = plain | {"vehicle": vehicle, "sample_rate": 1 / period, "action": "angles"}
     test = build(task, TEST_ENVS, **keywords)
+    # Gusts that it cannot see would blur the teacher's slopes. They still blow in the test.
+    keywords["wind"] = (config.get("wind") or {}).get("steady")
     if test.engine.stepper and not test.engine.stepper.corrects_loads:
         raise ValueError(f"{surrogate} is a forward model: practice needs a load model")
     recorded = _transitions(dataset, task, vehicle)
@@ -103,7 +106,7 @@ def train_control(
         mean = torch.tensor([*scaler.mean[:-1], *[plants[0].goal_mean] * 2], dtype=torch.float32)
         std = torch.tensor([*scaler.std[:-1], *[plants[0].goal_std] * 2], dtype=torch.float32)
         network.calibrate(mean, std, torch.from_numpy(stroke))
-        label, rate = "control" if progress else None, learning_rate or 3e-3
+        label, rate = "control" if progress else None, learning_rate or 2e-3
         training = fit_control(network, *plants, recorded, budget, std=std, rate=rate, label=label)
     result = {
         "task": "control",
@@ -118,13 +121,13 @@ def train_control(
     return result | {"checkpoint": str(folder)}
 
 
-def tracking(core: Core, pilot: Controller) -> dict[str, Any]:
-    """How well a controller follows a signal task's references, on seeds kept out of training."""
+def tracking(core: Core, pilot: Controller, seeds: Seeds | None = None) -> dict[str, Any]:
+    """How well a controller follows a signal task's references, by default on held-out seeds."""
     task, engine = core.config["id"], core.engine
     names = core.task.observation_names
     response, rows = names.index(OBSERVED[task][-1]), -(-core.sample_limit // core.step_samples)
     seen = np.empty((rows, core.size, len(names)))
-    core.reset(core.everyone, FIRST_SEED + np.arange(core.size))
+    core.reset(core.everyone, FIRST_SEED + np.arange(core.size) if seeds is None else seeds)
     pilot.reset()
     for row in range(rows):
         core.step(pilot(core.observations))

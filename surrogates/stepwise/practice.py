@@ -23,9 +23,10 @@ from surrogates.stepwise.control import LONG_AGO, MIRRORED, QUEUED, WANTED, Cont
 Mask = NDArray[np.bool_]
 # Our choices. Each stretch of practice draws a delay, and how much of each chunk is played.
 DELAYS = (0, 0, 0, 0, 0, 1, 2, 4, 8, 16, 32, QUEUED - 1)  # upper limits, in samples
-STRIDES = (1, 1, 1, 1, 2, 4, 8, 256)
+STRIDES = (1, 2, 2, 2, 4, 4, 8, 256)
 COMMAND_NOISE, SENSOR_NOISE = 0.02, 0.04  # the largest: in actions, and in standard deviations
-MEMORY_ROWS, TEACHER_ROWS, TEACHER_RATE = 100_000, 512, 2e-3
+MEMORY_ROWS, TEACHER_ROWS = 100_000, 512
+TEACHER_RATES = (4e-3, 2e-3, 1e-3, 4e-4)  # for its first lessons; it goes on at the last
 
 
 class Plant(Protocol):
@@ -80,7 +81,7 @@ class Teacher(nn.Module):
         self.rows[(self._next + torch.arange(len(rows))) % MEMORY_ROWS] = rows
         self._next += len(rows)
 
-    def learn(self, steps: int) -> None:
+    def learn(self, steps: int, rate: float) -> None:
         self.requires_grad_(True)
         for _ in range(steps):
             self.zero_grad()
@@ -88,7 +89,7 @@ class Teacher(nn.Module):
             error = self(rows[:, : -self._size]) - rows[:, -self._size :]
             error = error / self._change.clamp(min=1e-12)
             torch.autograd.backward(nn.functional.smooth_l1_loss(error, 0 * error.detach()))
-            self._optimiser.step(TEACHER_RATE)
+            self._optimiser.step(rate)
         self.requires_grad_(False)
 
 
@@ -178,16 +179,17 @@ def fit_control(
     practice.restart(np.ones(count, bool))
     # Smooth recorded strokes do not show what a sudden command does: shaken ones do.
     with torch.no_grad():
-        for _ in range(math.ceil(MEMORY_ROWS / 4 / count / plant.stretch)):
+        for _ in range(math.ceil(MEMORY_ROWS / 2 / count / plant.stretch)):
             practice.fly(plant.stretch, 0, network.description.horizon, 2.0)
             practice.restart(np.zeros(count, bool))
-    teacher.learn(200)
+    for teacher_rate in TEACHER_RATES:
+        teacher.learn(150, teacher_rate)
 
     def draw(choices: tuple[int, ...]) -> int:
         return choices[int(torch.randint(len(choices), ()))]
 
     def loss() -> tuple[Tensor, int]:
-        teacher.learn(1)
+        teacher.learn(3, TEACHER_RATES[-1])
         longest = draw(DELAYS)
         delay = draw(tuple(range((longest + 1) // 2, longest + 1)))
         stride = min(draw(STRIDES), network.description.horizon)
