@@ -5,7 +5,7 @@ import dataclasses
 import gymnasium as gym
 import numpy as np
 
-import flapenv
+import flapenv  # noqa: F401  (registers the envs)
 
 
 class Downwash:

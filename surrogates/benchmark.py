@@ -13,7 +13,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 from tqdm import tqdm
 
-from flaplog.files import made_elsewhere, new_file, new_folder
+from flaplog.files import made_elsewhere, new_file, write_folder
 from surrogates.checkpoint import METRICS, describe
 from surrogates.data import TASKS, Source, TaskData, read_task
 from surrogates.fitting import Budget
@@ -99,7 +99,7 @@ def run_grid(
         )
         finished, done = zip(missing, map_jobs(_run, jobs), strict=True), len(grid) - len(missing)
         for path, files in tqdm(finished, "runs", len(grid), initial=done, disable=not progress):
-            new_folder(path, files)
+            write_folder(path, files)
         runs = [
             read_json(path) | {"checkpoint": path.parent.relative_to(folder).as_posix()}
             for path in sorted(folder.glob(f"runs/[!.]*/{METRICS}"))

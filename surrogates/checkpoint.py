@@ -7,8 +7,6 @@ input, and `metrics.json`, which loading does not need, says how it was trained 
 import hashlib
 import json
 import os
-import shutil
-import uuid
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -20,6 +18,7 @@ from numpy.typing import ArrayLike
 from pydantic import BaseModel, Field, ValidationError
 from torch import Tensor, nn
 
+from flaplog.files import write_folder
 from surrogates import models
 from surrogates.data import Floats, Scaler, TaskData
 from surrogates.models.base import Shape
@@ -111,35 +110,7 @@ def write(
     weights = safetensors.torch.save({k: v.contiguous().clone() for k, v in tensors.items()})
     fields = description.model_dump(mode="json")
     header = {"format_version": FORMAT_VERSION, "sha256": _digest(fields, weights), **fields}
-    files = {WEIGHTS: weights, DESCRIPTION: _json(header), METRICS: _json(metrics)}
-
-    folder = folder.resolve()
-    draft = folder.with_name(f".{folder.name}.{uuid.uuid4().hex[:8]}.partial")
-    draft.mkdir(parents=True)
-    try:
-        for name, content in files.items():
-            with (draft / name).open("wb") as file:
-                file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
-    except BaseException:
-        shutil.rmtree(draft)
-        raise
-    try:
-        if folder.is_dir():
-            folder.rmdir()  # refuses unless empty
-        draft.rename(folder)
-    except OSError as error:
-        raise OSError(f"cannot create {folder} ({error}): the model is in {draft}") from error
-
-
-def refuse_existing(folder: Path) -> None:
-    """Fail before training, not after, if the checkpoint could not go to `folder`."""
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise FileExistsError(f"{folder} already exists: choose a new folder, or remove it")
-    parent = next(path for path in folder.resolve().parents if path.exists())
-    if not parent.is_dir() or not os.access(parent, os.W_OK):
-        raise PermissionError(f"cannot create {folder}: {parent} is not a writable folder")
+    write_folder(folder, {WEIGHTS: weights, DESCRIPTION: _json(header), METRICS: _json(metrics)})
 
 
 def load(folder: str | os.PathLike[str]) -> Checkpoint:

@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 import torch
 
+from flaplog.files import refuse_occupied
 from surrogates import models
-from surrogates.checkpoint import Checkpoint, describe, refuse_existing
+from surrogates.checkpoint import Checkpoint, describe
 from surrogates.data import Source, TaskData, read_task
 from surrogates.fitting import OPTIMISERS, Budget, fit
 from surrogates.metrics import score
@@ -55,7 +56,7 @@ def train(
     budget, folder, place = Budget(seconds, epochs, windows), Path(out), pick_device(device)
     sizes = models.resolve_options(model, options or {})
     check_settings(optimiser, learning_rate, seed, threads)
-    refuse_existing(folder)
+    refuse_occupied(folder)
     if not isinstance(data, TaskData):
         data = read_task(data, task, inputs, targets)
     if model == "repeat":

@@ -6,7 +6,6 @@ after a Python keyword ends in an underscore, which its command does not.
 """
 
 import argparse
-import json
 import sys
 import warnings
 from collections.abc import Sequence
@@ -62,8 +61,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             warnings.showwarning = tell
             result = args.module.run(args)
         if args.json:
-            # JSON has no NaN or Infinity, so they become null.
-            print(json.dumps(json.loads(json.dumps(result), parse_constant=lambda _: None)))
+            from flapenv.workflows.folders import to_json
+
+            print(to_json(result, indent=None))
         else:
             print(args.module.describe(result))
     except (ValueError, OSError, ImportError) as error:

@@ -52,12 +52,17 @@ class GoalController(BatchController):
 
     def plan(self, observations: Floats, fresh: Mask) -> Floats:
         core, held = self._core, self._core.step_samples
-        *inputs, commands, next_state = self._runner.arrays.values()
+        observation, queued, wanted, timing, state, commands, next_state = (
+            self._runner.arrays.values()
+        )
         if core.loop:
-            past = (core.observed_at, core.lands_at, core.queued())
+            observed_at, lands_at, under_way = core.observed_at, core.lands_at, core.queued()
         else:  # the same, without the cost of asking
-            past = (now := core.lands_at, now, _NO_QUEUE)
+            observed_at = lands_at = core.lands_at
+            under_way = _NO_QUEUE
         world = (core.engine.flat, self._task.reference, self._beat, self._idle)
+        inputs = (observation, queued, wanted, timing, state)
+        past = (observed_at, lands_at, under_way)
         _pack(observations, fresh, *past, *world, self._seen_at, next_state, *inputs)
         self.forward_pass()
         if held == 1:

@@ -21,9 +21,10 @@ from flapenv.plugins.shipped import POLICIES, locate
 from flapenv.rl.flights import VALIDATION_SEEDS, fly, summarise, tolerance
 from surrogates.stepwise.policy import PolicyNetwork
 
-GAINS = (0.25, 0.5, 1.0, 2.0, 4.0)
+GAINS = (0.25, 0.5, 1.0, 2.0, 3.0, 4.0, 8.0, 16.0)
 SWEEP_EPISODES = 64
-BATCH, MAX_EPISODES = 1024, 1_000_000
+MAX_EPISODES = 1_000_000
+BATCH_SAMPLES = 5_000_000  # flown at once, which bounds the memory that their targets take
 Source = str | PathLike[str]
 Pilot = Callable[[Core], Callable[[Any], Any]]
 
@@ -48,9 +49,9 @@ class Trial:
         return build(self.task, count, **self._keywords)
 
     def score(self, pilot: Pilot, episodes: int) -> dict[str, float]:
-        parts = []
-        for first in range(0, episodes, BATCH):
-            core = self.make(min(BATCH, episodes - first))
+        parts, size = [], max(1, min(BATCH_SAMPLES // self.make(1).sample_limit, 1024))
+        for first in range(0, episodes, size):
+            core = self.make(min(size, episodes - first))
             parts.append(fly(core, pilot(core), self.seed + first))
         return summarise({name: np.concatenate([p[name] for p in parts]) for name in parts[0]})
 
@@ -59,7 +60,9 @@ class Trial:
         core = self.make(1)
         pilot, recording = self.pilot(core), Recording([core], path, None, False)
         try:
-            fly(core, pilot, self.seed)
+            core.reset(core.everyone, np.array([self.seed]))
+            while not core.ended[0]:
+                core.step(pilot(core.observations))
         finally:
             recording.close()
 

@@ -108,9 +108,9 @@ class Learner:
         """The actor as it stands, with its normalisation."""
         model = self.model
         if isinstance(model, PPO):
-            actor = [*model.policy.mlp_extractor.policy_net[::2], model.policy.action_net]
+            actor = [*list(model.policy.mlp_extractor.policy_net)[::2], model.policy.action_net]
         else:
-            actor = [*model.actor.latent_pi[::2], model.actor.mu]
+            actor = [*list(model.actor.latent_pi)[::2], model.actor.mu]
         self._network.layers.load_state_dict(nn.ModuleList(actor).state_dict())
         return self._network
 

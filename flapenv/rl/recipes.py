@@ -17,7 +17,7 @@ class Recipe(Description):
     """The defaults are PPO's for hover."""
 
     algorithm: Literal["ppo", "sac"] = "ppo"
-    steps: Annotated[int, Field(ge=1)] = 4_000_000  # the budget, unless one is given
+    steps: Annotated[int, Field(ge=1)] = 1_000_000  # the budget, unless one is given
     num_envs: Count = 256
     rollout_steps: Count = 32  # of each env, between updates
     batch_size: Annotated[Count, Field(ge=2)] = 1024
@@ -27,15 +27,15 @@ class Recipe(Description):
     gamma: Fraction = 0.97
     gae_lambda: Fraction = 0.85
     noise: tuple[Positive, Positive] = (0.4, 0.08)  # PPO's exploration: first, and the most at last
-    precision: NonNegative = 1.0  # the weight of a reward that stays steep down to zero error
-    calm: NonNegative = 0.0  # the weight of a cost on the squared change of the action
+    precision: NonNegative = 2.0  # the weight of a reward that stays steep down to zero error
+    calm: NonNegative = 0.2  # the weight of a cost on the squared change of the action
 
 
-_SIGNAL = {"gamma": 0.95, "calm": 0.2, "steps": 2_000_000}
+_SIGNAL = {"precision": 1.0, "steps": 2_000_000}
 _PPO: dict[str, dict[str, object]] = {
     "FlapHover-v0": {},
     "FlapCruise-v0": {"gamma": 0.9, "gae_lambda": 0.8, "steps": 2_000_000},
-    "FlapTrack-v0": {},
+    "FlapTrack-v0": {"steps": 2_000_000},
     "FlapKAD-v0": _SIGNAL | {"gamma": 0.98},
     "FlapForce-v0": _SIGNAL | {"gamma": 0.9},
 }

@@ -22,7 +22,7 @@ from flapenv.rl.flights import VALIDATION_SEEDS, fly, summarise
 from flapenv.rl.learner import Learner
 from flapenv.rl.recipes import recipe_for, task_id
 from flapenv.rl.run import STATE, Run, open_run
-from surrogates.checkpoint import refuse_existing
+from flaplog.files import refuse_occupied
 
 VALIDATIONS, VALIDATION_EPISODES = 6, 32
 SAVE_EVERY_SECONDS = 30.0
@@ -54,7 +54,7 @@ def train(
     if earlier is None:
         if (folder / STATE).exists():
             raise FileExistsError(f"{out} holds a run already: resume it, or choose a new folder")
-        refuse_existing(folder)
+        refuse_occupied(folder)
         settings = recipe_for(task, algorithm or "ppo")
         steps = settings.replace(**recipe or {}).steps if steps is seconds is None else steps
     else:

@@ -64,7 +64,7 @@ class FlapVecEnv(Common, VecEnv):
     def __init__(self, core: Core, render_mode: str | None = None) -> None:
         Common.__init__(self, core, render_mode)
         VecEnv.__init__(self, core.size, *self._spaces())
-        self.metadata |= {"render_fps": METADATA["render_fps"]}
+        self.metadata = METADATA | self.metadata  # type: ignore[assignment]
         self.recording: Recording | None = None
         self.scores = core.scores.copy()
         self._returns = np.zeros(core.size)

@@ -7,6 +7,7 @@ from typing import Any
 
 from flapenv.report.benchmark import benchmark_page
 from flapenv.workers import spread
+from flaplog.exporting import inert
 from flaplog.files import new_file
 from surrogates.benchmark import run_grid
 from surrogates.data import Source
@@ -27,8 +28,7 @@ def benchmark(
     with spread(workers, scheduler) as map_jobs:
         results, folder = run_grid(data, out, map_jobs=map_jobs, **options), Path(out)
     rows = table(results)
-    # A spreadsheet would run a channel's name that starts like a formula.
-    rows["channel"] = rows["channel"].str.replace(r"^(?=[=+\-@\t\r])", "'", regex=True)
+    rows["channel"] = rows["channel"].map(inert)
     texts = {RESULTS: json.dumps(results, indent=1), "results.csv": rows.to_csv(index=False)}
     for name, text in texts.items():
         with new_file(folder / name, replace=True) as file:

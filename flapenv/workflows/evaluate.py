@@ -1,6 +1,5 @@
 """Fly a surrogate beside the physics that it learned from, on the same seeds."""
 
-import json
 import time
 from collections.abc import Callable
 from os import PathLike
@@ -25,8 +24,9 @@ from flapenv.report.evaluate import Flight, write_report
 from flapenv.vehicles.vehicle import Vehicle
 from flapenv.workflows import evaluate_metrics as metrics
 from flapenv.workflows.collect import play
-from flapenv.workflows.folders import result_folder
+from flapenv.workflows.folders import result_folder, to_json
 from flapenv.workflows.programs import stroke_program
+from flaplog.files import new_folder
 from surrogates.stepwise.loads import LoadNetwork
 
 FIRST_SEED = 2**62  # `collect` would need a seed of 2**30 to have flown one of these episodes
@@ -114,12 +114,11 @@ def evaluate(
     else:
         loads = metrics.forecast(flights["open_loop"])
     result["loads"] = metrics.errors(loads)
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / "evaluation.json").write_text(json.dumps(result, indent=2) + "\n")
     drifts = {way: metrics.drifts(flown) for way, flown in flights.items() if flown}
-    return result | {
-        "report": str(write_report(folder / "report.html", result, loads, drifts, beat))
-    }
+    with new_folder(folder) as draft:
+        (draft / "evaluation.json").write_text(to_json(result))
+        write_report(draft / "report.html", result, loads, drifts, beat)
+    return result | {"report": str(folder / "report.html")}
 
 
 def step_cost(count: int | None, seconds: float = 0.2, **keywords: Any) -> float:
@@ -127,11 +126,11 @@ def step_cost(count: int | None, seconds: float = 0.2, **keywords: Any) -> float
     keywords |= {"action": "angles", "threads": 1}
     env = VectorEnv("FlapKAD-v0", count, **keywords) if count else Env("FlapKAD-v0", **keywords)
     engine, steps = env.core.engine, 64  # in which the wake grows to its full length
-    clock = np.arange(steps) * engine.sample_period
+    clock = np.arange(steps, dtype=float) * engine.sample_period
     angles = stroke_program(engine.vehicles[0], clock, np.zeros(1, np.int64), False)[0]
     actions = scale_angles(engine.vehicles[0], angles).astype(np.float32)
     actions = actions[:, None].repeat(count, axis=1) if count else actions
-    costs, began = [], time.process_time()
+    costs, began = list[float](), time.process_time()
     while len(costs) < 2 or time.process_time() - began < seconds:
         env.reset(seed=0)
         start, done = time.process_time(), 0
@@ -156,7 +155,7 @@ def _taped(core: Core, fly: Callable[[], object]) -> list[Flight]:
 
 
 def _open_loop(core: Core, seeds: NDArray[np.int64], asymmetric: bool) -> list[Flight]:
-    clock = np.arange(core.sample_limit + 1) * core.engine.sample_period
+    clock = np.arange(core.sample_limit + 1, dtype=float) * core.engine.sample_period
     angles = stroke_program(core.engine.vehicles[0], clock, seeds, asymmetric)
     return _taped(core, lambda: play(core, seeds, angles))
 

@@ -31,5 +31,5 @@ def evaluate_policy(
 
                 render(data, video, speed=FILM_SPEEDS.get(trial.task), progress=progress)
     files = {name: str(path) for name, path in (("video", video), ("record", record)) if path}
-    options = {"seed": seed, "baselines": baselines, "progress": progress}
-    return evaluate(policy, episodes, **options, **keywords) | files
+    keywords |= {"seed": seed, "baselines": baselines, "progress": progress}
+    return evaluate(policy, episodes, **keywords) | files

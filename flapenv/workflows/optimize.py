@@ -1,7 +1,6 @@
 """Learn whole wingbeats from a grid of strokes, find the best stroke, and check it."""
 
 import itertools
-import json
 import math
 from collections.abc import Callable, Sequence
 from os import PathLike
@@ -15,10 +14,10 @@ from tqdm import tqdm
 
 from flapenv import checks
 from flapenv.report.optimize import study_page
+from flapenv.workflows.folders import to_json
 from flapenv.workflows.optimize_studies import Study, butterfly_study
-from flaplog.files import new_file
+from flaplog.files import new_folder, refuse_occupied
 from surrogates import wingbeat
-from surrogates.checkpoint import refuse_existing
 from surrogates.wingbeat import WingbeatModel
 from surrogates.wingbeat_cycles import MAX_CASES, Cycles, Floats, read_cycles
 
@@ -46,7 +45,7 @@ def optimize(
     `training` goes to `surrogates.wingbeat.fit`: order, units, folds, epochs and seed.
     """
     folder = Path(out)
-    refuse_existing(folder)
+    refuse_occupied(folder)
     source = butterfly_study() if source is None else source
     study = source if isinstance(source, Study) else None
     if isinstance(source, Study | Cycles) and parameters:
@@ -88,16 +87,13 @@ def optimize(
         },
         "best": best,
     }
-    model.save(folder / "model.safetensors")
-    plain = json.loads(json.dumps(result), parse_constant=lambda _: None)
-    texts = {"results.json": json.dumps(plain, indent=1)}
-    if study:
-        texts["cycles.csv"] = _table(cycles).to_csv(index=False)
-    for file_name, text in texts.items():
-        with new_file(folder / file_name) as file:
-            file.write(text.encode())
-    report = study_page(result, cycles, fits, GOALS, checked).write(folder / "report.html")
-    return result | {"report": str(report)}
+    with new_folder(folder) as draft:
+        model.save(draft / "model.safetensors")
+        (draft / "results.json").write_text(to_json(result))
+        if study:
+            _table(cycles).to_csv(draft / "cycles.csv", index=False)
+        study_page(result, cycles, fits, GOALS, checked).write(draft / "report.html")
+    return result | {"report": str(folder / "report.html")}
 
 
 def _simulate(study: Study, grid: int, progress: bool) -> Cycles:

@@ -10,7 +10,7 @@ from flapenv import checks, rl
 from flapenv.vehicles.files import load_vehicle
 from flapenv.workers import spread
 from flapenv.workflows.folders import result_folder
-from flaplog.files import made_elsewhere, new_folder
+from flaplog.files import made_elsewhere, write_folder
 
 
 def train_seeds(
@@ -38,7 +38,7 @@ def train_seeds(
     with spread(workers, scheduler) as map_jobs:
         finished = map_jobs(functools.partial(_train, task, options), missing)
         for seed, (result, files) in zip(missing, finished, strict=True):
-            new_folder(folder / wanted[seed], files)
+            write_folder(folder / wanted[seed], files)
             runs.append(result | {"policy": str(folder / wanted[seed])})
     return {"runs": runs, "policies": [str(folder / name) for name in wanted.values()]}
 

@@ -84,7 +84,8 @@ class SimulatedPlant:
         return ~self.core.ended
 
     def state(self) -> Floats:
-        return np.nan_to_num(self.core.engine.flat.take(self._rows) @ self._mix).clip(-1e6, 1e6)
+        states: Floats = np.nan_to_num(self.core.engine.flat.take(self._rows) @ self._mix)
+        return states.clip(-1e6, 1e6)
 
     def clock(self) -> Indices:
         return self.core.engine.clock()

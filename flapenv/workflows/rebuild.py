@@ -18,7 +18,7 @@ from flapenv.plugins.shipped import SHIPPED
 from flapenv.workflows.collect import collect
 from flapenv.workflows.train_control import train_control
 from flapenv.workflows.train_loads import train_loads
-from surrogates.checkpoint import refuse_existing
+from flaplog.files import refuse_occupied
 from surrogates.data import KINEMATICS, RESPONSE
 from surrogates.stepwise.control import MIRRORED
 
@@ -29,7 +29,7 @@ _VARIED = {"mass": 0.1, "servo": 0.1, "density": 0.05}
 def rebuild(name: str, out: str | PathLike[str], *, progress: bool = False) -> dict[str, Any]:
     """Collect a shipped model's data afresh, and train it into the new folder `out`."""
     checks.one_of("model", name, SHIPPED)
-    refuse_existing(Path(out))
+    refuse_occupied(Path(out))
     options: dict[str, Any] = {"out": out, "threads": 1, "progress": progress}
     with tempfile.TemporaryDirectory() as scratch:
         strokes, piloted = Path(scratch, "strokes.zarr"), Path(scratch, "piloted.zarr")

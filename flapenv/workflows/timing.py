@@ -1,7 +1,6 @@
 """Run a timing study, and write its tables and its page."""
 
 import itertools
-import json
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,9 @@ from flapenv.timing.pilots import measure_compute
 from flapenv.timing.study import Point, StudyLike, read_study
 from flapenv.timing.sweep import Row, Sweeper
 from flapenv.workers import spread
-from flapenv.workflows.folders import result_folder
+from flapenv.workflows.folders import result_folder, to_json
+from flaplog.exporting import inert
+from flaplog.files import new_folder
 
 
 def timing_study(
@@ -64,18 +65,15 @@ def timing_study(
             {k: v for k, v in row.items() if k != "timeline_ms"} for line in lines for row in line
         ],
     }
-    folder.mkdir(parents=True, exist_ok=True)
-    for name, file in traces.items():
-        measured = pilots[name].compute or Compute()
-        pd.DataFrame({"compute_ms": measured.trace_ms}).to_csv(folder / file, index=False)
-    table = pd.DataFrame(result["points"])
-    # A spreadsheet would run a name that starts like a formula.
-    table.assign(
-        controller=table["controller"].str.replace(r"^(?=\s*[=+@-])", "'", regex=True)
-    ).to_csv(folder / "timing.csv", index=False)
-    plain = json.loads(json.dumps(result), parse_constant=lambda _: None)  # JSON has no NaN
-    (folder / "timing.json").write_text(json.dumps(plain, indent=1))
-    timing_page(result).write(folder / "timing.html")
+    with new_folder(folder) as draft:
+        for name, file in traces.items():
+            measured = pilots[name].compute or Compute()
+            pd.DataFrame({"compute_ms": measured.trace_ms}).to_csv(draft / file, index=False)
+        table = pd.DataFrame(result["points"])
+        table["controller"] = table["controller"].map(inert)
+        table.to_csv(draft / "timing.csv", index=False)
+        (draft / "timing.json").write_text(to_json(result))
+        timing_page(result).write(draft / "timing.html")
     return result | {"out": str(Path(folder))}
 
 

@@ -22,7 +22,7 @@ from flapenv.vehicles.files import load_vehicle
 from flapenv.vehicles.vehicle import Vehicle
 from flapenv.workflows.evaluate import FIRST_SEED
 from flapenv.workflows.practice_plant import OBSERVED, SimulatedPlant, states_of
-from surrogates.checkpoint import refuse_existing
+from flaplog.files import refuse_occupied
 from surrogates.data import Floats, Scaler
 from surrogates.fitting import Budget
 from surrogates.stepwise.control import ControlDescription, ControlNetwork
@@ -58,7 +58,7 @@ def train_control(
     check_settings("soap", learning_rate, seed, threads)
     checks.whole("horizon", horizon, 1, 256)
     checks.whole("width", width, 1, 1024)
-    refuse_existing(folder)
+    refuse_occupied(folder)
     dataset = flaplog.open(data)
     config = dataset.attrs.get("config")
     if not config:
@@ -74,9 +74,10 @@ def train_control(
             'a load model of it as the surrogate, such as "ornithopter-wake"'
         )
     task = "FlapForce-v0" if config["mount"] == "fixed" else "FlapKAD-v0"
-    plain = {name: config.get(name) for name in _CONDITIONS}
+    plain: dict[str, Any] = {name: config.get(name) for name in _CONDITIONS}
     plain["surrogate"] = None if surrogate is None else str(surrogate)
-    keywords = plain | {"vehicle": vehicle, "sample_rate": 1 / period, "action": "angles"}
+    keywords: dict[str, Any] = {"vehicle": vehicle, "sample_rate": 1 / period, "action": "angles"}
+    keywords |= plain
     test = build(task, TEST_ENVS, **keywords)
     # Gusts that it cannot see would blur the teacher's slopes. They still blow in the test.
     keywords["wind"] = (config.get("wind") or {}).get("steady")
@@ -98,16 +99,18 @@ def train_control(
     with torch_state(threads, seed):
         network, stroke = ControlNetwork(description), _stroke(vehicle)
         # Seeds below the test's, and above those of any dataset that anyone will have collected.
-        plants = [
+        plant, val_plant = (
             SimulatedPlant(task, count, first + seed % 2**32 * 256, repeat, **keywords)
             for count, first, repeat in ((PRACTICE_ENVS, 2**60, False), (32, 2**61, True))
-        ]
+        )
         scaler = Scaler.fit(recorded[:, : len(OBSERVED[task])])
-        mean = torch.tensor([*scaler.mean[:-1], *[plants[0].goal_mean] * 2], dtype=torch.float32)
-        std = torch.tensor([*scaler.std[:-1], *[plants[0].goal_std] * 2], dtype=torch.float32)
+        mean = torch.tensor([*scaler.mean[:-1], *[plant.goal_mean] * 2], dtype=torch.float32)
+        std = torch.tensor([*scaler.std[:-1], *[plant.goal_std] * 2], dtype=torch.float32)
         network.calibrate(mean, std, torch.from_numpy(stroke))
         label, rate = "control" if progress else None, learning_rate or 2e-3
-        training = fit_control(network, *plants, recorded, budget, std=std, rate=rate, label=label)
+        training = fit_control(
+            network, plant, val_plant, recorded, budget, std=std, rate=rate, label=label
+        )
     result = {
         "task": "control",
         "env": task,

@@ -18,7 +18,7 @@ from flapenv.vehicles.files import VehicleLike, load_vehicle
 from flapenv.vehicles.vehicle import Vehicle
 from flapenv.workflows import load_data
 from flapenv.workflows.measured import Measurements
-from surrogates.checkpoint import refuse_existing
+from flaplog.files import refuse_occupied
 from surrogates.fitting import Budget
 from surrogates.stepwise.loads import LoadEpisode, LoadNetwork, LoadsDescription, fit_loads, scored
 from surrogates.training import check_settings, torch_state
@@ -55,7 +55,7 @@ def train_loads(
     budget, folder = Budget(seconds, epochs, windows), Path(out)
     check_settings("soap", learning_rate, seed, threads)
     checks.whole("width", width, 1, 1024)
-    refuse_existing(folder)
+    refuse_occupied(folder)
     datasets = [
         flaplog.open(path) for path in ([data] if isinstance(data, str | PathLike) else data)
     ]

@@ -106,8 +106,11 @@ def _write_csv(
             report((first + i + 1) / data.sizes["episode"])
 
 
+def inert(cell: str) -> str:
+    """Text that a spreadsheet shows, and never runs as a formula."""
+    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+
+
 def _text(cell: str) -> str:
-    """A CSV cell that a spreadsheet shows as text and never runs as a formula."""
-    if cell.lstrip().startswith(("=", "+", "-", "@")):
-        cell = f"'{cell}"
+    cell = inert(cell)
     return '"' + cell.replace('"', '""') + '"' if set(cell) & set(',;"\t\r\n') else cell

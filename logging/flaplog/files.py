@@ -1,5 +1,7 @@
 """Writing a file or a folder whole or not at all."""
 
+import os
+import shutil
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from os import PathLike
@@ -8,10 +10,26 @@ from tempfile import TemporaryDirectory
 from typing import Any, BinaryIO
 from uuid import uuid4
 
+_DRAFT = ".partial"
+
 
 def refuse_existing(path: Path) -> None:
     if path.exists() or path.is_symlink():
         raise FileExistsError(f"{path} exists already: choose another path, or remove it")
+
+
+def refuse_occupied(folder: Path) -> None:
+    """Fail before a long job, not after, unless `folder` is new or empty and can be written.
+
+    A draft that a killed job left behind does not count.
+    """
+    if folder.exists() and (
+        not folder.is_dir() or any(entry.suffix != _DRAFT for entry in folder.iterdir())
+    ):
+        raise FileExistsError(f"{folder} exists already: choose a new folder, or remove it")
+    parent = next(path for path in (folder.resolve(), *folder.resolve().parents) if path.exists())
+    if not parent.is_dir() or not os.access(parent, os.W_OK):
+        raise PermissionError(f"cannot create {folder}: {parent} is not a writable folder")
 
 
 @contextmanager
@@ -21,15 +39,51 @@ def new_file(path: str | PathLike[str], *, replace: bool = False) -> Iterator[Bi
     if not replace:
         refuse_existing(path)
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f"{path.name}.{uuid4().hex[:8]}.partial")
+    scratch = path.with_name(f"{path.name}.{uuid4().hex[:8]}{_DRAFT}")
     try:
         with scratch.open("xb") as file:
             yield file
+            file.flush()
+            os.fsync(file.fileno())
         if not replace:
             refuse_existing(path)  # it may have appeared during a long write
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+@contextmanager
+def new_folder(path: str | PathLike[str]) -> Iterator[Path]:
+    """A draft folder, whose files appear at `path` only once the block has ended without an error.
+
+    `path` may be an empty folder. That one stays, since it may be a mount or the working directory.
+    """
+    path = Path(path).resolve()
+    name = f".{path.name}.{uuid4().hex[:8]}{_DRAFT}"
+    draft = (path if path.is_dir() else path.parent) / name
+    draft.mkdir(parents=True)
+    try:
+        yield draft
+    except BaseException:
+        shutil.rmtree(draft)
+        raise
+    try:
+        refuse_occupied(path)  # it may have been filled during a long job
+        if draft.parent == path:
+            for entry in list(draft.iterdir()):
+                entry.rename(path / entry.name)
+            draft.rmdir()
+        else:
+            draft.rename(path)
+    except OSError as error:
+        raise OSError(f"cannot create {path} ({error}): the result is in {draft}") from error
+
+
+def write_folder(path: str | PathLike[str], files: Mapping[str, bytes]) -> None:
+    with new_folder(path) as draft:
+        for name, content in files.items():
+            with new_file(draft / name) as file:
+                file.write(content)
 
 
 def made_elsewhere(make: Callable[[Path], Any]) -> tuple[Any, dict[str, bytes]]:
@@ -38,15 +92,3 @@ def made_elsewhere(make: Callable[[Path], Any]) -> tuple[Any, dict[str, bytes]]:
         folder = Path(scratch) / "out"
         result, files = make(folder), filter(Path.is_file, folder.rglob("*"))
         return result, {file.relative_to(folder).as_posix(): file.read_bytes() for file in files}
-
-
-def new_folder(path: Path, files: Mapping[str, bytes]) -> None:
-    """A folder that appears with all of these files, or not at all."""
-    refuse_existing(path)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(prefix=".", suffix=".partial", dir=path.parent) as scratch:
-        draft = Path(scratch) / "out"
-        for name, content in files.items():
-            (draft / name).parent.mkdir(parents=True, exist_ok=True)
-            (draft / name).write_bytes(content)
-        draft.rename(path)

@@ -62,7 +62,8 @@ class ControlNetwork(Stepwise):
             torch.kron(_means(QUEUED).flip(1), mirrored / 2),
             _means(WANTED),
         ]
-        pool, chunk = torch.block_diag(*blocks), torch.kron(_hats(description.horizon), mirrored)
+        pool = torch.block_diag(*blocks)  # type: ignore[no-untyped-call]
+        chunk = torch.kron(_hats(description.horizon), mirrored)
         buffers = {
             "pick": torch.zeros(rates.shape[1], len(description.observation)),
             "centre": torch.zeros(rates.shape[1]),

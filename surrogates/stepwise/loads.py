@@ -114,7 +114,7 @@ class LoadNetwork(Stepwise):
 
     def steady(self) -> Tensor:
         """The matrix that gives the state after inputs that have always been the same."""
-        entering, carried = self.transition.double().split([len(INPUTS), STATE])
+        entering, carried = torch.split(self.transition.double(), [len(INPUTS), STATE])
         return (entering @ (torch.eye(STATE) - carried).inverse()).float()
 
     def features(self, episodes: Sequence[Floats]) -> Tensor:
@@ -132,7 +132,7 @@ class LoadNetwork(Stepwise):
     def predict(self, episodes: Sequence[Floats]) -> tuple[Floats, Floats]:
         """Residuals and scores of whole episodes, end to end: what streaming them would give."""
         with torch.no_grad():
-            parts = [self.faded(rows) for rows in self.features(episodes).split(4096)]
+            parts = [self.faded(rows) for rows in torch.split(self.features(episodes), 4096)]
         residuals, scores = (torch.cat(part).numpy() for part in zip(*parts, strict=True))
         return residuals, scores
 
@@ -175,7 +175,7 @@ def fit_loads(
     learned = targets.clone()
     if not network.description.residual:
         learned[:, :2, ELEMENT_LOADS] += features[..., ELEMENTS : len(INPUTS)]
-    wing, body = (part.square().mean((0, 1)).sqrt() for part in learned.split([2, 1], 1))
+    wing, body = (part.square().mean((0, 1)).sqrt() for part in torch.split(learned, [2, 1], 1))
     # A component that is always zero, as an unmeasured one is, stays exactly so.
     network.scale[:] = torch.cat([wing, body])
     network.scale[1, 6:] *= torch.tensor([1, -1, 1, -1, 1, -1])
@@ -232,7 +232,8 @@ def _measure_range(
     ends = []
     for sign in (-1, 1):
         parts = [
-            (sign * part @ axes).topk(min(beyond, len(part)), 0)[0] for part in rows.split(2**14)
+            (sign * part @ axes).topk(min(beyond, len(part)), 0)[0]
+            for part in torch.split(rows, 2**14)
         ]
         ends.append(sign * torch.cat(parts).topk(beyond, 0)[0][-1])
     middle, half = (ends[1] + ends[0]) / 2, (ends[1] - ends[0]) / 2

@@ -80,7 +80,7 @@ def test_one_env_acts_as_in_a_batch_and_a_reset_forgets():
 def test_refusals():
     with pytest.raises(ValueError, match="classic controller flies FlapHover-v0"):
         flapenv.controller("classic", gym.make("FlapKAD-v0"))
-    with pytest.raises(ValueError, match="unknown controller 'pid': choose.* classic"):
+    with pytest.raises(ValueError, match=r"unknown controller 'pid': choose.* classic"):
         flapenv.controller("pid", gym.make("FlapHover-v0"))
     with pytest.raises(ValueError, match="was made for 1 env"):
         flapenv.controller("classic", gym.make("FlapHover-v0"))(np.zeros(9))

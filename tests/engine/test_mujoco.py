@@ -106,7 +106,8 @@ def test_the_fast_engine_ends_at_the_ground(record):
 def test_a_users_scene_carries_the_vehicle_and_moves_by_itself(tmp_path):
     (tmp_path / "scene.xml").write_text(
         """<mujoco><worldbody><geom name="ground" type="box" size=".2 .2 .01" pos="0 0 -.06"/>
-        <body name="vehicle" pos="1 0 0"><freejoint/><geom size=".02"/></body></worldbody></mujoco>"""
+        <body name="vehicle" pos="1 0 0"><freejoint/><geom size=".02"/></body>
+        </worldbody></mujoco>"""
     )
     env = gym.make("FlapHover-v0", engine="mujoco", scene=tmp_path / "scene.xml")
     env.reset(seed=0, options=AT_REST)
@@ -119,7 +120,7 @@ def test_a_users_scene_carries_the_vehicle_and_moves_by_itself(tmp_path):
 
 def test_a_bad_scene_is_refused(tmp_path):
     (tmp_path / "scene.xml").write_text("<mujoco><worldbody><geom/>")
-    with pytest.raises(ValueError, match="scene.xml is not valid MJCF"):
+    with pytest.raises(ValueError, match=r"scene.xml is not valid MJCF"):
         gym.make("FlapHover-v0", engine="mujoco", scene=tmp_path / "scene.xml")
     with pytest.raises(ValueError, match='needs engine="mujoco"'):
         gym.make("FlapHover-v0", scene=tmp_path / "scene.xml")

@@ -49,7 +49,7 @@ def test_the_phugoid_is_the_one_that_a_disturbed_flight_shows(record):
 
 def test_a_vehicle_that_cannot_fly_is_told_why():
     heavy = flapenv.load_vehicle("hummingbird").replace(body={"mass": 0.05})
-    with pytest.raises(flapenv.CannotFly, match="cannot hover.*lift falls short.*amplitude"):
+    with pytest.raises(flapenv.CannotFly, match=r"cannot hover.*lift falls short.*amplitude"):
         flapenv.trim(heavy)
 
 

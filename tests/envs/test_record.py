@@ -77,7 +77,7 @@ def test_unfinished_episodes_are_kept_and_labelled(tmp_path):
 
 def test_chosen_envs_within_the_memory_limit(tmp_path):
     envs = gym.make_vec("FlapHover-v0", num_envs=2000)
-    with pytest.raises(ValueError, match="choose at most .* with envs="):
+    with pytest.raises(ValueError, match=r"choose at most .* with envs="):
         flapenv.Record(envs, tmp_path / "d.zarr")
     envs = flapenv.Record(envs, tmp_path / "d.zarr", envs=[7, 1999])
     envs.reset(seed=0)

@@ -111,7 +111,7 @@ def test_turbulence_has_drydens_intensity_and_correlation():
 
 
 def test_gusts_come_once_an_interval_within_their_size():
-    series, dt = winds(330, gust_speed=2.0, gust_duration=0.5, gust_interval=2.0)
+    series, _ = winds(330, gust_speed=2.0, gust_duration=0.5, gust_interval=2.0)
     speeds = np.linalg.norm(series, axis=2)
     assert 1.9 < speeds.max() <= 2.0001
     assert {len(signal.find_peaks(speed)[0]) for speed in speeds.T} == {3}

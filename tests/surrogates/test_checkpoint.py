@@ -90,7 +90,7 @@ def test_a_full_disk_leaves_nothing_behind(trained, tmp_path, monkeypatch):
 def test_a_folder_that_appears_during_training_loses_nothing(trained, tmp_path):
     (tmp_path / "model").mkdir()
     (tmp_path / "model" / "notes.txt").write_text("mine")
-    with pytest.raises(OSError, match="the model is in") as caught:
+    with pytest.raises(OSError, match="the result is in") as caught:
         surrogates.load(trained).save(tmp_path / "model", {})
     assert (tmp_path / "model" / "notes.txt").read_text() == "mine"
     assert surrogates.load(str(caught.value).split()[-1]).model == "tcn"

@@ -142,5 +142,5 @@ def test_the_command_trains_and_never_overwrites(stored_flights, tmp_path, capsy
     assert f"{result['test']['mse']:.4g}" in capsys.readouterr().out
     before = (tmp_path / "a" / "weights.safetensors").read_bytes()
     assert main([*command, str(tmp_path / "a"), "--seed", "1"]) == 1
-    assert "already exists" in capsys.readouterr().err
+    assert "exists already" in capsys.readouterr().err
     assert (tmp_path / "a" / "weights.safetensors").read_bytes() == before

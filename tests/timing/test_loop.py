@@ -1,3 +1,5 @@
+import re
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -182,3 +184,39 @@ def test_the_predictor_foresees_the_state_in_which_its_command_lands(task):
 def test_a_bad_loop_is_refused_with_the_cause(loop, message):
     with pytest.raises(ValueError, match=message):
         gym.make("FlapKAD-v0", loop=loop)
+
+
+LOOP_FILE = """sensor_period_ms = 5
+sensor_delay_ms = 2
+uplink = { delay_ms = 1, jitter_ms = 1, loss = 0.1 }
+period_ms = 4
+overrun = "queue"
+compute = { time_ms = 3, jitter_ms = 1, trace_ms = [1, 2], scale = 2 }
+command_ms = 0.5
+downlink = { delay_ms = 1, jitter_ms = 1, loss = 0.1 }
+actuator_delay_ms = 1
+random_delay_ms = 2
+chunk_length = 8
+observed_actions = 3
+"""
+
+
+def test_a_mangled_loop_file_flies_or_is_refused_clearly(tmp_path):
+    random, path, flown = np.random.default_rng(0), tmp_path / "loop.toml", 0
+    values = ["0", "-1", "1", "1e-300", "1e-5", "9999", "1e300", "nan", '"a"', "true", "[]", "{}"]
+    for _ in range(300):
+        text = LOOP_FILE
+        for _ in range(random.integers(1, 3)):
+            spans = [found.span() for found in re.finditer(r"\d[\d.]*", text)]
+            start, end = spans[random.integers(len(spans))]
+            text = text[:start] + random.choice(values) + text[end:]
+        path.write_text(text.replace("observed_actions = 3", random.choice(["", "chunk = 'play'"])))
+        try:
+            env = gym.make("FlapKAD-v0", loop=path, **FAST)
+        except (ValueError, FileNotFoundError) as error:
+            assert len(str(error)) > 20
+        else:
+            env.reset(seed=0)
+            assert np.isfinite([env.step(np.full(4, 0.1))[0] for _ in range(30)]).all()
+            flown += 1
+    assert flown > 20

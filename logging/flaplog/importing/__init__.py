@@ -1,18 +1,16 @@
 """A laboratory's files as a dataset."""
 
-import shutil
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any
-from uuid import uuid4
 
 import numpy as np
 
 from flaplog.channels import channels_among
 from flaplog.episodes import SPLITS, Episodes, split_of
-from flaplog.files import refuse_existing
+from flaplog.files import new_folder, refuse_existing
 from flaplog.importing import clocks
 from flaplog.importing.formats import READERS, Reader
 from flaplog.importing.mapping import MappingLike, load_mapping
@@ -162,34 +160,31 @@ def _summary(episodes: list[_Episode]) -> dict[str, Any]:
 
 
 def _write(out: Path, episodes: list[_Episode], attrs: dict[str, Any], steps: int) -> None:
-    """Write the dataset beside `out`, and give it that name only once it is whole."""
     known = channels_among(episodes[0][0])
     actions = [name for name in episodes[0][0] if name not in known]
     steps = max(steps, *(len(channels["time"]) for channels, _ in episodes))
     size = Layout(steps, (), ()).chunk_episodes
-    scratch = out.with_name(f"{out.name}.{uuid4().hex[:8]}.partial")
-    try:
-        with Writer(
-            scratch,
+    with (
+        new_folder(out) as draft,
+        Writer(
+            draft,
+            resume=True,  # the folder is there, and empty
             steps=steps,
             channels=[*known, *["action"] * bool(actions)],
             attrs=attrs,
             action_names=[name.removeprefix(ACTION) for name in actions],
-        ) as writer:
-            for first in range(0, len(episodes), size):
-                batch, labels = zip(*episodes[first : first + size], strict=True)
-                length = np.array([len(channels["time"]) for channels in batch])
-                padded = {}
-                for name in batch[0]:
-                    dtype = known[name].dtype if name in known else "float32"
-                    padded[name] = np.empty((len(batch), length.max()), dtype)
-                    for row, channels, rows in zip(padded[name], batch, length, strict=True):
-                        row[:rows] = channels[name]
-                if actions:
-                    padded["action"] = np.stack([padded.pop(name) for name in actions], axis=2)
-                own = {name: np.array([label[name] for label in labels]) for name in labels[0]}
-                writer.append(Episodes(padded, length, **own), attrs.get("progress"))
-        refuse_existing(out)
-        scratch.rename(out)
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
+        ) as writer,
+    ):
+        for first in range(0, len(episodes), size):
+            batch, labels = zip(*episodes[first : first + size], strict=True)
+            length = np.array([len(channels["time"]) for channels in batch])
+            padded = {}
+            for name in batch[0]:
+                dtype = known[name].dtype if name in known else "float32"
+                padded[name] = np.empty((len(batch), length.max()), dtype)
+                for row, channels, rows in zip(padded[name], batch, length, strict=True):
+                    row[:rows] = channels[name]
+            if actions:
+                padded["action"] = np.stack([padded.pop(name) for name in actions], axis=2)
+            own = {name: np.array([label[name] for label in labels]) for name in labels[0]}
+            writer.append(Episodes(padded, length, **own), attrs.get("progress"))

@@ -1,0 +1,82 @@
+"""Train and score the policies of docs/reinforcement-learning.md. It takes about half an hour.
+
+    python benchmarks/policies.py OUT [CASE...]
+
+Whatever is in OUT already is kept, so a run can be continued.
+"""
+
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+
+import flapenv
+from flapenv import rl
+from flapenv.timing.study import read_study
+
+DISTURBED = {"wind": True, "sensors": True, "randomize": True}
+SEEDS = (0, 1, 2)
+LATTICE = {"aero": "vortex-lattice", "episodes": 100, "baselines": False}
+# Each case's task and training keywords, and any further trials.
+CASES = {
+    "hover": ("hover", {}, {"mujoco": {"engine": "mujoco", "episodes": 100, "baselines": False}}),
+    "disturbed": ("hover", DISTURBED | {"steps": 3_000_000}, {}),
+    "delayed": ("hover", DISTURBED | {"steps": 3_000_000, "loop": {"random_delay_ms": 70}}, {}),
+    "cruise": ("cruise", {}, {"lattice": LATTICE}),
+    "wake": ("cruise", {"surrogate": "ornithopter-wake"}, {"lattice": LATTICE}),
+    "track": ("track", {}, {}),
+    "kad": ("kad", {}, {}),
+    "force": ("force", {}, {}),
+    "force-sac": ("force", {"algorithm": "sac"}, {}),
+}
+SHOWN = ("success_rate", "survival_rate", "return", "mean_error", "rms_error", "energy_j")
+
+
+def kept(path, compute):
+    if not path.exists():
+        path.write_text(json.dumps(compute()))
+    return json.loads(path.read_text())
+
+
+def show(label, scores, names=SHOWN):
+    cells = (f"{name} {np.min(v := [s[name] for s in scores]):.4g}..{max(v):.4g}" for name in names)
+    print(f"{label:18}", *cells, sep="  ", flush=True)
+
+
+def margin(folder, out):
+    """In the flight of `flapenv timing hover`."""
+    observed = json.loads((folder / "checkpoint.json").read_text())["observations"]
+    study = read_study("hover").model_dump()
+    study["loop"]["observed_actions"] = sum(name.startswith("issued_") for name in observed) // 11
+    study["controllers"] = {"policy": {"source": folder}}
+    study["sweep"] = {"delay_ms": [0, 20, 40, 60, 80, 100]}
+    return flapenv.timing_study(study, out)["delay_margin_ms"]["policy"]
+
+
+def run(name, seed, out):
+    (task, keywords, trials), folder = CASES[name], out / f"{name}-{seed}"
+
+    def result(label, compute):
+        return kept(out / f"{name}-{seed}-{label}.json", compute)
+
+    found = {"training": result("training", lambda: rl.train(task, folder, seed=seed, **keywords))}
+    for label, options in {"own": {"baselines": seed == 0}, **trials}.items():
+        found[label] = result(label, lambda options=options: rl.evaluate(folder, **options))
+    if name in ("disturbed", "delayed"):
+        found["margin"] = {"ms": result("margin", lambda: margin(folder, folder / "timing"))}
+    return found
+
+
+if __name__ == "__main__":
+    out = Path(sys.argv[1])
+    out.mkdir(exist_ok=True)
+    for name in sys.argv[2:] or CASES:
+        runs = [run(name, seed, out) for seed in SEEDS]
+        show(name, [each["training"] for each in runs], ("steps", "seconds", "cpu_seconds"))
+        for label in ("own", *CASES[name][2]):
+            show(f"  {label}", [each[label] for each in runs])
+        for label, scores in runs[0]["own"]["baselines"].items():
+            show(f"  {label} {scores.get('gain', '')}", [scores])
+        if "margin" in runs[0]:
+            print("  delay margins, ms:", [each["margin"]["ms"] for each in runs])

@@ -1,0 +1,111 @@
+import json
+import subprocess
+import sys
+
+import gymnasium as gym
+import numpy as np
+import onnxruntime
+import pytest
+
+import flapenv
+import flaplog
+from flapenv import rl
+from flapenv.cli.main import main
+from flapenv.rl.flights import summarise
+
+WITHOUT_THE_EXTRA = """
+import json, sys
+sys.modules["stable_baselines3"] = sys.modules["tensorboard"] = None
+import gymnasium as gym, flapenv
+from flapenv.cli.main import main
+pilot = flapenv.controller("ppo-hover", gym.make("FlapHover-v0"))
+print(json.dumps([pilot(observation).tolist() for observation in json.load(sys.stdin)]))
+sys.exit(main(["rl", "train", "hover", "--out", "run"]))
+"""
+
+
+@pytest.fixture(scope="module")
+def flight():
+    env = gym.make("FlapHover-v0", wind=True)
+    pilot, observations, actions = flapenv.controller("ppo-hover", env), [env.reset(seed=5)[0]], []
+    for _ in range(40):
+        actions.append(pilot(observations[-1]))
+        observations.append(env.step(actions[-1])[0])
+    return np.array(observations[:-1]), np.array(actions)
+
+
+@pytest.mark.parametrize("policy", ["ppo-hover", "ppo-cruise", "ppo-track"])
+def test_a_shipped_policy_beats_the_classic_controller(policy):
+    scores = rl.evaluate(policy, 8, seed=5000, duration=5.0)
+    classic, steady = scores["baselines"]["classic"], scores["baselines"]["trim"]
+    assert scores["success_rate"] == 1 > steady["success_rate"]
+    assert scores["rms_error"] < classic["rms_error"]
+    safe = [entry["rms_error"] for entry in scores["gain_sweep"] if entry["survival_rate"] == 1]
+    assert classic["rms_error"] <= min(safe)
+
+
+def test_a_fresh_process_without_the_extra_acts_the_same(flight, tmp_path):
+    command, given = [sys.executable, "-c", WITHOUT_THE_EXTRA], json.dumps(flight[0].tolist())
+    done = subprocess.run(command, input=given, capture_output=True, text=True, cwd=tmp_path)
+    assert 'pip install "flapenv[rl]"' in done.stderr
+    assert done.returncode == 1
+    np.testing.assert_array_equal(json.loads(done.stdout), flight[1])
+
+
+def test_onnx_acts_the_same(flight, tmp_path):
+    about = flapenv.export_onnx("ppo-hover", tmp_path / "hover.onnx")
+    session = onnxruntime.InferenceSession(about["path"])
+    state = np.zeros((1, about["inputs"]["state"][1]), np.float32)
+    for observation, expected in zip(*flight, strict=True):
+        action, state = session.run(None, {"observation": observation[None], "state": state})
+        np.testing.assert_allclose(action[0], expected, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("policy", "task", "keywords", "message"),
+    [
+        ("ppo-hover", "FlapTrack-v0", {}, "trained for FlapHover-v0"),
+        ("ppo-hover", "FlapHover-v0", {"vehicle": "hawkmoth"}, "own vehicle"),
+        ("ppo-hover", "FlapHover-v0", {"control_rate": 34}, "control_rate=68"),
+        ("ppo-hover", "FlapHover-v0", {"action": "angles"}, "action='wingbeat'"),
+        ("ppo-cruise", "FlapCruise-v0", {"speed": 9}, "speed=7"),
+    ],
+)
+def test_a_policy_refuses_another_env(policy, task, keywords, message):
+    with pytest.raises(ValueError, match=message):
+        flapenv.controller(policy, gym.make(task, **keywords))
+
+
+def test_the_scores_agree_with_the_recorded_flight(tmp_path, capsys):
+    command = [
+        "rl",
+        "evaluate",
+        "ppo-track",
+        "--episodes",
+        "1",
+        "--env",
+        "duration=1",
+        "--seed",
+        "7",
+    ]
+    assert main([*command, "--no-baselines", "--json", "--record", str(tmp_path / "a.zarr")]) == 0
+    scores = json.loads(capsys.readouterr().out)
+    data = flaplog.open(tmp_path / "a.zarr").isel(episode=0, step=slice(1, None))
+    error = np.sqrt(
+        sum((data[f"position_{k}"] - data[f"reference_{k}"]) ** 2 for k in "xyz")
+    ).values
+    assert scores["return"] == pytest.approx(float(data["reward"].sum()), rel=1e-4)
+    assert scores["energy_j"] == pytest.approx(float(data["servo_power"].mean()), rel=1e-4)
+    assert scores["rms_error"] == pytest.approx(np.sqrt(np.mean(error**2)), rel=1e-3)
+    assert scores["final_error"] == pytest.approx(np.sqrt(np.mean(error[-48:] ** 2)), rel=1e-3)
+    assert main(command) == 0
+    assert "classic, gain" in capsys.readouterr().out
+
+
+def test_intervals_match_the_textbook():
+    survived = np.arange(10) < 4
+    errors = np.array([1.0, 2, 3, 4, *[99] * 6])
+    summary = summarise({"survival_rate": survived, "rms_error": errors})
+    assert summary["survival_rate_low"] == pytest.approx(0.1682, abs=1e-4)
+    assert summary["survival_rate_high"] == pytest.approx(0.6873, abs=1e-4)
+    assert summary["rms_error_high"] == pytest.approx(2.5 + 3.1824 * 0.6455, abs=1e-3)

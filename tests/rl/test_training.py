@@ -1,0 +1,111 @@
+import json
+import pickle
+
+import numpy as np
+import pytest
+import torch
+from stable_baselines3.common.logger import Logger
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from flapenv import rl
+from flapenv.cli.main import main
+from flapenv.make import build
+from flapenv.plugins.policy import PolicyController
+from flapenv.rl.learner import Learner
+from flapenv.rl.recipes import recipe_for
+from flapenv.rl.run import open_run
+
+SMALL = {"num_envs": 16, "rollout_steps": 8, "batch_size": 64}
+
+
+def test_hover_is_learned_from_scratch(tmp_path):
+    short = {"num_envs": 128, "rollout_steps": 16, "batch_size": 512}
+    rl.train("hover", tmp_path, steps=200_000, recipe=short, duration=3.0, threads=1)
+    scores = rl.evaluate(tmp_path, 32, baselines=False, duration=10.0)
+    assert scores["success_rate"] >= 0.9
+    events = EventAccumulator(str(tmp_path / "tensorboard")).Reload()
+    returns = [event.value for event in events.Scalars("validation/return")]
+    assert returns[-1] > 2 * returns[0]
+
+
+@pytest.mark.parametrize(
+    ("task", "algorithm"), [("FlapTrack-v0", "ppo"), ("FlapKAD-v0", "ppo"), ("FlapForce-v0", "sac")]
+)
+def test_the_saved_network_acts_as_the_learner_does(task, algorithm):
+    """Across episode ends too, where both must forget."""
+    core = build(task, 16, duration=0.06)
+    learner = Learner(core, recipe_for(task, algorithm).replace(**SMALL), 0, Logger(None, []))
+    learner.advance(0.0)
+    for parameter in learner.model.policy.parameters():
+        parameter.data += 0.1 * torch.randn_like(parameter)
+    env, pilot = learner.model.env, PolicyController(core, learner.policy(), "it")
+    env.adapting, features, ends = False, env.reset(), 0
+    for _ in range(20):
+        ours = pilot(core.observations)
+        features, _, ended, _ = env.step(learner.model.predict(features, deterministic=True)[0])
+        np.testing.assert_allclose(ours[~ended], core.queued()[~ended, 0], atol=1e-4)
+        pilot.reset(ended)
+        ends += ended.sum()
+    assert ends >= 16
+
+
+@pytest.mark.parametrize("algorithm", ["ppo", "sac"])
+def test_an_interrupted_run_resumes(algorithm, tmp_path, monkeypatch, capsys):
+    advance, states = Learner.advance, []
+
+    def interrupted(learner, share):
+        states.append({name: value.clone() for name, value in learner.state().items()})
+        if len(states) == 3:
+            raise KeyboardInterrupt
+        advance(learner, share)
+
+    monkeypatch.setattr(Learner, "advance", interrupted)
+    monkeypatch.setattr("flapenv.rl.learner.SAC_WARM_UP_STEPS", 128)
+    for module, name in ((pickle, "load"), (pickle, "loads"), (torch, "load")):
+        monkeypatch.setattr(module, name, None)
+    command = ["rl", "train", "Cruise", "--out", str(tmp_path), "--json"]
+    settings = ["--steps", "512", "--algorithm", algorithm, "--env", "duration=1"]
+    settings += ["--wind", "gust_speed=0.5", "--recipe", "num_envs=16,rollout_steps=8"]
+    assert main([*command, *settings]) == 130
+    assert "--resume" in capsys.readouterr().err
+    assert open_run(tmp_path)[0].steps == 256
+
+    assert main(command) == 1
+    assert "holds a run already" in capsys.readouterr().err
+    assert main([*command, "--resume", "--sensors"]) == 1
+    assert "began with another sensors" in capsys.readouterr().err
+    assert main([*command, "--resume", *(settings if algorithm == "ppo" else [])]) == 0
+    assert json.loads(capsys.readouterr().out)["steps"] == 512
+    torch.testing.assert_close(states[3], states[2], rtol=0, atol=0)
+    assert any((states[4][k] != states[3][k]).any() for k in states[3] if k.startswith("model."))
+    assert rl.evaluate(tmp_path, 1, baselines=False)["env"]["wind"]["gust_speed"] == 0.5
+    assert main([*command, "--resume"]) == 1
+    assert "nothing to resume" in capsys.readouterr().err
+
+
+def test_a_seed_and_a_step_budget_repeat(tmp_path):
+    weights = []
+    for name, seed in (("a", 1), ("b", 1), ("c", 2)):
+        rl.train("force", tmp_path / name, steps=128, seed=seed, recipe=SMALL, duration=0.1)
+        weights.append((tmp_path / name / "weights.safetensors").read_bytes())
+    assert weights[0] == weights[1] != weights[2]
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["soar"], "choose from kad, hover, cruise"),
+        (["hover", "--seconds", "0"], "seconds must be a positive number"),
+        (["hover", "--seed", "-1"], "seed must be a whole number"),
+        (["hover", "--algorithm", "dqn"], "choose from ppo, sac"),
+        (["hover", "--wind", "gusts=2"], "unknown key 'gusts'"),
+        (["hover", "--wind", "strong"], "KEY=VALUE"),
+        (["hover", "--recipe", "gamma=2"], "gamma"),
+        (["hover", "--env", "seed=2"], "not a keyword of the env"),
+        (["hover", "--resume"], "no run to resume"),
+    ],
+)
+def test_bad_settings_leave_nothing_behind(words, message, tmp_path, capsys):
+    assert main(["rl", "train", *words, "--out", str(tmp_path / "run")]) == 1
+    assert message in capsys.readouterr().err
+    assert not list(tmp_path.iterdir())
