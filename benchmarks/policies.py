@@ -22,7 +22,7 @@ LATTICE = {"aero": "vortex-lattice", "episodes": 100, "baselines": False}
 CASES = {
     "hover": ("hover", {}, {"mujoco": {"engine": "mujoco", "episodes": 100, "baselines": False}}),
     "disturbed": ("hover", DISTURBED | {"steps": 3_000_000}, {}),
-    "delayed": ("hover", DISTURBED | {"steps": 3_000_000, "loop": {"random_delay_ms": 70}}, {}),
+    "delayed": ("hover", DISTURBED | {"steps": 3_000_000, "loop": {"random_delay_ms": 50}}, {}),
     "cruise": ("cruise", {}, {"lattice": LATTICE}),
     "wake": ("cruise", {"surrogate": "ornithopter-wake"}, {"lattice": LATTICE}),
     "track": ("track", {}, {}),

@@ -30,6 +30,16 @@ def scale_angles(vehicle: Vehicle, angles: ArrayLike) -> NDArray[np.float64]:
     return np.asarray((2 * np.asarray(angles) - (high + low)) / (high - low))
 
 
+def stroke_actions(vehicle: Vehicle) -> NDArray[np.float64]:
+    """(3, 4): the nominal stroke's "angles" actions from 1, sin and cos. It starts at its end."""
+    stroke, zero = vehicle.stroke, scale_angles(vehicle, np.zeros(4))
+    sin, cos = math.sin(stroke.twist_phase), math.cos(stroke.twist_phase)
+    flap, twist = np.array([stroke.bias, 0, stroke.amplitude]), stroke.twist_amplitude
+    twists = (stroke.twist_offset, -twist * sin, twist * cos)
+    angles = np.column_stack([flap, twists, -flap, twists])
+    return scale_angles(vehicle, angles) - np.outer([0, 1, 1], zero)
+
+
 @routine
 def schedule(flat: Block, queue: Queue, n: int, due: int, action: Block) -> None:
     """Queue one vehicle's action for a sample. It replaces those that were due no sooner."""

@@ -11,6 +11,7 @@ from stable_baselines3.common.vec_env import VecEnvWrapper
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
 from flapenv.engine import layout as row
+from flapenv.engine.commands import stroke_actions
 from flapenv.engine.measure import End
 from flapenv.envs.core import Core
 from flapenv.envs.tasks.base import END, ERROR
@@ -34,13 +35,16 @@ def describe_policy(core: Core, recipe: Recipe) -> PolicyDescription:
     else:  # the last two observations are the signal and its reference
         remembered = len(core.task.observation_names)
         errors = [{names[remembered - 2]: unit, names[remembered - 1]: -unit}]
-    beat_steps = 1 / (engine.vehicles[0].stroke.frequency * core.dt)
+    vehicle = engine.vehicles[0]
+    beat_steps = 1 / (vehicle.stroke.frequency * core.dt)
+    # Noise on the angles never discovers flapping. A wing mounted in a headwind needs none.
+    must_flap = engine.action == "angles" and not (engine.mount == "fixed" and vehicle.stroke.speed)
     return PolicyDescription(
         algorithm=recipe.algorithm,
         width=recipe.width,
         sample_period=engine.sample_period,
         step_samples=core.step_samples,
-        vehicle=engine.vehicles[0].model_dump(mode="json"),
+        vehicle=vehicle.model_dump(mode="json"),
         config=core.config,
         observations=names,
         actions=engine.action_names,
@@ -49,6 +53,8 @@ def describe_policy(core: Core, recipe: Recipe) -> PolicyDescription:
         error_memory_steps=max(1.0, ERROR_MEMORY_BEATS * beat_steps),
         # These tasks observe nothing sideways, so a roll could never be corrected.
         mirrored=not flight and engine.action == "angles",
+        carrier=stroke_actions(vehicle).tolist() if must_flap else None,
+        beat_steps=beat_steps,
     )
 
 
@@ -63,7 +69,7 @@ class Practice(VecEnvWrapper):
         self.adapting, self.statistics = True, RunningMeanStd(shape=(network.size,))
         self._tolerance = tolerance(core)
         self._state = network.blank(core.size)["state"]
-        self._last, self._change = np.zeros((core.size, *outputs)), np.zeros(core.size)
+        self._last, self._cost = np.zeros((core.size, *outputs)), np.zeros(core.size)
         # Episodes of unequal length, so that every update sees both starts and settled flight.
         shares = np.linspace(1, SHORTEST_EPISODE, core.size)
         steps = np.ceil(shares * core.sample_limit / core.step_samples)
@@ -74,9 +80,11 @@ class Practice(VecEnvWrapper):
         return self._see(self._env.reset())
 
     def step_async(self, actions: NDArray[Any]) -> None:
-        self._change = np.square(actions - self._last).sum(axis=1)
+        change, size = np.square([actions - self._last, actions]).sum(axis=2)
+        self._cost = self._recipe.calm * change + self._recipe.restraint * size
         self._last[:] = actions
-        self._env.step_async(self._network.to_action(torch.from_numpy(actions).float()).numpy())
+        outputs = torch.from_numpy(actions).float()
+        self._env.step_async(self._network.to_action(outputs, self._state).numpy())
 
     def step_wait(self) -> VecEnvStepReturn:
         observations, rewards, ended, infos = self._env.step_wait()
@@ -89,7 +97,7 @@ class Practice(VecEnvWrapper):
             self._state[envs], self._last[envs] = 0, 0
         near = recipe.precision / (1 + 2 * scores[:, ERROR] / self._tolerance)
         # A cost that divides never makes a crash look better than flying on.
-        shaped = (rewards + near) / (1 + recipe.calm * self._change)
+        shaped = (rewards + near) / (1 + self._cost)
         shaped *= (scores[:, END] <= End.TIME_LIMIT) * VALUE_SCALE * (1 - recipe.gamma)
         shaped /= 1 + recipe.precision
         return self._see(observations), shaped.astype(np.float32), ended, infos

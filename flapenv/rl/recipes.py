@@ -1,5 +1,6 @@
 """The settings with which each task is learned."""
 
+from collections.abc import Mapping
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -14,10 +15,10 @@ Count = Annotated[int, Field(ge=1, le=65_536)]
 
 
 class Recipe(Description):
-    """The defaults are PPO's for hover."""
+    """The defaults are PPO's for a hoverer."""
 
     algorithm: Literal["ppo", "sac"] = "ppo"
-    steps: Annotated[int, Field(ge=1)] = 1_000_000  # the budget, unless one is given
+    steps: Annotated[int, Field(ge=1)] = 2_000_000  # the budget, unless one is given
     num_envs: Count = 256
     rollout_steps: Count = 32  # of each env, between updates
     batch_size: Annotated[Count, Field(ge=2)] = 1024
@@ -29,17 +30,21 @@ class Recipe(Description):
     noise: tuple[Positive, Positive] = (0.4, 0.08)  # PPO's exploration: first, and the most at last
     precision: NonNegative = 2.0  # the weight of a reward that stays steep down to zero error
     calm: NonNegative = 0.2  # the weight of a cost on the squared change of the action
+    restraint: NonNegative = 0.0  # likewise on the squared action, or its departure from a carrier
 
 
-_SIGNAL = {"precision": 1.0, "steps": 2_000_000}
-_PPO: dict[str, dict[str, object]] = {
-    "FlapHover-v0": {},
-    "FlapCruise-v0": {"gamma": 0.9, "gae_lambda": 0.8, "steps": 2_000_000},
-    "FlapTrack-v0": {"steps": 2_000_000},
-    "FlapKAD-v0": _SIGNAL | {"gamma": 0.98},
-    "FlapForce-v0": _SIGNAL | {"gamma": 0.9},
+_CRUISE = {"gamma": 0.9, "gae_lambda": 0.8}
+_PPO: dict[str, Mapping[str, object]] = {
+    "FlapHover-v0": {"steps": 1_000_000},
+    "FlapCruise-v0": _CRUISE,
+    "FlapTrack-v0": {},
+    # Without restraint it glides, which is smoother, until it stalls.
+    "FlapKAD-v0": {"gamma": 0.98, "noise": (0.2, 0.05), "precision": 0.0, "restraint": 2.0},
+    # Noise on a wing's angles makes far more force than the reference asks for.
+    "FlapForce-v0": {"gamma": 0.8, "gae_lambda": 0.7, "learning_rate": 5e-4, "noise": (0.05, 0.01)},
 }
-_SAC = {"num_envs": 32, "rollout_steps": 8, "batch_size": 256, "passes": 8, "steps": 300_000}
+_SAC = {"algorithm": "sac", "steps": 300_000, "learning_rate": 2e-3, "passes": 8}
+_SAC |= {"num_envs": 32, "rollout_steps": 8, "batch_size": 256}
 
 
 def task_id(name: str) -> str:
@@ -48,6 +53,9 @@ def task_id(name: str) -> str:
     return known.get(str(name).lower()) or checks.one_of("task", name, [*SHORT_NAMES, *TASKS])
 
 
-def recipe_for(task: str, algorithm: str) -> Recipe:
+def recipe_for(task: str, algorithm: str, action: str | None = None) -> Recipe:
     sac = checks.one_of("algorithm", algorithm, ("ppo", "sac")) == "sac"
-    return Recipe.parse({"algorithm": algorithm} | _PPO[task] | (_SAC if sac else {}), "recipe")
+    by_stroke = action == "wingbeat" and TASKS[task].action == "angles"
+    return Recipe.parse(
+        {**(_CRUISE if by_stroke else _PPO[task]), **(_SAC if sac else {})}, "recipe"
+    )

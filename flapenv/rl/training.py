@@ -55,7 +55,7 @@ def train(
         if (folder / STATE).exists():
             raise FileExistsError(f"{out} holds a run already: resume it, or choose a new folder")
         refuse_occupied(folder)
-        settings = recipe_for(task, algorithm or "ppo")
+        settings = recipe_for(task, algorithm or "ppo", keywords.get("action"))
         steps = settings.replace(**recipe or {}).steps if steps is seconds is None else steps
     else:
         if earlier.task != task:

@@ -13,7 +13,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 import flaplog
 from flapenv import checks
 from flapenv.control.protocol import Controller
-from flapenv.engine.commands import scale_angles
+from flapenv.engine.commands import scale_angles, stroke_actions
 from flapenv.envs.core import Core
 from flapenv.envs.tasks.base import Seeds
 from flapenv.make import build
@@ -97,7 +97,7 @@ def train_control(
         beat=1 / (period * vehicle.stroke.frequency),
     )
     with torch_state(threads, seed):
-        network, stroke = ControlNetwork(description), _stroke(vehicle)
+        network = ControlNetwork(description)
         # Seeds below the test's, and above those of any dataset that anyone will have collected.
         plant, val_plant = (
             SimulatedPlant(task, count, first + seed % 2**32 * 256, repeat, **keywords)
@@ -106,7 +106,7 @@ def train_control(
         scaler = Scaler.fit(recorded[:, : len(OBSERVED[task])])
         mean = torch.tensor([*scaler.mean[:-1], *[plant.goal_mean] * 2], dtype=torch.float32)
         std = torch.tensor([*scaler.std[:-1], *[plant.goal_std] * 2], dtype=torch.float32)
-        network.calibrate(mean, std, torch.from_numpy(stroke))
+        network.calibrate(mean, std, torch.from_numpy(stroke_actions(vehicle)[:, :2]).float())
         label, rate = "control" if progress else None, learning_rate or 2e-3
         training = fit_control(
             network, plant, val_plant, recorded, budget, std=std, rate=rate, label=label
@@ -150,16 +150,6 @@ def tracking(core: Core, pilot: Controller, seeds: Seeds | None = None) -> dict[
         "beat_mean_rms_error": rms(sliding_window_view(error, beat, axis=0).mean(axis=2)),
         "flap_amplitude_deg": math.degrees(2**0.5 * seen[..., 0].std(axis=0).mean()),
     }
-
-
-def _stroke(vehicle: Vehicle) -> Floats:
-    """The nominal stroke's flap and twist actions from 1, sin and cos. It starts at its end."""
-    stroke, zero = vehicle.stroke, scale_angles(vehicle, np.zeros(4))
-    sin, cos = math.sin(stroke.twist_phase), math.cos(stroke.twist_phase)
-    flap, twist = (stroke.bias, 0, stroke.amplitude), stroke.twist_amplitude
-    angles = np.column_stack([flap, (stroke.twist_offset, -twist * sin, twist * cos)])
-    actions = scale_angles(vehicle, np.tile(angles, 2)) - np.outer([0, 1, 1], zero)
-    return actions[:, :2].astype(np.float32)
 
 
 def _transitions(dataset: xr.Dataset, task: str, vehicle: Vehicle) -> Floats:

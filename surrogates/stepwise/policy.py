@@ -1,6 +1,7 @@
 """A reinforcement-learning policy: its features, their normalisation and a small network."""
 
 import itertools
+import math
 from typing import Annotated, Literal, Self
 
 import torch
@@ -11,6 +12,7 @@ from surrogates.stepwise.base import Origin, Stepwise
 
 LAYERS = 2
 CLIP = 10.0  # standard deviations
+CARRIED_REACH = 0.25  # actions by which a policy may depart from its carrier
 _Names = Annotated[tuple[str, ...], Field(min_length=1, max_length=4096)]
 _Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
@@ -26,12 +28,17 @@ class PolicyDescription(Origin, frozen=True):
     errors: Annotated[tuple[dict[str, float], ...], Field(max_length=64)]
     error_memory_steps: Annotated[_Positive, Field(ge=1)]
     mirrored: bool  # two outputs, flap and twist, drive both wings
+    # A stroke that the outputs vary, as actions from 1, sin and cos of the policy's own clock.
+    carrier: tuple[tuple[float, ...], tuple[float, ...], tuple[float, ...]] | None
+    beat_steps: _Positive
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         unknown = {name for error in self.errors for name in error} - set(self.observations)
         if unknown or self.remembered > len(self.observations):
             raise ValueError("its features name observations that it does not have")
+        if any(len(part) != len(self.actions) for part in self.carrier or ()):
+            raise ValueError("its carrier does not fit its actions")
         return self
 
 
@@ -44,6 +51,7 @@ class PolicyNetwork(Stepwise):
     std: Tensor
     _errors: Tensor
     _mix: Tensor
+    _carrier: Tensor
 
     def __init__(self, description: PolicyDescription) -> None:
         super().__init__()
@@ -53,7 +61,9 @@ class PolicyNetwork(Stepwise):
         mix = both_wings if description.mirrored else torch.eye(len(description.actions))
         self.register_buffer("_errors", torch.tensor(errors), persistent=False)
         self.register_buffer("_mix", mix, persistent=False)
+        self.register_buffer("_carrier", torch.tensor(description.carrier or ()), persistent=False)
         self.size = len(names) + description.remembered + 2 * len(description.errors)
+        self.size += 2 * bool(description.carrier)
         self.register_buffer("mean", torch.zeros(self.size))
         self.register_buffer("std", torch.ones(self.size))
         widths = [self.size, *[description.width] * LAYERS, len(mix)]
@@ -63,7 +73,9 @@ class PolicyNetwork(Stepwise):
         about = self.description
         return {
             "observation": torch.zeros(count, len(about.observations)),
-            "state": torch.zeros(count, 1 + about.remembered + len(about.errors)),
+            "state": torch.zeros(
+                count, 1 + about.remembered + len(about.errors) + bool(about.carrier)
+            ),
         }
 
     def features(self, observation: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
@@ -72,19 +84,28 @@ class PolicyNetwork(Stepwise):
         The mean of two readings half a beat apart has lost most of the beat's ripple. An error
         comes magnified near zero, and summed, which reveals a steady wind or an unknown mass.
         """
-        count = self.description.remembered
-        begun, before, total = state[:, :1], state[:, 1 : 1 + count], state[:, 1 + count :]
+        about, count = self.description, self.description.remembered
+        begun, before = state[:, :1], state[:, 1 : 1 + count]
+        total = state[:, 1 + count : 1 + count + len(about.errors)]
         now, near = observation[:, :count], torch.tanh(observation @ self._errors)
-        total = total + (near - total) / self.description.error_memory_steps
+        total = total + (near - total) / about.error_memory_steps
         smooth = now + 0.5 * begun * (before - now)
-        following = torch.cat([torch.ones_like(begun), now, total], 1)
-        return torch.cat([observation, smooth, near, total], 1), following
+        seen, following = [observation, smooth, near, total], [torch.ones_like(begun), now, total]
+        if about.carrier:
+            beats = state[:, -1:] + 1 / about.beat_steps
+            following.append(beats - beats.floor())
+            seen.append(_waves(beats))
+        return torch.cat(seen, 1), torch.cat(following, 1)
 
     def normalise(self, features: Tensor) -> Tensor:
         return ((features - self.mean) / self.std).clamp(-CLIP, CLIP)
 
-    def to_action(self, outputs: Tensor) -> Tensor:
-        return outputs.clamp(-1.0, 1.0) @ self._mix
+    def to_action(self, outputs: Tensor, following: Tensor) -> Tensor:
+        action = outputs.clamp(-1.0, 1.0) @ self._mix
+        if not self.description.carrier:
+            return action
+        stroke = self._carrier[0] + _waves(following[:, -1:]) @ self._carrier[1:]
+        return (stroke + CARRIED_REACH * action).clamp(-1.0, 1.0)
 
     def forward(self, observation: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         features, following = self.features(observation, state)
@@ -93,4 +114,8 @@ class PolicyNetwork(Stepwise):
             x = layer(x)
             if index < LAYERS or self.description.algorithm == "sac":
                 x = torch.tanh(x)
-        return self.to_action(x), following
+        return self.to_action(x, following), following
+
+
+def _waves(beats: Tensor) -> Tensor:
+    return torch.cat([(2 * math.pi * beats).sin(), (2 * math.pi * beats).cos()], 1)
