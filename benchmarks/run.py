@@ -1,5 +1,6 @@
 """Run the named benchmarks, or all, each in a process of its own. Keep the machine idle."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -11,6 +12,8 @@ if __name__ == "__main__":
     failed = []
     for name in sys.argv[1:] or ALL:
         print(f"\n== {name}", flush=True)
-        if subprocess.call([sys.executable, FOLDER / f"{name}.py"]):
-            failed.append(name)
+        with subprocess.Popen([sys.executable, FOLDER / f"{name}.py"]) as child:
+            _, status, usage = os.wait4(child.pid, 0)
+        print(f"peak memory: {usage.ru_maxrss / 1024:.0f} MB")
+        failed += [name] * bool(status)
     sys.exit(f"failed: {', '.join(failed)}" if failed else 0)

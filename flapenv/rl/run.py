@@ -4,6 +4,7 @@ The best policy so far lies at the top, every validated one under `checkpoints/`
 `resume` needs in `training.safetensors`.
 """
 
+import shutil
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -56,14 +57,15 @@ class Run(BaseModel, ser_json_inf_nan="constants"):
 
     def keep(self, folder: Path, network: PolicyNetwork, validation: dict[str, float]) -> None:
         """Save a validated policy, and put the best so far at the top."""
-        if not (own := _checkpoint(folder, self.steps)).exists():
-            spent = self.model_dump(mode="json", exclude={"keywords", "finished", "validations"})
-            network.save(own, spent | {"validation": _without_nan(validation)})
+        own = _checkpoint(folder, self.steps)
+        shutil.rmtree(own, ignore_errors=True)  # from beyond the last save of a killed run
+        spent = self.model_dump(mode="json", exclude={"keywords", "finished", "validations"})
+        network.save(own, spent | {"validation": _without_nan(validation)})
         self.validations.append({"steps": self.steps, "seconds": self.seconds, **validation})
-        if self.best()["steps"] == self.steps:
-            for name in (checkpoint.WEIGHTS, checkpoint.METRICS, checkpoint.DESCRIPTION):
-                with new_file(folder / name, replace=True) as file:
-                    file.write((own / name).read_bytes())
+        best = _checkpoint(folder, int(self.best()["steps"]))
+        for name in (checkpoint.WEIGHTS, checkpoint.METRICS, checkpoint.DESCRIPTION):
+            with new_file(folder / name, replace=True) as file:
+                file.write((best / name).read_bytes())
 
 
 def open_run(folder: Path) -> tuple[Run, dict[str, Tensor]]:

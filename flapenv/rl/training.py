@@ -104,6 +104,9 @@ class _Session:
                 stack.enter_context(FileLock(folder / ".lock", timeout=0))
             except Timeout:
                 raise OSError(f"another process is training in {folder}") from None
+            run.save(
+                folder, self._learner.state()
+            )  # first, so that whatever follows can be resumed
             # These networks are too small to share: Torch's threads would only hinder the env's.
             stack.callback(torch.set_num_threads, torch.get_num_threads())
             torch.set_num_threads(1)
@@ -126,7 +129,7 @@ class _Session:
         self._arena.reset(self._arena.everyone)
         self._arena.step(np.zeros((VALIDATION_EPISODES, len(self._arena.engine.action_names))))
         wall, cpu = time.perf_counter() - run.seconds, time.process_time() - run.cpu_seconds
-        saved, validating = -SAVE_EVERY_SECONDS, 0.0
+        saved, validating = run.seconds, 0.0
 
         def lap() -> float:
             before, run.seconds = run.seconds, time.perf_counter() - wall

@@ -1,9 +1,14 @@
 """Write a trained model as one ONNX file that needs nothing of ours to run."""
 
+import contextlib
+import io
+import json
+import logging
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import onnx
 import torch
 
 import surrogates
@@ -23,10 +28,18 @@ def export_onnx(model: str | PathLike[str], out: str | PathLike[str]) -> dict[st
     inputs, names = network.blank(2), network.output_names
     with torch.no_grad():
         outputs = dict(zip(names, network(*inputs.values()), strict=True))
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # or it misses torchvision aloud
     try:
-        content = to_onnx(network, inputs, names, loaded.description.model_dump(mode="json"))
-    except torch.onnx.errors.UnsupportedOperatorError as error:
-        raise ValueError(f"{model} cannot be written as ONNX: {error}") from None
+        with contextlib.redirect_stderr(io.StringIO()):  # a failure prints the whole graph
+            graph = to_onnx(network, inputs, names)
+    except torch.onnx.OnnxExporterError as error:
+        raise ValueError(
+            f"{model} cannot be written as ONNX, which takes neither complex numbers nor shapes "
+            "that depend on the data: autoformer, timesnet and beatnet need those"
+        ) from error
+    about = loaded.description.model_dump(mode="json")
+    onnx.helper.set_model_props(graph, {name: json.dumps(value) for name, value in about.items()})
+    content = graph.SerializeToString()
     with new_file(out) as file:
         file.write(content)
     shapes = {

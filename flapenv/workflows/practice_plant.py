@@ -32,10 +32,10 @@ _SUMS = {f"force_{axis}": (f"force_left_{axis}", f"force_right_{axis}") for axis
 MEAN_WEIGHT = 4.0  # the error's mean over a wingbeat, where the body's ripple cannot be helped
 # The airspeed's error in a stretch's last wingbeat, in nominal tip speeds. It stands for all that
 # follows the stretch: with less, a model trades its thrust for a smoother ride, and stalls later.
-SPEED_WEIGHT = 120.0
+SPEED_WEIGHT = 800.0
 DEPARTURE_WEIGHTS = {"FlapKAD-v0": (1.0, 0.1), "FlapForce-v0": (3.0, 0.01)}  # flap, twist
 ROUGHNESS_WEIGHT = 10.0  # their change in a sample
-LONGEST = 4 * ROWS  # samples in a practice episode: a flight must be one that can go on
+LONGEST = 10 * ROWS  # samples in a practice episode: a flight must be one that can go on
 STEPPED = 4  # one env in so many gets a reference of steps, wider than the task's own
 
 
@@ -61,7 +61,10 @@ class SimulatedPlant:
         self._speed = float(vehicle.stroke.speed + core.steady_wind[0, 0])  # over the ground
         self._moving, self._repeat = core.engine.mount != "fixed", repeat
         self.stretch = 2 * self._beat if self._moving else self._beat // 2
-        self.episode = ROWS if self._moving or repeat else 4 * self._beat
+        if self._moving:
+            self.episode = (3 if repeat else 4) * ROWS
+        else:
+            self.episode = ROWS if repeat else 4 * self._beat
         self._seeds, self._random = seed + np.arange(count), np.random.default_rng(seed)
         self._rows = np.add.outer(core.engine.origins, list(COLUMNS.values()))
         self._mix = states_of(task, lambda name: np.equal(list(COLUMNS), name) * 1.0)

@@ -21,10 +21,10 @@ def refuse_existing(path: Path) -> None:
 def refuse_occupied(folder: Path) -> None:
     """Fail before a long job, not after, unless `folder` is new or empty and can be written.
 
-    A draft that a killed job left behind does not count.
+    A draft or a lock that a killed job left behind does not count.
     """
     if folder.exists() and (
-        not folder.is_dir() or any(entry.suffix != _DRAFT for entry in folder.iterdir())
+        not folder.is_dir() or any(not f.name.endswith((_DRAFT, ".lock")) for f in folder.iterdir())
     ):
         raise FileExistsError(f"{folder} exists already: choose a new folder, or remove it")
     parent = next(path for path in (folder.resolve(), *folder.resolve().parents) if path.exists())

@@ -259,7 +259,11 @@ def _layout(
 
     separator = max(separators, key=fit)
     numbers = [_numbers(line, separator) for line in lines]
-    counts = [len(row) for row in numbers if len(row) > 1] or [1 for row in numbers if row][2:]
+    counts = [len(row) for row in numbers if len(row) > 1]
+    lone = [1 for row in numbers if row]
+    # A number or two among several lines of words are notes, not a column.
+    if not counts and (len(lone) > 2 or sum(bool(line.strip()) for line in lines) == len(lone) + 1):
+        counts = lone
     if not counts:
         raise NoDataError(f"{path} holds no data: no rows of numbers near its top")
     usual = median_high(counts)

@@ -19,7 +19,7 @@ class Mean(ClosedForm):
         self.forecast = (shape.horizon, shape.targets)
 
     def forward(self, x: Tensor) -> Tensor:
-        return x.new_zeros(len(x), *self.forecast)
+        return x.new_zeros(x.shape[0], *self.forecast)
 
 
 class Ridge(ClosedForm):

@@ -29,4 +29,4 @@ class PatchTST(nn.Module):
         padded = torch.cat([x[:, x.shape[1] % _STRIDE :], x[:, -1:].expand(-1, _STRIDE, -1)], 1)
         patches = padded.mT.unfold(2, _PATCH, _STRIDE).flatten(0, 1)
         tokens = self.encoder(self.embed(patches) + self.position)
-        return self.head.forward(tokens.reshape(len(x), -1))
+        return self.head.forward(tokens.reshape(x.shape[0], -1))

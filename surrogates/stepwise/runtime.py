@@ -1,7 +1,6 @@
 """Export a network to ONNX, and run it there."""
 
 import io
-import json
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -17,30 +16,26 @@ from surrogates.stepwise.base import Stepwise
 BLOCK = 128  # vehicles in one pass, so that its activations stay in the cache
 
 
-def to_onnx(
-    network: nn.Module,
-    inputs: Mapping[str, Tensor],
-    outputs: Sequence[str],
-    about: Mapping[str, Any] | None = None,
-) -> bytes:
-    """A whole model, for any batch size. `about` becomes its metadata, each value as JSON."""
-    file = io.BytesIO()
+def to_onnx(network: nn.Module, inputs: Mapping[str, Tensor], outputs: Sequence[str]) -> Any:
+    """A whole `onnx.ModelProto`, for any batch size.
+
+    Torch's tracing exporter is deprecated, and would freeze a branch on the data. But its successor
+    takes seconds for each model, so our own stepwise networks, which never branch, are traced.
+    """
+    file, arguments = io.BytesIO(), tuple(inputs.values())
+    options: dict[str, Any] = {"input_names": list(inputs), "output_names": list(outputs)}
     with warnings.catch_warnings():
-        # The tracing exporter is deprecated, but its successor takes seconds for each model.
         warnings.simplefilter("ignore")
-        torch.onnx.export(
-            network,
-            tuple(inputs.values()),
-            file,  # type: ignore[arg-type]
-            input_names=list(inputs),
-            output_names=list(outputs),
-            dynamic_axes={name: {0: "batch"} for name in (*inputs, *outputs)},
-            opset_version=17,
-            dynamo=False,
-        )
-    model = onnx.load_from_string(file.getvalue())
-    onnx.helper.set_model_props(model, {k: json.dumps(v) for k, v in (about or {}).items()})
-    return bytes(model.SerializeToString())
+        if not isinstance(network, Stepwise):
+            shapes = [{0: "batch"}] * len(arguments)
+            program = torch.onnx.export(
+                network, arguments, dynamic_shapes=shapes, verbose=False, **options
+            )
+            assert program is not None
+            return program.model_proto
+        options["dynamic_axes"] = {name: {0: "batch"} for name in (*inputs, *outputs)}
+        torch.onnx.export(network, arguments, file, opset_version=17, dynamo=False, **options)  # type: ignore[arg-type]
+    return onnx.load_from_string(file.getvalue())
 
 
 class Runner:
@@ -51,7 +46,7 @@ class Runner:
 
     def __init__(self, network: Stepwise, count: int) -> None:
         example = network.blank(2)
-        self._model = to_onnx(network, example, network.output_names)
+        self._model = to_onnx(network, example, network.output_names).SerializeToString()
         self._inputs = set(example)
         with torch.no_grad():
             example |= zip(network.output_names, network(*example.values()), strict=True)

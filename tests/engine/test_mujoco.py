@@ -10,6 +10,7 @@ import pytest
 import flapenv
 from flapenv.engine import layout as row
 from flapenv.engine.batch import Engine
+from flapenv.envs.tasks.signals import Acquisition
 from flapenv.vehicles.mjcf import half_size
 
 FLIERS = ["ornithopter", "hummingbird", "hawkmoth"]
@@ -36,7 +37,8 @@ def states(flight):
 
 @pytest.mark.parametrize("name", FLIERS)
 @pytest.mark.parametrize("air", [{"density": 0, "gravity": 0}, {}], ids=["vacuum", "air"])
-def test_the_engines_agree_over_ten_wingbeats(record, name, air):
+def test_the_engines_agree_over_ten_wingbeats(record, name, air, monkeypatch):
+    monkeypatch.setattr(Acquisition, "MAX_TILT", np.pi)  # the hawkmoth falls over
     vehicle = flapenv.load_vehicle(name).replace(air=air)
     fast, reference = (fly(record, vehicle, engine=engine) for engine in ("fast", "mujoco"))
     assert len(fast.time) == 481

@@ -126,7 +126,7 @@ def test_train_makes_a_controller_that_closes_the_loop(tmp_path, capsys):
     data, out = tmp_path / "mount.zarr", tmp_path / "model"
     flapenv.collect(data, 20, mount="fixed")
     arguments = ["train", str(data), "--task", "control", "--out", str(out), "--horizon", "4"]
-    assert main([*arguments, "--windows", "150000"]) == 0
+    assert main([*arguments, "--windows", "400000"]) == 0
     assert "FlapForce-v0" in capsys.readouterr().out
     # The nominal stroke, which is where it starts from, is off by more than the whole reference.
     result = tracked("FlapForce-v0", out)
@@ -148,3 +148,19 @@ def test_train_makes_a_controller_that_closes_the_loop(tmp_path, capsys):
 def test_a_controller_for_another_env_is_refused(task, keywords, source, message):
     with pytest.raises(ValueError, match=message):
         flapenv.controller(source, gym.make(task, **keywords))
+
+
+@pytest.mark.parametrize("name", ["dlinear", "patchtst", "timesnet"])
+def test_any_forecaster_exports_exactly_or_is_refused(name, tmp_path):
+    flapenv.collect(tmp_path / "d.zarr", 10, duration=0.2)
+    surrogates.train(tmp_path / "d.zarr", model=name, out=tmp_path / "m", window=16, windows=32)
+    if name == "timesnet":
+        with pytest.raises(ValueError, match="cannot be written as ONNX"):
+            flapenv.export_onnx(tmp_path / "m", tmp_path / "m.onnx")
+        return
+    flapenv.export_onnx(tmp_path / "m", tmp_path / "m.onnx")
+    model = surrogates.load(tmp_path / "m")
+    windows = np.stack([model.example[k : k + 16] for k in (0, 9, 20)])
+    given = {"row": windows[:, -1], "state": np.roll(windows, 1, axis=1)}
+    forecast, _ = onnxruntime.InferenceSession(tmp_path / "m.onnx").run(None, given)
+    np.testing.assert_allclose(forecast, model.predict(windows), atol=1e-4)

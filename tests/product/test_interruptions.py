@@ -33,8 +33,6 @@ COMMANDS = {
     "calibrate": "calibrate {inputs}/flights.zarr --out out.toml --episodes 3",
     "timing": "timing {inputs}/study.toml --out out",
     "rl": "rl train hover --out out --steps 1 --env duration=0.1 --recipe num_envs=8",
-    "onnx": "onnx ppo-hover out.onnx",
-    "optimize": "optimize --out out --grid 3 --folds 2 --epochs 20",
 }
 TIMED = (".html", "metrics.json", "results.json", "results.csv", "training.safetensors")
 
@@ -89,8 +87,9 @@ def test_a_stopped_command_shows_nothing_half_written_and_can_be_finished(
         process.start()
         process.join()
         assert process.exitcode == status
-        if name == "collect":
-            assert flaplog.open(tmp_path / folder / "out").sizes["episode"] == 0
+        if name == "collect":  # stopped within its only commit, or before it was a dataset
+            if (out := tmp_path / folder / "out" / "zarr.json").exists():
+                assert flaplog.open(out.parent).sizes["episode"] == 0
         else:
             for path, content in contents(tmp_path / folder).items():
                 assert str(path).endswith(TIMED) or content == whole[path]

@@ -1,6 +1,6 @@
 import json
-import pickle
 
+import cloudpickle
 import numpy as np
 import pytest
 import torch
@@ -20,7 +20,7 @@ SMALL = {"num_envs": 16, "rollout_steps": 8, "batch_size": 64}
 
 def test_hover_is_learned_from_scratch(tmp_path):
     short = {"num_envs": 128, "rollout_steps": 16, "batch_size": 512}
-    rl.train("hover", tmp_path, steps=200_000, recipe=short, duration=3.0, threads=1)
+    rl.train("hover", tmp_path, steps=400_000, recipe=short, duration=3.0, threads=1)
     scores = rl.evaluate(tmp_path, 32, baselines=False, duration=10.0)
     assert scores["success_rate"] >= 0.9
     events = EventAccumulator(str(tmp_path / "tensorboard")).Reload()
@@ -39,7 +39,8 @@ def test_the_saved_network_acts_as_the_learner_does(task, algorithm):
     for parameter in learner.model.policy.parameters():
         parameter.data += 0.1 * torch.randn_like(parameter)
     env, pilot = learner.model.env, PolicyController(core, learner.policy(), "it")
-    env.adapting, features, ends = False, env.reset(), 0
+    env.adapting = False
+    features, ends = env.reset(), 0
     for _ in range(20):
         ours = pilot(core.observations)
         features, _, ended, _ = env.step(learner.model.predict(features, deterministic=True)[0])
@@ -61,10 +62,10 @@ def test_an_interrupted_run_resumes(algorithm, tmp_path, monkeypatch, capsys):
 
     monkeypatch.setattr(Learner, "advance", interrupted)
     monkeypatch.setattr("flapenv.rl.learner.SAC_WARM_UP_STEPS", 128)
-    for module, name in ((pickle, "load"), (pickle, "loads"), (torch, "load")):
+    for module, name in ((cloudpickle, "loads"), (torch, "load")):
         monkeypatch.setattr(module, name, None)
     command = ["rl", "train", "Cruise", "--out", str(tmp_path), "--json"]
-    settings = ["--steps", "512", "--algorithm", algorithm, "--env", "duration=1"]
+    settings = ["--steps", "640", "--algorithm", algorithm, "--env", "duration=1"]
     settings += ["--wind", "gust_speed=0.5", "--recipe", "num_envs=16,rollout_steps=8"]
     assert main([*command, *settings]) == 130
     assert "--resume" in capsys.readouterr().err
@@ -75,9 +76,9 @@ def test_an_interrupted_run_resumes(algorithm, tmp_path, monkeypatch, capsys):
     assert main([*command, "--resume", "--sensors"]) == 1
     assert "began with another sensors" in capsys.readouterr().err
     assert main([*command, "--resume", *(settings if algorithm == "ppo" else [])]) == 0
-    assert json.loads(capsys.readouterr().out)["steps"] == 512
+    assert json.loads(capsys.readouterr().out)["steps"] == 640
     torch.testing.assert_close(states[3], states[2], rtol=0, atol=0)
-    assert any((states[4][k] != states[3][k]).any() for k in states[3] if k.startswith("model."))
+    assert any((states[-1][k] != states[3][k]).any() for k in states[3] if k.startswith("model."))
     assert rl.evaluate(tmp_path, 1, baselines=False)["env"]["wind"]["gust_speed"] == 0.5
     assert main([*command, "--resume"]) == 1
     assert "nothing to resume" in capsys.readouterr().err

@@ -87,10 +87,10 @@ def test_an_interrupted_grid_resumes_to_the_same_results(flights, tmp_path, monk
     calls = []
 
     def train(*args, **keywords):
-        calls.append(keywords["out"].name)
+        calls.append((keywords["model"], keywords["seed"]))
         if len(calls) == 3:
-            draft = keywords["out"].with_name(".draft.partial")
-            shutil.copytree(keywords["out"].with_name(calls[0]), draft)
+            runs = tmp_path / "broken" / "runs"
+            shutil.copytree(next(runs.iterdir()), runs / ".draft.partial")
             raise KeyboardInterrupt
         return surrogates.train(*args, **keywords)
 
