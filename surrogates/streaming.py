@@ -1,20 +1,20 @@
 """Forecasts row by row for a batch of vehicles, equal to those from whole windows."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn.functional import pad
 
 from surrogates.data import Floats, Indices
 from surrogates.models.causal import CausalModel, History
+from surrogates.stepwise.runtime import BLOCK, Runner
 
 if TYPE_CHECKING:
     from surrogates.checkpoint import Checkpoint
-
-_BLOCK = 512  # vehicles in one pass, so that its activations stay in the cache
 
 
 def checked(values: ArrayLike, lead: tuple[int | None, ...], channels: Sequence[str]) -> Floats:
@@ -26,38 +26,88 @@ def checked(values: ArrayLike, lead: tuple[int | None, ...], channels: Sequence[
     return array
 
 
-class _Rings(History):
-    """Each layer's recent inputs, in ring buffers that every vehicle turns at its own pace."""
+class _Taps(History):
+    """Deals out each layer's earlier rows from `past`, and keeps its new row.
 
-    def __init__(self, n: int) -> None:
-        self._n = n
-        self._clock = np.zeros(n, np.int64)
-        self._rings: list[Floats] = []  # (rows x vehicles, channels), in the order of the layers
-        self._lags = self._sizes = np.empty(0, np.int64)  # one entry for each tap of each layer
+    With no `past`, the new row stands for all the earlier ones.
+    """
 
-    def begin(self, envs: Indices, fill: bool) -> None:
-        """Start a pass that adds a row for `envs` or, with `fill`, makes it their whole past."""
-        self._envs, self._fill, self._layer, self._tap = envs, fill, 0, 0
-        if not fill:
-            self._clock[envs] = clock = self._clock[envs] + 1
-            self._slots = (clock[:, None] - self._lags) % self._sizes * self._n + envs[:, None]
+    def __init__(self, past: Iterable[Tensor] | None) -> None:
+        self._past = None if past is None else iter(past)
+        self.rows: list[Tensor] = []
+        self.layers: list[tuple[int, int]] = []
 
     def taps(self, x: Tensor, count: int, lag: int) -> Tensor:
-        rows = x.numpy()
-        if self._layer == len(self._rings):
-            size = (count - 1) * lag + 1
-            self._rings.append(np.zeros((size * self._n, rows.shape[1]), np.float32))
-            self._lags = np.append(self._lags, lag * np.arange(count)[::-1])
-            self._sizes = np.append(self._sizes, [size] * count)
-        ring = self._rings[self._layer]
-        self._layer += 1
-        if self._fill:
-            ring.reshape(-1, self._n, rows.shape[1])[:, self._envs] = rows
+        self.rows.append(x)
+        self.layers.append((count, lag))
+        if self._past is None:
             return x.repeat(1, count)
-        slots = self._slots[:, self._tap : self._tap + count]
-        self._tap += count
-        ring[slots[:, -1]] = rows
-        return torch.from_numpy(ring.take(slots, axis=0).reshape(len(rows), -1))
+        earlier, width = next(self._past), int(x.shape[1])
+        if int(earlier.shape[1]) > (count - 1) * width:
+            earlier = earlier.view(x.shape[0], count - 1, -1)[..., :width].flatten(1)
+        return torch.cat([earlier, x], 1)
+
+
+class _OneRow(nn.Module):
+    """A forecaster as a function of one new row, and of the earlier rows that its layers read."""
+
+    output_names = ("forecast", "rows")
+
+    def __init__(self, checkpoint: "Checkpoint") -> None:
+        super().__init__()
+        self.network, self._shape = checkpoint.network, checkpoint.description.shape
+        with torch.inference_mode():
+            self._forecast(torch.zeros(1, self._shape.inputs), taps := _Taps(None))
+        self.layers, self.width = taps.layers, max(row.shape[1] for row in taps.rows)
+        self._sizes = [(count - 1) * self.width for count, _ in self.layers]
+        self.eval()
+
+    def blank(self, count: int) -> dict[str, Tensor]:
+        sizes = {"row": self._shape.inputs, "past": sum(self._sizes)}
+        return {name: torch.zeros(count, size) for name, size in sizes.items()}
+
+    def forward(self, row: Tensor, past: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The forecast, and each layer's new row, padded to `width`."""
+        taps = _Taps(None if past is None else torch.split(past, self._sizes, 1))
+        forecast, width = self._forecast(row, taps), self.width
+        rows = [x if x.shape[1] == width else pad(x, (0, width - x.shape[1])) for x in taps.rows]
+        return forecast, torch.cat(rows, 1)
+
+    def _forecast(self, row: Tensor, taps: _Taps) -> Tensor:
+        if isinstance(self.network, CausalModel):
+            return self.network.decode(self.network.encode(row, taps))
+        window = taps.taps(row, self._shape.window, 1)
+        return self.network.forward(window.view(len(row), self._shape.window, -1))
+
+
+class _Rings:
+    """Each layer's recent rows, in ring buffers that every vehicle turns at its own pace."""
+
+    def __init__(self, n: int, layers: list[tuple[int, int]], width: int) -> None:
+        sizes = np.array([(count - 1) * lag + 1 for count, lag in layers])
+        # First the place of each layer's new row, then those of its earlier ones, oldest first.
+        taps = [(k, 0) for k in range(len(layers))]
+        for k, (count, lag) in enumerate(layers):
+            taps += [(k, back * lag) for back in range(count - 1, 0, -1)]
+        layer, self._lags = np.array(taps).T
+        self._sizes, self._starts = sizes[layer], (sizes.cumsum() - sizes)[layer] * n
+        self._layer_of_slot = np.arange(len(layers)).repeat(sizes)
+        self._n, self._layers, self._clock = n, len(layers), np.zeros(n, np.int64)
+        self._rows = np.zeros((sizes.sum() * n, width), np.float32)
+
+    def fill(self, envs: Indices, rows: Floats) -> None:
+        by_layer = rows.reshape(len(envs), self._layers, -1).swapaxes(0, 1)
+        self._rows.reshape(-1, self._n, by_layer.shape[2])[:, envs] = by_layer[self._layer_of_slot]
+
+    def turn(self, envs: Indices) -> Floats:
+        """Move on by a row, and give the earlier ones. `put` then takes the new."""
+        self._clock[envs] = clock = self._clock[envs] + 1
+        slots = (clock[:, None] - self._lags) % self._sizes * self._n + self._starts + envs[:, None]
+        self._new = slots[:, : self._layers]
+        return self._rows.take(slots[:, self._layers :], axis=0).reshape(len(envs), -1)
+
+    def put(self, rows: Floats) -> None:
+        self._rows[self._new] = rows.reshape(*self._new.shape, -1)
 
 
 class Stream:
@@ -66,9 +116,13 @@ class Stream:
     def __init__(self, checkpoint: "Checkpoint", n: int) -> None:
         if n < 1:
             raise ValueError(f"a stream needs at least one vehicle, not {n}")
-        self._checkpoint, self._rings = checkpoint, _Rings(n)
+        self._checkpoint, self._network = checkpoint, _OneRow(checkpoint)
+        self._rings = _Rings(n, self._network.layers, self._network.width)
         self._all, self._waiting = np.arange(n), np.ones(n, bool)
         self._latest = np.zeros((n, checkpoint.horizon, len(checkpoint.targets)), np.float32)
+        # For one row, Torch's calls would cost more than their arithmetic.
+        causal = isinstance(checkpoint.network, CausalModel)
+        self._runner = Runner(self._network, min(n, BLOCK)) if causal else None
 
     def reset(self, first_row: ArrayLike, mask: ArrayLike | None = None) -> Floats:
         """Make `first_row` (n, C_in), repeated, the whole history of the masked vehicles."""
@@ -98,17 +152,26 @@ class Stream:
         return np.flatnonzero(chosen)
 
     def _push(self, row: ArrayLike, envs: Indices, fill: bool) -> Floats:
-        checkpoint, network = self._checkpoint, self._checkpoint.network
+        checkpoint = self._checkpoint
         rows = checked(row, self._all.shape, checkpoint.inputs)
-        with torch.inference_mode():
-            for start in range(0, len(envs), _BLOCK):
-                block = envs[start : start + _BLOCK]
-                x = torch.from_numpy(checkpoint.input_scaler.normalise(rows[block]))
-                self._rings.begin(block, fill)
-                if isinstance(network, CausalModel):
-                    y = network.decode(network.encode(x, self._rings))
-                else:
-                    windows = self._rings.taps(x, checkpoint.window, 1)
-                    y = network(windows.view(len(x), checkpoint.window, -1))
-                self._latest[block] = checkpoint.target_scaler.restore(y.numpy())
+        for start in range(0, len(envs), BLOCK):
+            block = envs[start : start + BLOCK]
+            x = checkpoint.input_scaler.normalise(rows[block])
+            forecast, new = self._run(x, None if fill else self._rings.turn(block))
+            if fill:
+                self._rings.fill(block, new)
+            else:
+                self._rings.put(new)
+            self._latest[block] = checkpoint.target_scaler.restore(forecast)
         return self._latest.copy()
+
+    def _run(self, x: Floats, past: Floats | None) -> tuple[Floats, Floats]:
+        if self._runner and past is not None:
+            row, earlier, forecast, new = self._runner.arrays.values()
+            row[: len(x)], earlier[: len(x)] = x, past
+            self._runner.run(0)
+            return forecast[: len(x)], new[: len(x)]
+        with torch.inference_mode():
+            given = torch.from_numpy(x), None if past is None else torch.from_numpy(past)
+            forecast, new = (output.numpy() for output in self._network(*given))
+        return forecast, new

@@ -31,7 +31,7 @@ def export_onnx(model: str | PathLike[str], out: str | PathLike[str]) -> dict[st
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # or it misses torchvision aloud
     try:
         with contextlib.redirect_stderr(io.StringIO()):  # a failure prints the whole graph
-            graph = to_onnx(network, inputs, names)
+            graph = onnx.load_from_string(to_onnx(network, inputs, names, trace=network is loaded))
     except torch.onnx.OnnxExporterError as error:
         raise ValueError(
             f"{model} cannot be written as ONNX, which takes neither complex numbers nor shapes "

@@ -1,7 +1,6 @@
 """Temporal convolutional network (Bai, Kolter and Koltun 2018, arXiv:1803.01271)."""
 
 from torch import Tensor, nn
-from torch.nn.functional import linear
 
 from surrogates.models.base import Head, Shape
 from surrogates.models.causal import CausalModel, History
@@ -20,12 +19,11 @@ class _Block(nn.Module):
         self.skip = None if inputs == width else nn.Linear(inputs, width)
 
     def forward(self, x: Tensor, history: History) -> Tensor:
-        first, second, lag = self.first, self.second, self.dilation
-        # Calling the modules would cost a streamed row more than their arithmetic does.
-        h = linear(history.taps(x, _KERNEL, lag), first.weight, first.bias).relu()
+        lag = self.dilation
+        h = self.first.forward(history.taps(x, _KERNEL, lag)).relu()
         h = history.thin(history.taps(h, _KERNEL, lag), 2 * lag)
         x = history.thin(x, 2 * lag)
-        h = linear(h, second.weight, second.bias).relu()
+        h = self.second.forward(h).relu()
         return (h + (x if self.skip is None else self.skip(x))).relu()
 
 

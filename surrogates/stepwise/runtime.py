@@ -6,36 +6,35 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import onnx
 import onnxruntime
 import torch
 from torch import Tensor, nn
 
-from surrogates.stepwise.base import Stepwise
-
 BLOCK = 128  # vehicles in one pass, so that its activations stay in the cache
 
 
-def to_onnx(network: nn.Module, inputs: Mapping[str, Tensor], outputs: Sequence[str]) -> Any:
-    """A whole `onnx.ModelProto`, for any batch size.
+def to_onnx(
+    network: nn.Module, inputs: Mapping[str, Tensor], outputs: Sequence[str], *, trace: bool
+) -> bytes:
+    """A whole model, for any batch size.
 
     Torch's tracing exporter is deprecated, and would freeze a branch on the data. But its successor
-    takes seconds for each model, so our own stepwise networks, which never branch, are traced.
+    takes seconds for each model, so we `trace` our own networks that never branch.
     """
     file, arguments = io.BytesIO(), tuple(inputs.values())
     options: dict[str, Any] = {"input_names": list(inputs), "output_names": list(outputs)}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        if not isinstance(network, Stepwise):
+        if not trace:
             shapes = [{0: "batch"}] * len(arguments)
             program = torch.onnx.export(
                 network, arguments, dynamic_shapes=shapes, verbose=False, **options
             )
             assert program is not None
-            return program.model_proto
+            return bytes(program.model_proto.SerializeToString())
         options["dynamic_axes"] = {name: {0: "batch"} for name in (*inputs, *outputs)}
         torch.onnx.export(network, arguments, file, opset_version=17, dynamo=False, **options)  # type: ignore[arg-type]
-    return onnx.load_from_string(file.getvalue())
+    return file.getvalue()
 
 
 class Runner:
@@ -44,9 +43,10 @@ class Runner:
     Write into the inputs, never replace them: the runtime holds their addresses.
     """
 
-    def __init__(self, network: Stepwise, count: int) -> None:
+    def __init__(self, network: Any, count: int) -> None:
+        """`network` is a module with the `blank` and the `output_names` of a `Stepwise`."""
         example = network.blank(2)
-        self._model = to_onnx(network, example, network.output_names).SerializeToString()
+        self._model = to_onnx(network, example, network.output_names, trace=True)
         self._inputs = set(example)
         with torch.no_grad():
             example |= zip(network.output_names, network(*example.values()), strict=True)

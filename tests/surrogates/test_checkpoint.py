@@ -98,7 +98,7 @@ def test_a_folder_that_appears_during_training_loses_nothing(trained, tmp_path):
 
 @pytest.mark.parametrize("name", list(models.MODELS))
 def test_every_model_streams_what_it_predicts(flights, tmp_path, monkeypatch, name):
-    monkeypatch.setattr("surrogates.streaming._BLOCK", 2)
+    monkeypatch.setattr("surrogates.streaming.BLOCK", 2)
     options = {"window": 36, "horizon": 3, "task": "inverse", "windows": 64}
     surrogates.train(flights, model=name, out=tmp_path, **options)
     model, rng = surrogates.load(tmp_path), np.random.default_rng(0)
