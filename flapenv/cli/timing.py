@@ -11,15 +11,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("study", nargs="?", default="inverse", metavar="STUDY", help=study)
     parser.add_argument("--out", metavar="DIR", help="a new folder (default: flapenv-timing)")
     parser.add_argument("--measure", action="store_true", help="time the controllers here")
+    parser.add_argument("--vehicle", help="a preset or a TOML file, in place of the study's")
     spreading.add_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
     from flapenv.workflows.timing import timing_study
 
-    return timing_study(
-        args.study, args.out, measure=args.measure, progress=True, **spreading.options(args)
-    )
+    options = {"vehicle": args.vehicle, "measure": args.measure, **spreading.options(args)}
+    return timing_study(args.study, args.out, progress=True, **options)
 
 
 def describe(result: dict[str, Any]) -> str:

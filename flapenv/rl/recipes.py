@@ -33,7 +33,8 @@ class Recipe(Description):
     restraint: NonNegative = 0.0  # likewise on the squared action, or its departure from a carrier
 
 
-_CRUISE = {"gamma": 0.9, "gae_lambda": 0.8}
+# Without restraint, some seeds spend twice the energy on smoothing the ride.
+_CRUISE = {"gamma": 0.9, "gae_lambda": 0.8, "restraint": 0.1, "steps": 1_200_000}
 _PPO: dict[str, Mapping[str, object]] = {
     "FlapHover-v0": {"steps": 1_000_000},
     "FlapCruise-v0": _CRUISE,

@@ -4,7 +4,7 @@ import math
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self, get_origin
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
@@ -57,7 +57,8 @@ class Description(BaseModel):
                 raise ValueError(f"unknown key {key!r}: choose from {valid}")
             if name in values:
                 raise ValueError(f"{name} is given twice")
-            values[name] = value
+            choice = isinstance(value, str) and get_origin(fields[name].annotation) is Literal
+            values[name] = value.lower() if choice else value
         return values
 
 
@@ -65,9 +66,12 @@ def read_toml(path: Path) -> dict[str, Any]:
     if path.stat().st_size > MAX_FILE_BYTES:
         raise ValueError(f"{path} is over the limit of {MAX_FILE_BYTES:,} bytes")
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (ValueError, RecursionError) as error:
         raise ValueError(f"{path} is not valid UTF-8 TOML: {error}") from None
+    if not table:
+        raise ValueError(f"{path} is empty")
+    return table
 
 
 def _radians(key: str, value: Any) -> Any:

@@ -13,6 +13,7 @@ from flapenv.report.timing import timing_page
 from flapenv.timing.pilots import measure_compute
 from flapenv.timing.study import Point, StudyLike, read_study
 from flapenv.timing.sweep import Row, Sweeper
+from flapenv.vehicles.files import VehicleLike, load_vehicle
 from flapenv.workers import spread
 from flapenv.workflows.folders import result_folder, to_json
 from flaplog.exporting import inert
@@ -23,6 +24,7 @@ def timing_study(
     study: StudyLike = "inverse",
     out: str | PathLike[str] | None = None,
     *,
+    vehicle: VehicleLike | None = None,
     measure: bool = False,
     workers: int | None = None,
     scheduler: str | None = None,
@@ -30,10 +32,13 @@ def timing_study(
 ) -> dict[str, Any]:
     """Sweep a study's loop delays for each of its controllers. `out` is a new folder.
 
+    `vehicle` takes the place of the study's.
     `measure` times each controller on this machine, in place of the study's compute time, and
     saves the traces so that the run can be repeated. A `scale` in the study still applies.
     """
     plan = read_study(study)
+    if vehicle := vehicle or plan.env.get("vehicle"):  # read here: a worker may not see its file
+        plan = plan.model_copy(update={"env": plan.env | {"vehicle": load_vehicle(vehicle)}})
     folder, pilots, traces = result_folder(out, "flapenv-timing"), dict(plan.controllers), {}
     for number, (name, pilot) in enumerate(plan.controllers.items() if measure else (), 1):
         trace, forward_ms = measure_compute(plan, pilot)

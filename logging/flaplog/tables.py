@@ -252,10 +252,10 @@ def _layout(
 ) -> tuple[str, str, list[str], int]:
     """The separator, the decimal mark, the column names and the index of the first row."""
 
-    def fit(separator: str) -> tuple[float, int]:
+    def fit(separator: str) -> tuple[float, int, int]:
         rows = [(len(_numbers(line, separator)), _split(line, separator)) for line in lines]
         share = sum(count / sum(map(bool, cells)) for count, cells in rows if count > 1)
-        return share, sum(count for count, _ in rows)
+        return share, sum(count for count, _ in rows), sum(len(cells) for n, cells in rows if n)
 
     separator = max(separators, key=fit)
     numbers = [_numbers(line, separator) for line in lines]

@@ -220,3 +220,13 @@ def test_a_mangled_loop_file_flies_or_is_refused_clearly(tmp_path):
             assert np.isfinite([env.step(np.full(4, 0.1))[0] for _ in range(30)]).all()
             flown += 1
     assert flown > 20
+
+
+def test_a_choice_takes_any_case_and_an_empty_file_or_column_is_no_loop(tmp_path):
+    assert flapenv.Loop(overrun="QUEUE").overrun == "queue"
+    (tmp_path / "loop.toml").touch()
+    with pytest.raises(ValueError, match="is empty"):
+        gym.make("FlapKAD-v0", loop=tmp_path / "loop.toml")
+    (tmp_path / "trace.csv").write_text("tick,compute_ms\n1,\n2,\n3,\n")
+    with pytest.raises(ValueError, match=r"compute_ms.*missing"):
+        flapenv.Loop(compute={"trace_ms": tmp_path / "trace.csv"})
