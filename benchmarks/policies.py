@@ -1,4 +1,4 @@
-"""Train and score the policies of docs/reinforcement-learning.md. It takes about half an hour.
+"""Train and score the policies of docs/reinforcement-learning.md. It takes about 45 minutes on one core.
 
     python benchmarks/policies.py OUT [CASE...]
 
@@ -72,7 +72,8 @@ if __name__ == "__main__":
     out = Path(sys.argv[1])
     out.mkdir(exist_ok=True)
     for name in sys.argv[2:] or CASES:
-        runs = [run(name, seed, out) for seed in SEEDS]
+        seeds = SEEDS[:1] if CASES[name][0] in ("kad", "force") else SEEDS
+        runs = [run(name, seed, out) for seed in seeds]
         show(name, [each["training"] for each in runs], ("steps", "seconds", "cpu_seconds"))
         for label in ("own", *CASES[name][2]):
             show(f"  {label}", [each[label] for each in runs])
