@@ -28,7 +28,7 @@ CASES = {
     "track": ("track", {}, {}),
     "kad": ("kad", {}, {}),
     "force": ("force", {}, {}),
-    "force-sac": ("force", {"algorithm": "sac"}, {}),
+    "sac": ("hover", {"algorithm": "sac"}, {}),
 }
 SHOWN = ("success_rate", "survival_rate", "return", "mean_error", "rms_error", "energy_j")
 
@@ -72,7 +72,7 @@ if __name__ == "__main__":
     out = Path(sys.argv[1])
     out.mkdir(exist_ok=True)
     for name in sys.argv[2:] or CASES:
-        seeds = SEEDS[:1] if CASES[name][0] in ("kad", "force") else SEEDS
+        seeds = SEEDS[:1] if name in ("kad", "force", "sac") else SEEDS
         runs = [run(name, seed, out) for seed in seeds]
         show(name, [each["training"] for each in runs], ("steps", "seconds", "cpu_seconds"))
         for label in ("own", *CASES[name][2]):

@@ -42,10 +42,19 @@ _PPO: dict[str, Mapping[str, object]] = {
     # Without restraint it glides, which is smoother, until it stalls.
     "FlapKAD-v0": {"gamma": 0.98, "noise": (0.2, 0.05), "precision": 0.0, "restraint": 2.0},
     # Noise on a wing's angles makes far more force than the reference asks for.
-    "FlapForce-v0": {"gamma": 0.8, "gae_lambda": 0.7, "learning_rate": 5e-4, "noise": (0.05, 0.01)},
+    "FlapForce-v0": {
+        "gamma": 0.8,
+        "gae_lambda": 0.7,
+        "learning_rate": 5e-4,
+        "noise": (0.05, 0.01),
+        "precision": 1.0,
+        "calm": 5.0,
+        "steps": 1_000_000,
+    },
 }
-_SAC = {"algorithm": "sac", "steps": 300_000, "learning_rate": 2e-3, "passes": 8}
-_SAC |= {"num_envs": 32, "rollout_steps": 8, "batch_size": 256}
+# Tuned on hover.
+_SAC = {"algorithm": "sac", "steps": 200_000, "learning_rate": 2e-3, "calm": 0.2}
+_SAC |= {"num_envs": 32, "rollout_steps": 8, "batch_size": 256, "passes": 8}
 
 
 def task_id(name: str) -> str:
