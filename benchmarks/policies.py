@@ -1,4 +1,4 @@
-"""Train and score the policies of docs/reinforcement-learning.md. It takes about 45 minutes on one core.
+"""Train and score the policies of docs/reinforcement-learning.md. It takes about 45 minutes.
 
     python benchmarks/policies.py OUT [CASE...]
 

@@ -24,13 +24,12 @@ ZERO, HALF, ONE, TWO = f32(0), f32(0.5), f32(1), f32(2)
 
 
 def inline(function: _Function) -> _Function:
-    """A function that is compiled into its callers, and is still plain Python outside them."""
+    """A function that is compiled into its callers, and is still plain Python outside them.
+
+    Inline every helper. One that is called instead exists twice, alone and in its caller's cache,
+    and the two may fuse different multiplications: a first run would then differ from later ones.
+    """
     return cast(_Function, register_jitable(forceinline=True, **OPTIONS)(function))
-
-
-def routine(function: _Function) -> _Function:
-    """Like `inline`, but compiled once however many callers it has."""
-    return cast(_Function, register_jitable(**OPTIONS)(function))
 
 
 def kernel(function: _Function) -> _Function:

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from flapenv.engine import layout as row
 from flapenv.engine.layout import LANES, WINGS, Block, opaque
-from flapenv.jit import HALF, ONE, ZERO, f32, inline, kernel, routine
+from flapenv.jit import HALF, ONE, ZERO, f32, inline, kernel
 from flapenv.vectors import clip, sincos
 from flapenv.vehicles.vehicle import STROKE_PARAMETERS, Vehicle
 
@@ -40,7 +40,7 @@ def stroke_actions(vehicle: Vehicle) -> NDArray[np.float64]:
     return scale_angles(vehicle, angles) - np.outer([0, 1, 1], zero)
 
 
-@routine
+@inline
 def schedule(flat: Block, queue: Queue, n: int, due: int, action: Block) -> None:
     """Queue one vehicle's action for a sample. It replaces those that were due no sooner."""
     at, depth = row.origin(n), queue.shape[1]
@@ -158,7 +158,7 @@ def _from_angle(b: Block, i: int, side: int, joint: int, sign: float) -> None:
     _command(b, i, side, joint, HALF * (high + low) + HALF * (high - low) * action)
 
 
-@routine
+@inline
 def issue(b: Block, queue: Queue, first_vehicle: int) -> None:
     """Give each running lane its command for the end of this sample."""
     for i in range(LANES):

@@ -7,7 +7,7 @@ Added mass joins the wing's own inertia before that, so it is stable however lig
 from flapenv.engine import layout as row
 from flapenv.engine.layout import LANES, WINGS, Block, get, opaque, put
 from flapenv.engine.loads import flap_axis, joint_spins, joint_torque
-from flapenv.jit import HALF, ONE, ZERO, inline, routine
+from flapenv.jit import HALF, ONE, ZERO, inline
 from flapenv.vectors import (
     Mat,
     Vec,
@@ -209,7 +209,7 @@ def joint_rates(b: Block, j: int, flap: float, twist: float) -> None:
     b[row.RATE + row.ANGLES + WINGS + j] = b[row.ANGLE_RATES + WINGS + j]
 
 
-@routine
+@inline
 def accelerate(b: Block) -> None:
     """Fill the `RATE` rows of one block, from its state and the loads on it."""
     for j in range(opaque(WINGS)):

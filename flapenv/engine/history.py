@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from flapenv.engine import layout as row
 from flapenv.engine.layout import LANES, WINGS, Block, get, put
-from flapenv.jit import ONE, ZERO, inline, kernel, pointer, routine
+from flapenv.jit import ONE, ZERO, inline, kernel, pointer
 from flapenv.vectors import NOTHING, add, rotation
 
 # Each run of rows: where it lies in a block, and its length.
@@ -30,7 +30,7 @@ def _copy(source: Block, run: tuple[int, int], target: Block, at: int) -> int:
     return at + run[1]
 
 
-@routine
+@inline
 def remember(b: Block, history: Block, block: int, advance: bool) -> None:
     """A new sample takes the next slot. A new episode's first shares the others' latest."""
     slot = b[row.HISTORY_SLOT] + (ONE if advance else ZERO)

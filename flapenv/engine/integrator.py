@@ -3,7 +3,7 @@
 from flapenv.engine import layout as row
 from flapenv.engine.layout import LANES, Block, get, opaque, put
 from flapenv.engine.loads import Aerodynamics
-from flapenv.jit import HALF, ONE, TWO, ZERO, f32, inline, routine
+from flapenv.jit import HALF, ONE, TWO, ZERO, f32, inline
 from flapenv.vectors import dot, scale
 
 
@@ -50,7 +50,7 @@ def stage_count(b: Block) -> int:
     return 4 * int(most)
 
 
-@routine
+@inline
 def take_stage(b: Block, stage: int) -> None:
     """Move the running lanes to the next stage's state. `RATE` must be that of the present one."""
     # Only attached flow has wake states.

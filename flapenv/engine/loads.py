@@ -8,7 +8,7 @@ from flapenv.aero.strips import STRIPS
 from flapenv.aero.surfaces import drag_force, plate_force
 from flapenv.engine import layout as row
 from flapenv.engine.layout import LANES, WINGS, Block, get, opaque, put
-from flapenv.jit import ZERO, f32, inline, routine
+from flapenv.jit import ZERO, f32, inline
 from flapenv.vectors import (
     Mat,
     Vec,
@@ -176,7 +176,7 @@ def attached_strip(b: Block, j: int, index: int) -> None:
     b[row.RATE + at + WINGS] = clip(fast_rate, ZERO, fastest) * (target - fast)
 
 
-@routine
+@inline
 def evaluate_loads(b: Block) -> None:
     """Fill one block's load and torque rows, and the rates of its wake states."""
     for i in range(opaque(LANES)):

@@ -6,7 +6,7 @@ from enum import IntEnum
 from flapenv.engine import layout as row
 from flapenv.engine.dynamics import hinge_acceleration
 from flapenv.engine.layout import LANES, WINGS, Block, get, opaque, put
-from flapenv.jit import HALF, ZERO, f32, inline, routine
+from flapenv.jit import HALF, ZERO, f32, inline
 from flapenv.vectors import (
     Vec,
     add,
@@ -95,7 +95,7 @@ def _measure_body(b: Block, i: int) -> None:
     b[row.SERVO_POWER + i] = b[row.WING_POWER + WINGS + i] + b[row.WING_POWER + WINGS + right]
 
 
-@routine
+@inline
 def measure(b: Block) -> None:
     """Fill the measured rows, from the rows that evaluating the current state has left."""
     for j in range(opaque(WINGS)):
@@ -134,7 +134,7 @@ def _ending(b: Block, i: int) -> float:
     return end if sane else f32(End.DIVERGED.value)
 
 
-@routine
+@inline
 def account(b: Block) -> None:
     """Add the finished sample to the sums, and end the episodes that have met a limit."""
     for i in range(opaque(LANES)):

@@ -11,7 +11,7 @@ from flapenv.aero.strips import STRIPS, cut
 from flapenv.engine import layout as row
 from flapenv.engine.layout import LANES, Block
 from flapenv.engine.loads import Aerodynamics, get_polar, get_strip
-from flapenv.jit import kernel, pointer, routine
+from flapenv.jit import inline, kernel, pointer
 from flapenv.vectors import NOTHING, mat_add
 from flapenv.vehicles.vehicle import MAX_SURFACES, STROKE_PARAMETERS, Air, Vehicle
 
@@ -86,7 +86,7 @@ def parameter_rows(vehicle: Vehicle, sample_rate: float) -> dict[int, ArrayLike]
     }
 
 
-@routine
+@inline
 def derive(flat: Block, at: int) -> None:
     """Work out one vehicle's rows that follow from its air density and blade elements."""
     for j in (at, at + LANES):

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from flapenv.engine import layout as row
 from flapenv.engine.layout import LANES, WINGS, Block
-from flapenv.jit import inline, routine
+from flapenv.jit import inline
 
 SIDES = {"left": 0, "right": LANES}
 
@@ -62,7 +62,7 @@ def _actions_end(width: int) -> int:
     return width - len(_RESIDUAL_OFFSETS) if width > len(_OFFSETS) else width
 
 
-@routine
+@inline
 def store_rows(b: Block, rows: Block, slots: NDArray[np.int64], first_vehicle: int) -> None:
     end = _actions_end(rows.shape[2])
     for i in range(LANES):

@@ -19,7 +19,7 @@ from flapenv.engine.loads import evaluate_loads
 from flapenv.engine.measure import account, measure
 from flapenv.engine.rows import store_rows
 from flapenv.engine.wind import blow
-from flapenv.jit import ONE, ZERO, f32, inline, kernel, pointer, routine
+from flapenv.jit import ONE, ZERO, f32, inline, kernel, pointer
 from flapenv.vectors import NOTHING
 
 BEGIN, ISSUE, INTEGRATE, TICK, LOADS, ACCELERATE, MEASURE, ACCOUNT, STORE = (
@@ -116,7 +116,7 @@ def _any_running(b: Block) -> bool:
     return bool(count > 0)
 
 
-@routine
+@inline
 def _clear(flat: Block, at: int, first: int, last: int) -> None:
     for offset in range(first, last, LANES):
         flat[at + offset] = ZERO

@@ -5,7 +5,7 @@ import math
 from flapenv import noise
 from flapenv.engine import layout as row
 from flapenv.engine.layout import LANES, Block, get, put
-from flapenv.jit import inline, routine
+from flapenv.jit import inline
 from flapenv.vectors import Vec, add, scale, sincos
 
 ROOT3 = math.sqrt(3)
@@ -50,7 +50,7 @@ def _turbulence(b: Block, i: int, key: int, flown: float) -> Vec:
     return scale(intensity, (cos * along - sin * across, sin * along + cos * across, up))
 
 
-@routine
+@inline
 def blow(b: Block, i: int, elapsed_samples: int) -> None:
     """Set one vehicle's wind for its current sample."""
     key = _key(b, i)
@@ -63,7 +63,7 @@ def blow(b: Block, i: int, elapsed_samples: int) -> None:
     put(b, row.WIND + i, wind)
 
 
-@routine
+@inline
 def start_wind(b: Block, i: int, key: int) -> None:
     """Seed one vehicle's wind, with its turbulence already fully developed."""
     b[row.WIND_KEY + i], b[row.WIND_KEY + LANES + i] = key >> 24 & 0xFFFFFF, key & 0xFFFFFF

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from flapenv.jit import HALF, ZERO, f32, inline, pointer, routine
+from flapenv.jit import HALF, ZERO, f32, inline, pointer
 from flapenv.vectors import Vec, cross, dot, mix, scale, sub
 
 Array = NDArray[np.float32]
@@ -107,7 +107,7 @@ def _sweep(
         write(lanes, INDUCED + k, (u + b * z - c * y, v + c * x - a * z, w + a * y - b * x), LANES)
 
 
-@routine
+@inline
 def induce(
     sheet: Array, rings: tuple[int, int, int, int], blur: float, probes: Array, count: int
 ) -> None:

@@ -23,7 +23,7 @@ from flapenv.aero.lattice.induction import (
     read,
     write,
 )
-from flapenv.jit import HALF, ONE, ZERO, f32, inline, kernel, pointer, routine
+from flapenv.jit import HALF, ONE, ZERO, f32, inline, kernel, pointer
 from flapenv.vectors import NOTHING, Vec, add, apply_transposed, cross, dot, mix, scale, sub
 
 SHED = f32(0.25)  # of a sample's travel: where the newest vortex lies (Katz and Plotkin)
@@ -75,7 +75,7 @@ def _wake_rows(lattice: Lattice, s: int, age: int) -> int:
     return min(age, int(lattice.sizes[s, WAKE_ROWS]))
 
 
-@routine
+@inline
 def _shed(sheet: Array, m: int, n: int, rows: int, drift: Vec, dt: float) -> None:
     """Carry the wake one row on. Its new first ring has the strength of the surface's last."""
     for i in range(m + rows, m, -1):
@@ -87,7 +87,7 @@ def _shed(sheet: Array, m: int, n: int, rows: int, drift: Vec, dt: float) -> Non
             new[CORE] = old[CORE] + CORE_GROWTH * dt * abs(sheet[i - 2, min(j, n - 1), STRENGTH])
 
 
-@routine
+@inline
 def _place(sheet: Array, grid: Array, m: int, n: int, pose: Array, trail: float) -> None:
     """Move the surface's nodes. The last row lies `trail` seconds behind the trailing edge."""
     for i in range(m + 1):
@@ -101,7 +101,7 @@ def _place(sheet: Array, grid: Array, m: int, n: int, pose: Array, trail: float)
             node[CORE] = grid[i, j, mesh.CORE]
 
 
-@routine
+@inline
 def _lay_wake(sheet: Array, m: int, n: int, rows: int, dt: float) -> None:
     """Cut the long last ring of a steady start into a ring on the surface and a straight wake."""
     for j in range(n + 1):
@@ -119,7 +119,7 @@ def _load_probes(work: Work, first: int, count: int) -> None:
         write(work.probes, INDUCED + k, NOTHING, LANES)
 
 
-@routine
+@inline
 def _survey(lattice: Lattice, sheets: Array, target: int, count: int, age: int, work: Work) -> None:
     """Fill in the velocity at `count` points near sheet `target`, from wakes `age` rows long."""
     for first in range(0, count, LANES):
@@ -133,7 +133,7 @@ def _survey(lattice: Lattice, sheets: Array, target: int, count: int, age: int, 
             write(work.points[first + k], 3, read(work.probes, INDUCED + k, LANES))
 
 
-@routine
+@inline
 def _influence(
     lattice: Lattice, sheets: Array, target: int, offset: int, count: int, work: Work
 ) -> None:
@@ -156,7 +156,7 @@ def _influence(
                     column += 1
 
 
-@routine
+@inline
 def _eliminate(system: Array) -> None:
     """Gauss with row pivots; the last column becomes the answer. LAPACK's varies with threads."""
     size = len(system)
@@ -178,7 +178,7 @@ def _eliminate(system: Array) -> None:
             system[i, size] -= system[i, k] * system[k, size]
 
 
-@routine
+@inline
 def _solve(lattice: Lattice, sheets: Array, poses: Array, age: int, work: Work) -> None:
     """Give the bound rings the strengths at which no air passes through any panel."""
     panel = 0
@@ -230,7 +230,7 @@ def _push(load: NDArray[np.float64], pose: Array, point: Vec, force: Vec) -> Non
     write(load, 3, add(read(load, 3), cross(sub(point, read(pose, PLACE + 9)), force)))
 
 
-@routine
+@inline
 def _loads(
     lattice: Lattice,
     sheets: Array,
@@ -273,7 +273,7 @@ def _loads(
             panel += 1
 
 
-@routine
+@inline
 def _free_wake(lattice: Lattice, sheets: Array, age: int, work: Work) -> None:
     """The velocity of the wake's youngest rows. The others go with the wind alone."""
     for s in range(len(sheets)):

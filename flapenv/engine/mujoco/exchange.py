@@ -10,7 +10,7 @@ from flapenv.engine.integrator import take_stage
 from flapenv.engine.layout import LANES, WINGS, Block, get
 from flapenv.engine.loads import joint_torque
 from flapenv.engine.memory import Mask
-from flapenv.jit import ZERO, inline, kernel, pointer, routine
+from flapenv.jit import ZERO, inline, kernel, pointer
 from flapenv.vectors import Vec, add, apply, cross, sub
 
 Floats = NDArray[np.float64]
@@ -69,7 +69,7 @@ def push(flat: Block, qpos: Floats, qvel: Floats, qfrc: Floats, xfrc: Floats, so
     return count
 
 
-@routine
+@inline
 def _add_entrained_air(b: Block, at: int, side: int, system: Floats) -> None:
     """The last three rows are scratch: how each acceleration drives what added mass resists."""
     j = at + side * LANES
@@ -93,7 +93,7 @@ def _add_entrained_air(b: Block, at: int, side: int, system: Floats) -> None:
             system[r, c] += x * system[DOFS, c] + y * system[DOFS + 1, c] + z * system[DOFS + 2, c]
 
 
-@routine
+@inline
 def _solve(system: Floats, free: float, sliding: float) -> None:
     """By Gauss and Jordan, into the last column. The mount holds its freedoms at zero."""
     for pivot in range(DOFS):

@@ -16,7 +16,7 @@ from flapenv.engine.layout import Block
 from flapenv.engine.memory import Mask
 from flapenv.envs import streams
 from flapenv.envs.loop.settings import EXPONENTIAL_CUT
-from flapenv.jit import ONE, inline, kernel, pointer, routine
+from flapenv.jit import ONE, inline, kernel, pointer
 from flapenv.vectors import clip
 
 Records = NDArray[np.void]
@@ -105,7 +105,7 @@ def receive(
         state.lands_at = state.observed_at if setting.chunk == ALIGNED else lands
 
 
-@routine
+@inline
 def _remember(told: Queue, state: Any, n: int, due: int, action: Block) -> None:
     """What the controller may believe: that its commands all arrive, after the mean delay."""
     depth = told.shape[1]

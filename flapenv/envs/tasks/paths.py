@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from flapenv import checks, noise
-from flapenv.jit import inline, routine
+from flapenv.jit import inline
 from flapenv.vectors import Mat, Vec, add, mat_add, mix, scale, sub, times
 from flapenv.vehicles.vehicle import Vehicle
 
@@ -105,7 +105,7 @@ def _waypoint(key: int, number: int, wander: Wander) -> Vec:
     return times(noise.in_cube(key, abs(number)), wander[:3]) if number else (0.0, 0.0, 0.0)
 
 
-@routine
+@inline
 def target(knots: Knots, wander: Wander, key: int, time: float) -> Mat:
     """Position, velocity and acceleration. After its last knot the target stands still."""
     low, high = 0, len(knots) - 1
