@@ -27,6 +27,13 @@ def make_env(study: Study, pilot: Pilot, loops: Sequence[Loop]) -> VectorEnv:
     return VectorEnv(study.task, len(loops), loop=loops, **keywords)
 
 
+def in_whole_steps(study: Study) -> Study:
+    """With each swept period moved to the nearest whole number of env steps."""
+    step_ms = 1000 * make_env(study, next(iter(study.controllers.values())), [study.loop]).dt
+    periods = [round(max(1, round(ms / step_ms)) * step_ms, 3) for ms in study.sweep.period_ms]
+    return study.model_copy(update={"sweep": study.sweep.replace(period_ms=periods)})
+
+
 def make_pilot(pilot: Pilot, env: VectorEnv) -> Controller:
     source = pilot.source
     made = (

@@ -27,8 +27,9 @@ Row = dict[str, Any]
 class Sweeper:
     def __init__(self, study: Study, name: str, pilot: Pilot, progress: bool = False) -> None:
         self._study, self._name, self._pilot, self._progress = study, name, pilot, progress
-        env = make_env(study, pilot, [study.loop_at(pilot, Point(0.0))])
-        make_pilot(pilot, env)  # so that a wrong controller is refused before any other has flown
+        # So that a wrong loop or controller is refused before any other has flown.
+        env = make_env(study, pilot, [study.loop_at(pilot, line[0]) for line in study.lines()])
+        make_pilot(pilot, env)
         core, self._vehicle = env.core, env.vehicle
         self._sample_ms = 1000 * env.sample_period
         self._steps = math.ceil(core.sample_limit / core.step_samples)

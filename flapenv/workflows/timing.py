@@ -10,7 +10,7 @@ from tqdm import tqdm
 
 from flapenv.envs.loop.settings import Compute
 from flapenv.report.timing import timing_page
-from flapenv.timing.pilots import measure_compute
+from flapenv.timing.pilots import in_whole_steps, measure_compute
 from flapenv.timing.study import Point, StudyLike, read_study
 from flapenv.timing.sweep import Row, Sweeper
 from flapenv.vehicles.files import VehicleLike, load_vehicle
@@ -32,13 +32,15 @@ def timing_study(
 ) -> dict[str, Any]:
     """Sweep a study's loop delays for each of its controllers. `out` is a new folder.
 
-    `vehicle` takes the place of the study's.
+    `vehicle` takes the place of the study's, and swept periods move to its nearest env step.
     `measure` times each controller on this machine, in place of the study's compute time, and
     saves the traces so that the run can be repeated. A `scale` in the study still applies.
     """
     plan = read_study(study)
-    if vehicle := vehicle or plan.env.get("vehicle"):  # read here: a worker may not see its file
-        plan = plan.model_copy(update={"env": plan.env | {"vehicle": load_vehicle(vehicle)}})
+    if design := vehicle or plan.env.get("vehicle"):  # read here: a worker may not see its file
+        plan = plan.model_copy(update={"env": plan.env | {"vehicle": load_vehicle(design)}})
+    if vehicle:
+        plan = in_whole_steps(plan)
     folder, pilots, traces = result_folder(out, "flapenv-timing"), dict(plan.controllers), {}
     for number, (name, pilot) in enumerate(plan.controllers.items() if measure else (), 1):
         trace, forward_ms = measure_compute(plan, pilot)

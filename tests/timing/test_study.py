@@ -121,3 +121,12 @@ def test_a_bad_study_is_refused_before_anything_is_written(tmp_path, capsys, old
     assert main(["timing", str(tmp_path / "study.toml"), "--out", str(tmp_path / "out")]) == 1
     assert message in capsys.readouterr().err
     assert not (tmp_path / "out").exists()
+
+
+def test_another_vehicle_gets_the_nearest_periods(tmp_path):
+    study = {"task": "FlapHover-v0", "seeds": 2, "env": {"duration": 0.2}}
+    study["controllers"] = {"classic": {"source": "classic"}}
+    study["sweep"] = {"delay_ms": [0], "period_ms": [29.4]}  # a hummingbird's beat
+    result = flapenv.timing_study(study, tmp_path, vehicle="hawkmoth")
+    assert result["error_bound"] == pytest.approx(0.0519)
+    assert result["points"][-1]["value"] == pytest.approx(1000 / 26.3, abs=1e-3)
