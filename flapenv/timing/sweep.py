@@ -28,8 +28,9 @@ class Sweeper:
     def __init__(self, study: Study, name: str, pilot: Pilot, progress: bool = False) -> None:
         self._study, self._name, self._pilot, self._progress = study, name, pilot, progress
         # So that a wrong loop or controller is refused before any other has flown.
-        env = make_env(study, pilot, [study.loop_at(pilot, line[0]) for line in study.lines()])
-        make_pilot(pilot, env)
+        loops = [study.loop_at(pilot, line[0]) for line in study.lines()]
+        make_pilot(pilot, make_env(study, pilot, loops[:1]))
+        env = make_env(study, pilot, loops)
         core, self._vehicle = env.core, env.vehicle
         self._sample_ms = 1000 * env.sample_period
         self._steps = math.ceil(core.sample_limit / core.step_samples)
