@@ -77,7 +77,8 @@ class _OneRow(nn.Module):
         if isinstance(self.network, CausalModel):
             return self.network.decode(self.network.encode(row, taps))
         window = taps.taps(row, self._shape.window, 1)
-        return self.network.forward(window.view(len(row), self._shape.window, -1))
+        forecast: Tensor = self.network(window.view(len(row), self._shape.window, -1))
+        return forecast
 
 
 class _Rings:
@@ -104,7 +105,8 @@ class _Rings:
         self._clock[envs] = clock = self._clock[envs] + 1
         slots = (clock[:, None] - self._lags) % self._sizes * self._n + self._starts + envs[:, None]
         self._new = slots[:, : self._layers]
-        return self._rows.take(slots[:, self._layers :], axis=0).reshape(len(envs), -1)
+        earlier: Floats = self._rows.take(slots[:, self._layers :], axis=0)
+        return earlier.reshape(len(envs), -1)
 
     def put(self, rows: Floats) -> None:
         self._rows[self._new] = rows.reshape(*self._new.shape, -1)

@@ -16,7 +16,7 @@ def _columns() -> dict[str, int]:
     def parts(pattern: str, names: str | list[str], at: int, stride: int) -> dict[str, int]:
         return {pattern.format(name): at + k * stride for k, name in enumerate(names)}
 
-    columns = {}
+    columns: dict[str, int] = {}
     for side, lane in SIDES.items():
         for suffix, at in (("", row.ANGLES), ("_command", row.COMMAND), ("_rate", row.ANGLE_RATES)):
             columns |= parts(f"{{}}_{side}{suffix}", ["flap", "twist"], at + lane, WINGS)
@@ -42,7 +42,7 @@ def _columns() -> dict[str, int]:
 def _residuals() -> dict[str, int]:
     """What a load plug-in adds to the blade elements."""
     loads = ("residual_force", "residual_moment")
-    columns = {}
+    columns: dict[str, int] = {}
     for side, lane in SIDES.items():
         names = [f"{load}_{side}_{axis}" for load in loads for axis in ("chord", "span", "normal")]
         columns |= {name: row.EXTRA_WING_LOAD + lane + k * WINGS for k, name in enumerate(names)}
@@ -109,5 +109,5 @@ def to_channels(
         squared = u * u + w * w
         channels[f"angle_of_attack_{side}"] = np.arctan2(-w, u)
         channels[f"flow_speed_{side}"] = np.sqrt(squared)
-        channels[f"dynamic_pressure_{side}"] = density[:, None] / 2 * squared
+        channels[f"dynamic_pressure_{side}"] = np.multiply(density[:, None] / 2, squared)
     return channels

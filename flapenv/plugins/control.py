@@ -61,9 +61,8 @@ class GoalController(BatchController):
             observed_at = lands_at = core.lands_at
             under_way = _NO_QUEUE
         world = (core.engine.flat, self._task.reference, self._beat, self._idle)
-        inputs = (observation, queued, wanted, timing, state)
-        past = (observed_at, lands_at, under_way)
-        _pack(observations, fresh, *past, *world, self._seen_at, next_state, *inputs)
+        given = (observations, fresh, observed_at, lands_at, under_way, *world)
+        _pack(*given, self._seen_at, next_state, observation, queued, wanted, timing, state)
         self.forward_pass()
         if held == 1:
             return commands.copy()

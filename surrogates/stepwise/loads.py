@@ -104,7 +104,9 @@ class LoadNetwork(Stepwise):
         h = linear(place, self.own.weight * self.shown, self.own.bias)
         place = place.view(-1, 2 * size)
         if self.description.coupled:
-            both = linear(torch.add(*place.split(size, 1)), self.both.weight * self.shown / 2)
+            both = linear(
+                torch.add(*torch.split(place, size, 1)), self.both.weight * self.shown / 2
+            )
             h = (h.view(-1, 2, width) + both.view(-1, 1, width)).view(-1, width)
         out = self.last(silu(self.hidden(silu(h)))).view(-1, 24)
         loads = out @ (self.scale.view(24, 1) * _GATHER)
