@@ -126,7 +126,7 @@ def test_train_makes_a_controller_that_closes_the_loop(tmp_path, capsys):
     data, out = tmp_path / "mount.zarr", tmp_path / "model"
     flapenv.collect(data, 20, mount="fixed")
     arguments = ["train", str(data), "--task", "control", "--out", str(out), "--horizon", "4"]
-    assert main([*arguments, "--windows", "400000"]) == 0
+    assert main([*arguments, "--windows", "700000"]) == 0
     assert "FlapForce-v0" in capsys.readouterr().out
     # The nominal stroke, which is where it starts from, is off by more than the whole reference.
     result = tracked("FlapForce-v0", out)

@@ -20,7 +20,7 @@ SMALL = {"num_envs": 16, "rollout_steps": 8, "batch_size": 64}
 
 def test_hover_is_learned_from_scratch(tmp_path):
     short = {"num_envs": 128, "rollout_steps": 16, "batch_size": 512}
-    rl.train("hover", tmp_path, steps=400_000, recipe=short, duration=3.0, threads=1)
+    rl.train("hover", tmp_path, steps=550_000, recipe=short, duration=3.0, threads=1)
     scores = rl.evaluate(tmp_path, 32, baselines=False, duration=10.0)
     assert scores["success_rate"] >= 0.9
     events = EventAccumulator(str(tmp_path / "tensorboard")).Reload()
