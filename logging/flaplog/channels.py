@@ -86,6 +86,7 @@ CHANNELS: dict[str, Channel] = {
         for axis in axes
     },
     # Laboratories measure these; the simulator does not log them.
+    "airborne": Channel("1", "1 in flight, 0 on the ground"),
     **_sides("deviation_{side}", "rad", "Angle of the {side} wing out of its stroke plane"),
     **_axes("force_total", "N", "Aerodynamic force on both wings, world axes"),
     **_axes("moment_total", "N m", "Moment of both wings midway between the hinges, world axes"),
