@@ -17,36 +17,47 @@ AERO_NAMES = ("blade-element", "vortex-lattice")
 
 @dataclass(frozen=True)
 class Loads:
-    """Aerodynamic loads on a batch of n vehicles, in world axes. Wings go left, then right.
+    """Aerodynamic loads on a batch of n vehicles, in world axes. Wings go as in `Motion`."""
 
-    On the force stand a wing that is not mirrored is alone, and that axis has length 1.
-    """
-
-    wing_force: Floats  # (n, 2, 3)
-    wing_moment: Floats  # (n, 2, 3), about each wing's hinge
-    tail_force: Floats  # (n, 3), on all the fixed surfaces; body drag is the engine's own
+    wing_force: Floats  # (n, W, 3)
+    wing_moment: Floats  # (n, W, 3), about each wing's hinge
+    tail_force: Floats  # (n, 3), on all the surfaces together; body drag is the engine's own
     tail_moment: Floats  # (n, 3), about the body's centre of mass
 
 
 @dataclass(frozen=True)
 class Motion:
-    """Where every surface is and how it moves at one sample, in world axes."""
+    """Where each of W wings and S surfaces is and how it moves at one sample, in world axes.
+
+    A two-winged vehicle's wings go left, then right. A right wing's axes are left-handed.
+    """
 
     active: Mask  # (n,): the vehicles that have a new sample. Leave the others' state alone.
     dt: float  # seconds since the last sample
-    wing: Wing
+    wings: tuple[Wing, ...]
+    # Each hinge's nominal distance from the plane of symmetry; inf if its wing has no mirror image.
+    root_gaps: tuple[float, ...]
     surfaces: tuple[Surface, ...]
     density: Floats  # (n,)
     wind: Floats  # (n, 3)
-    wing_axes: Floats  # (n, 2, 3, 3). Rows: to the leading edge, to the tip, out of the top side.
-    hinge_position: Floats  # (n, 2, 3)
-    hinge_velocity: Floats  # (n, 2, 3)
-    wing_angular_velocity: Floats  # (n, 2, 3)
+    wing_axes: Floats  # (n, W, 3, 3). Rows: to the leading edge, to the tip, out of the top side.
+    hinge_position: Floats  # (n, W, 3)
+    hinge_velocity: Floats  # (n, W, 3)
+    wing_angular_velocity: Floats  # (n, W, 3)
+    surface_axes: Floats  # (n, S, 3, 3). Rows: to the leading edge, along the span, the normal.
+    surface_position: Floats  # (n, S, 3), of each centre of pressure
+    surface_velocity: Floats  # (n, S, 3)
+    surface_angular_velocity: Floats  # (n, S, 3)
     body_axes: Floats  # (n, 3, 3). Rows: forward, left, up.
     body_position: Floats  # (n, 3)
     body_velocity: Floats  # (n, 3)
     body_angular_velocity: Floats  # (n, 3)
     blade_element: Loads  # the built-in model's answer, added mass included
+
+    @property
+    def wing(self) -> Wing:
+        """The first wing's outline."""
+        return self.wings[0]
 
 
 @runtime_checkable

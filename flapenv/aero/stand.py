@@ -226,14 +226,16 @@ def _plug_in(
     velocities = pair(motion.hinge_velocity, MIRROR)
     spins = pair(motion.in_world_axes(motion.spin), -MIRROR)
     steps = np.diff(motion.time, prepend=2 * motion.time[0] - motion.time[1])
-    active, zero = np.ones(1, bool), np.zeros((1, 3))
+    active, zero, none = np.ones(1, bool), np.zeros((1, 3)), np.zeros((1, 0, 3))
+    gap = abs(float(motion.hinge[0, 1])) if wings == 2 else math.inf
     answers = np.empty((2, *forces.shape))
     model.reset(active)
     for t, dt in enumerate(steps):
         now = Motion(
             active=active,
             dt=dt,
-            wing=wing,
+            wings=(wing,) * wings,
+            root_gaps=(gap,) * wings,
             surfaces=(),
             density=np.full(1, density),
             wind=motion.wind[t, None],
@@ -241,6 +243,10 @@ def _plug_in(
             hinge_position=hinges[t],
             hinge_velocity=velocities[t],
             wing_angular_velocity=spins[t],
+            surface_axes=np.zeros((1, 0, 3, 3)),
+            surface_position=none,
+            surface_velocity=none,
+            surface_angular_velocity=none,
             body_axes=np.eye(3)[None],
             body_position=zero,
             body_velocity=zero,

@@ -43,7 +43,17 @@ class Coupling(Stepper):
         """`body` is another engine's rigid-body step."""
         self.model, self._body = model, body or Stepper()
         first = engine.vehicles[0]
-        self._shape = {"wing": first.wing, "surfaces": first.surfaces, "dt": engine.sample_period}
+        self._shape = {
+            "wings": (first.wing,) * 2,
+            "root_gaps": (first.wing.hinge[1],) * 2,
+            "surfaces": first.surfaces,
+            "dt": engine.sample_period,
+        }
+        frames = np.zeros((len(first.surfaces), 4, 3))  # each one's axes and arm, in body axes
+        for frame, surface in zip(frames, first.surfaces, strict=True):
+            span = (0, 1, 0) if surface.orientation == "horizontal" else (0, 0, -1)
+            frame[:] = np.cross(span, surface.normal), span, surface.normal, surface.position
+        self._surface_frames = frames
         if any((v.wing, v.surfaces) != (first.wing, first.surfaces) for v in engine.designs):
             raise ValueError("a plug-in sees one shape: every env needs the same wing and surfaces")
 
@@ -67,6 +77,8 @@ class Coupling(Stepper):
         if not _describe(engine.flat, table, active):
             return
         own = table[:, FORCE:DENSITY].copy()  # the plug-in may write into what it is given
+        frames = self._surface_frames @ table[:, None, BODY_AXES:POSITION]
+        arms, spin = frames[:, :, 3], table[:, None, SPIN]
         motion = Motion(
             active=active,
             density=table[:, DENSITY, 0],
@@ -75,6 +87,10 @@ class Coupling(Stepper):
             hinge_position=table[:, HINGE:HINGE_VELOCITY],
             hinge_velocity=table[:, HINGE_VELOCITY:WING_SPIN],
             wing_angular_velocity=table[:, WING_SPIN:BODY_AXES],
+            surface_axes=frames[:, :, :3],
+            surface_position=table[:, None, POSITION] + arms,
+            surface_velocity=table[:, None, VELOCITY] + np.cross(spin, arms),
+            surface_angular_velocity=np.broadcast_to(spin, arms.shape),
             body_axes=table[:, BODY_AXES:POSITION],
             body_position=table[:, POSITION],
             body_velocity=table[:, VELOCITY],

@@ -26,10 +26,13 @@ def motion(sample, velocities, swing=(0.35, 0.2), surfaces=BIRD.surfaces, hinge=
         axes.append(np.array([chord, span, np.cross(chord, span)]) * side)
         spins.append(np.array([size * np.cos(phase) * 2 * np.pi / (48 * DT), 0, 0]))
     position = velocity * sample * DT
+    spans = [(0, 1, 0) if s.orientation == "horizontal" else (0, 0, -1) for s in surfaces]
+    frames = [(np.cross(y, s.normal), y, s.normal) for y, s in zip(spans, surfaces, strict=True)]
     return Motion(
         active=np.ones(n, bool),
         dt=DT,
-        wing=BIRD.wing.model_copy(update={"hinge": hinge}),
+        wings=(BIRD.wing,) * 2,
+        root_gaps=(hinge[1],) * 2,
         surfaces=surfaces,
         density=np.full(n, 1.225),
         wind=np.zeros((n, 3)),
@@ -37,6 +40,10 @@ def motion(sample, velocities, swing=(0.35, 0.2), surfaces=BIRD.surfaces, hinge=
         hinge_position=position[:, None] + [hinge, hinge * MIRROR],
         hinge_velocity=np.stack([velocity] * 2, axis=1),
         wing_angular_velocity=np.tile([spins[0], -spins[1]], (n, 1, 1)),
+        surface_axes=np.tile(frames, (n, 1, 1, 1)),
+        surface_position=position[:, None] + [s.position for s in surfaces],
+        surface_velocity=np.stack([velocity] * len(surfaces), axis=1),
+        surface_angular_velocity=np.zeros((n, len(surfaces), 3)),
         body_axes=np.tile(np.eye(3), (n, 1, 1)),
         body_position=position,
         body_velocity=velocity,
@@ -93,7 +100,7 @@ def test_loads_turn_with_the_world_whatever_its_origin_and_steady_wind():
         changes = {}
         for name in (field.name for field in fields(now)):
             if name.endswith(("axes", "position", "velocity", "wind")):
-                carried = name in ("hinge_velocity", "body_velocity", "wind")
+                carried = name.endswith(("velocity", "wind")) and "angular" not in name
                 shift = 5000.0 if name.endswith("position") else wind * carried
                 changes[name] = getattr(now, name) @ turn + shift
         return replace(now, **changes)

@@ -10,7 +10,6 @@ from flapenv.aero.lattice import induction, mesh
 from flapenv.aero.lattice.wakes import Sheet, Wakes, surface_sheet
 from flapenv.aero.polars import ATTACHED_ZERO_LIFT_DRAG
 from flapenv.aero.protocol import Floats, Loads, Mask, Motion
-from flapenv.vehicles.wing import MountedWing
 
 MAX_PANELS = 1024  # on one wing
 MAX_WAKE_ROWS = 8192
@@ -115,7 +114,7 @@ class VortexLattice:
         rows, viscous = self.wake_rows or MAX_WAKE_ROWS, bool(self.viscous)
         steady, corrected = self.start == "steady", self.scheme == "corrected"
         panels = mesh.wing_panels(
-            motion.wing, self.chordwise, self.spanwise, self._gap(motion) if corrected else None
+            motion.wing, self.chordwise, self.spanwise, motion.root_gaps[0] if corrected else None
         )
         friction = viscous * ATTACHED_ZERO_LIFT_DRAG * motion.wing.coefficients.zero_lift_drag
         friction *= motion.wing.area / panels.area
@@ -125,13 +124,6 @@ class VortexLattice:
         self._last = np.zeros((size, wings + 1, 4, 3))
         self._wind, self._half_chord = np.zeros((size, 3)), motion.wing.mean_chord / 2
         return Wakes(sheets, size, min(free_rows, rows), steady, corrected)
-
-    def _gap(self, motion: Motion) -> float:
-        """From a hinge to the plane of symmetry."""
-        if self._flying and isinstance(motion.wing, MountedWing):
-            return motion.wing.hinge[1]  # free of any one vehicle's rounding
-        left, *right = motion.hinge_position[0]
-        return float(np.linalg.norm(left - right[0])) / 2 if right else np.inf
 
     def _felt_wind(self, motion: Motion, started: Mask) -> Floats:
         """The wind, lagged by the time that a gust takes to reach mid-chord.
