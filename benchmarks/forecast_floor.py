@@ -13,10 +13,10 @@ from unittest import mock
 import numpy as np
 
 import flaplog
+from flapenv.datasets import programs
+from flapenv.datasets.collect import collect, play
 from flapenv.envs.tape import Tape
 from flapenv.make import build
-from flapenv.workflows import programs
-from flapenv.workflows.collect import collect, play
 from surrogates.data import KINEMATICS, RESPONSE, TASKS, read_task
 
 WINDOW, HORIZONS, RELEASES = 256, (1, 16, 32), 8

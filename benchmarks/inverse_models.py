@@ -23,9 +23,9 @@ import torch
 import flapenv
 import flaplog
 import surrogates
+from flapenv.evaluation.evaluate import FIRST_SEED
 from flapenv.make import VectorEnv
-from flapenv.workflows.evaluate import FIRST_SEED
-from flapenv.workflows.train_control import tracking
+from flapenv.training.control import tracking
 from surrogates.models import PAPER
 
 ENVS, ROWS, SECONDS, SLOWER = 32, 470, 20, 20

@@ -12,8 +12,8 @@ from training import StockTCN
 
 import flapenv
 import surrogates
-from flapenv.plugins.shipped import MODELS
-from flapenv.workflows.evaluate import step_cost
+from flapenv.evaluation.evaluate import step_cost
+from flapenv.learned.shipped import MODELS
 from surrogates.stepwise.runtime import Runner
 
 

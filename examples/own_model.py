@@ -8,7 +8,7 @@ import sys
 from torch import nn
 
 import surrogates
-from flapenv.workflows.benchmark import benchmark
+from flapenv.training.benchmark import benchmark
 
 
 def perceptron(shape: surrogates.Shape, width: int = 128) -> nn.Module:

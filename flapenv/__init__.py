@@ -11,9 +11,15 @@ if TYPE_CHECKING:
     from flapenv.aero.protocol import Loads as Loads
     from flapenv.aero.protocol import Motion as Motion
     from flapenv.aero.stand import force_stand as force_stand
+    from flapenv.calibration.calibrate import calibrate as calibrate
     from flapenv.control.protocol import Controller as Controller
     from flapenv.controllers import controller as controller
     from flapenv.controllers import with_predictor as with_predictor
+    from flapenv.datasets.collect import collect as collect
+    from flapenv.datasets.film import render as render
+    from flapenv.datasets.importing import import_files as import_files
+    from flapenv.datasets.replay import replay as replay
+    from flapenv.design.optimize import optimize as optimize
     from flapenv.engine.trim import CannotFly as CannotFly
     from flapenv.engine.trim import trim as trim
     from flapenv.envs.loop.settings import Loop as Loop
@@ -21,23 +27,17 @@ if TYPE_CHECKING:
     from flapenv.envs.options import Sensors as Sensors
     from flapenv.envs.options import Wind as Wind
     from flapenv.envs.record import Record as Record
-    from flapenv.report.video import render as render
+    from flapenv.evaluation.evaluate import evaluate as evaluate
+    from flapenv.timing.run import timing_study as timing_study
+    from flapenv.tour.demo import demo as demo
+    from flapenv.training.control import train_control as train_control
+    from flapenv.training.export_onnx import export_onnx as export_onnx
+    from flapenv.training.loads import train_loads as train_loads
+    from flapenv.training.rebuild import rebuild as rebuild
     from flapenv.vehicles.files import load_vehicle as load_vehicle
     from flapenv.vehicles.mjcf import to_mjcf as to_mjcf
     from flapenv.vehicles.vehicle import Vehicle as Vehicle
     from flapenv.vehicles.wing import Wing as Wing
-    from flapenv.workflows.calibrate import calibrate as calibrate
-    from flapenv.workflows.collect import collect as collect
-    from flapenv.workflows.demo import demo as demo
-    from flapenv.workflows.evaluate import evaluate as evaluate
-    from flapenv.workflows.export_onnx import export_onnx as export_onnx
-    from flapenv.workflows.importing import import_files as import_files
-    from flapenv.workflows.optimize import optimize as optimize
-    from flapenv.workflows.rebuild import rebuild as rebuild
-    from flapenv.workflows.replay import replay as replay
-    from flapenv.workflows.timing import timing_study as timing_study
-    from flapenv.workflows.train_control import train_control as train_control
-    from flapenv.workflows.train_loads import train_loads as train_loads
 
 _HOMES = {
     "CannotFly": "engine.trim",
@@ -53,23 +53,23 @@ _HOMES = {
     "VortexLattice": "aero.lattice.model",
     "Wind": "envs.options",
     "Wing": "vehicles.wing",
-    "calibrate": "workflows.calibrate",
-    "collect": "workflows.collect",
+    "calibrate": "calibration.calibrate",
+    "collect": "datasets.collect",
     "controller": "controllers",
-    "evaluate": "workflows.evaluate",
-    "export_onnx": "workflows.export_onnx",
-    "rebuild": "workflows.rebuild",
-    "train_control": "workflows.train_control",
-    "train_loads": "workflows.train_loads",
+    "evaluate": "evaluation.evaluate",
+    "export_onnx": "training.export_onnx",
+    "rebuild": "training.rebuild",
+    "train_control": "training.control",
+    "train_loads": "training.loads",
     "force_stand": "aero.stand",
-    "import_files": "workflows.importing",
+    "import_files": "datasets.importing",
     "load_vehicle": "vehicles.files",
-    "demo": "workflows.demo",
-    "optimize": "workflows.optimize",
-    "render": "report.video",
-    "timing_study": "workflows.timing",
+    "demo": "tour.demo",
+    "optimize": "design.optimize",
+    "render": "datasets.film",
+    "timing_study": "timing.run",
     "with_predictor": "controllers",
-    "replay": "workflows.replay",
+    "replay": "datasets.replay",
     "to_mjcf": "vehicles.mjcf",
     "trim": "engine.trim",
 }

@@ -6,7 +6,7 @@ from typing import Any
 from flapenv.control.protocol import Controller
 from flapenv.envs.common import core_of
 from flapenv.envs.options import Randomization, Wind
-from flapenv.plugins.shipped import INVERSES, MODELS, POLICIES, locate
+from flapenv.learned.shipped import INVERSES, MODELS, POLICIES, locate
 
 
 def controller(source: str | PathLike[str], env: Any, **options: Any) -> Controller:
@@ -31,9 +31,9 @@ def controller(source: str | PathLike[str], env: Any, **options: Any) -> Control
         folder = MODELS / INVERSES[core.config["id"]]
     folder = locate("controller", folder, ("classic", "inverse", *POLICIES))
     import surrogates
-    from flapenv.plugins.control import GoalController
-    from flapenv.plugins.inverse import InverseController
-    from flapenv.plugins.policy import PolicyController
+    from flapenv.learned.control import GoalController
+    from flapenv.learned.inverse import InverseController
+    from flapenv.learned.policy import PolicyController
     from surrogates.stepwise.control import ControlNetwork
     from surrogates.stepwise.policy import PolicyNetwork
 
@@ -57,7 +57,7 @@ def with_predictor(
     The prediction comes from the physics or, with `surrogate`, from that trained model.
     """
     from flapenv.control.predictor import Predictor
-    from flapenv.plugins.physics import Physics
+    from flapenv.learned.physics import Physics
 
     core, physics = core_of(env), Physics("fast", "blade-element", surrogate, None, None)
     physics.check(type(core.task), core.engine.mount, Wind(), Randomization())

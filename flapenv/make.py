@@ -15,13 +15,13 @@ from flapenv.envs.core import Core
 from flapenv.envs.loop.settings import LoopLike, read_loop
 from flapenv.envs.options import Randomization, Sensors, Wind, read_option
 from flapenv.envs.single import FlapEnv
-from flapenv.envs.tasks.base import Task
-from flapenv.envs.tasks.flight import Cruise, Hover, Track
-from flapenv.envs.tasks.signals import Acquisition, Force
 from flapenv.envs.vector import FlapVectorEnv
-from flapenv.plugins.physics import Physics
+from flapenv.learned.physics import Physics
+from flapenv.tasks.base import Task
+from flapenv.tasks.flight import Cruise, Hover, Track
+from flapenv.tasks.signals import Acquisition, Force
 from flapenv.vehicles.files import VehicleLike, load_vehicle
-from flapenv.vehicles.schema import Description
+from flapenv.vehicles.schema import Settings
 
 T = TypeVar("T")
 TASKS: dict[str, type[Task]] = {
@@ -137,11 +137,11 @@ def _refuse_lattice(aero: object) -> None:
 
 def _plain(value: Any) -> Any:
     """A keyword as JSON can hold it. Of a user's own object, only the name can be kept."""
-    if isinstance(value, Description):
+    if isinstance(value, Settings):
         return value.model_dump()
     if isinstance(value, PathLike):
         return str(value)
-    if isinstance(value, list) and value and isinstance(value[0], Description):
+    if isinstance(value, list) and value and isinstance(value[0], Settings):
         return [each.model_dump() for each in value]
     if value is None or isinstance(value, str):
         return value

@@ -1,8 +1,7 @@
 """The `flapenv` command.
 
-Each name in `COMMANDS` is a module of this package with a docstring (its help),
-`add_arguments(parser)`, `run(args) -> dict` and `describe(result) -> str`. A module named
-after a Python keyword ends in an underscore, which its command does not.
+Each of `COMMANDS` names a module beside its feature, with a docstring (its help),
+`add_arguments(parser)`, `run(args) -> dict` and `describe(result) -> str`.
 """
 
 import argparse
@@ -12,24 +11,24 @@ from collections.abc import Sequence
 from contextlib import redirect_stdout
 from importlib import import_module
 
-COMMANDS: tuple[str, ...] = (
-    "demo",
-    "trim",
-    "collect",
-    "train",
-    "benchmark",
-    "import_",
-    "calibrate",
-    "inspect",
-    "export",
-    "evaluate",
-    "onnx",
-    "rebuild",
-    "render",
-    "timing",
-    "rl",
-    "optimize",
-)
+COMMANDS = {
+    "demo": "tour.command",
+    "trim": "design.trim_command",
+    "collect": "datasets.collect_command",
+    "train": "training.command",
+    "benchmark": "training.benchmark_command",
+    "import": "datasets.import_command",
+    "calibrate": "calibration.command",
+    "inspect": "datasets.inspect_command",
+    "export": "datasets.export_command",
+    "evaluate": "evaluation.command",
+    "onnx": "training.onnx_command",
+    "rebuild": "training.rebuild_command",
+    "render": "datasets.render_command",
+    "timing": "timing.command",
+    "rl": "rl.command",
+    "optimize": "design.optimize_command",
+}
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -37,12 +36,10 @@ def build_parser() -> argparse.ArgumentParser:
         prog="flapenv", description="Simulate flapping-wing flight, log it and learn from it."
     )
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
-    for name in COMMANDS:
-        module = import_module(f"flapenv.cli.{name}")
+    for name, home in COMMANDS.items():
+        module = import_module(f"flapenv.{home}")
         about = module.__doc__ or ""
-        command = commands.add_parser(
-            name.rstrip("_"), help=about.partition("\n")[0], description=about
-        )
+        command = commands.add_parser(name, help=about.partition("\n")[0], description=about)
         module.add_arguments(command)
         command.add_argument("--json", action="store_true", help="print the result as JSON")
         command.set_defaults(module=module)
@@ -61,7 +58,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             warnings.showwarning = tell
             result = args.module.run(args)
         if args.json:
-            from flapenv.workflows.folders import to_json
+            from flapenv.reports.folders import to_json
 
             print(to_json(result, indent=None))
         else:

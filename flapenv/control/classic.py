@@ -14,8 +14,8 @@ from flapenv.engine.beatmap import BODY, BeatMap
 from flapenv.engine.memory import Mask
 from flapenv.engine.trim import NUDGE, CannotFly, Trim, trim
 from flapenv.envs.core import Core
-from flapenv.envs.tasks.flight import Flight
 from flapenv.jit import kernel
+from flapenv.tasks.flight import Flight
 from flapenv.vehicles.files import VehicleLike, load_vehicle
 
 Doubles = NDArray[np.float64]

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from flapenv import noise
+from flapenv import noise, streams
 from flapenv.aero.strips import STRIPS
 from flapenv.engine import layout as row
 from flapenv.engine.batch import Engine
@@ -13,7 +13,6 @@ from flapenv.engine.layout import LANES, WINGS, Block
 from flapenv.engine.memory import Mask
 from flapenv.engine.parameters import derive
 from flapenv.engine.wind import start_wind
-from flapenv.envs import streams
 from flapenv.envs.options import Randomization, Wind
 from flapenv.jit import inline, kernel, pointer
 

@@ -9,21 +9,20 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from flapenv import checks, noise
+from flapenv import checks, noise, streams
 from flapenv.engine import layout as row
 from flapenv.engine.batch import MAX_SAMPLES, Engine
 from flapenv.engine.layout import Block
 from flapenv.engine.measure import End
 from flapenv.engine.memory import Mask
-from flapenv.envs import streams
 from flapenv.envs.conditions import Conditions, make_stiffest
 from flapenv.envs.loop.clock import COUNTS
 from flapenv.envs.loop.runner import LoopRunner, common_period
 from flapenv.envs.loop.settings import Loop
 from flapenv.envs.options import Randomization, Sensors, Wind
 from flapenv.envs.sensors import Instruments
-from flapenv.envs.tasks.base import END, TERMS, Scores, Seeds, Task
 from flapenv.jit import kernel
+from flapenv.tasks.base import END, TERMS, Scores, Seeds, Task
 from flapenv.vehicles.vehicle import Vehicle
 
 END_NAMES = np.array([end.name.lower() for end in End], object)

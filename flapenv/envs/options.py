@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
-from flapenv.vehicles.schema import Angle, Description, NonNegative, Positive, Triple
+from flapenv.vehicles.schema import Angle, NonNegative, Positive, Settings, Triple
 
 Share = Annotated[float, Field(ge=0, le=0.9)]
 Factor = Annotated[float, Field(ge=0.1, le=10)]
@@ -20,7 +20,7 @@ Speed = Annotated[float, Field(ge=0, le=100)]
 AngleNoise = Annotated[Angle, Field(ge=0)]
 
 
-class Wind(Description):
+class Wind(Settings):
     """The velocity of the air in m/s, in world axes. The parts add up."""
 
     steady: Triple | None = None  # None: still air, or the nominal headwind on a mount
@@ -38,7 +38,7 @@ class Wind(Description):
         return self
 
 
-class Randomization(Description):
+class Randomization(Settings):
     """Each episode scales these by its own uniform factor: 1 +- a share, or (lowest, highest)."""
 
     mass: Spread = 0.0  # of the body
@@ -53,7 +53,7 @@ class Randomization(Description):
         return np.array([*spreads[:-1], [1 - self.wing_damage, 1]])
 
 
-class Sensors(Description):
+class Sensors(Settings):
     """Standard deviations. Noise is drawn for each observation, and a bias for each episode."""
 
     position_noise: NonNegative = 0.0  # motion capture, m
@@ -70,7 +70,7 @@ class Sensors(Description):
 
 
 # What True means. All are our estimates, for a small robot in a motion-capture room.
-_MODERATE: dict[type[Description], dict[str, float]] = {
+_MODERATE: dict[type[Settings], dict[str, float]] = {
     Wind: {"gust_speed": 1.0, "turbulence": 0.2},
     Randomization: {
         "mass": 0.1,

@@ -3,13 +3,12 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from flapenv import noise
+from flapenv import noise, streams
 from flapenv.engine import layout as row
 from flapenv.engine.batch import Engine
 from flapenv.engine.layout import Block
 from flapenv.engine.measure import End
 from flapenv.engine.memory import Mask
-from flapenv.envs import streams
 from flapenv.envs.options import Sensors
 from flapenv.jit import kernel
 

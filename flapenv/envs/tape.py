@@ -13,8 +13,8 @@ from flapenv.engine.memory import Mask
 from flapenv.engine.rows import COLUMNS, to_channels
 from flapenv.envs.core import END_NAMES, Core
 from flapenv.envs.loop.clock import STAMPS
-from flapenv.envs.tasks.base import END, REWARD, Scores
 from flapenv.jit import kernel
+from flapenv.tasks.base import END, REWARD, Scores
 from flaplog import Episodes
 
 Indices = NDArray[np.int64]

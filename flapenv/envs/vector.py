@@ -14,7 +14,7 @@ from flapenv.engine.measure import End
 from flapenv.engine.memory import Mask
 from flapenv.envs.common import MAX_SEED, METADATA, Common
 from flapenv.envs.core import END_NAMES, Core
-from flapenv.envs.tasks.base import END, ERROR, REWARD, TERMS, Scores, Seeds
+from flapenv.tasks.base import END, ERROR, REWARD, TERMS, Scores, Seeds
 
 Observations = NDArray[np.float32]
 Step = tuple[Observations, NDArray[np.float64], Mask, Mask, dict[str, Any]]

@@ -14,11 +14,11 @@ from flapenv.control.classic import ClassicController
 from flapenv.engine.trim import trim
 from flapenv.envs.core import Core
 from flapenv.envs.record import Recording
-from flapenv.envs.tasks.flight import Flight
+from flapenv.learned.policy import PolicyController
+from flapenv.learned.shipped import POLICIES, locate
 from flapenv.make import build
-from flapenv.plugins.policy import PolicyController
-from flapenv.plugins.shipped import POLICIES, locate
 from flapenv.rl.flights import VALIDATION_SEEDS, fly, summarise, tolerance
+from flapenv.tasks.flight import Flight
 from surrogates.stepwise.policy import PolicyNetwork
 
 GAINS = (0.25, 0.5, 1.0, 2.0, 3.0, 4.0, 8.0, 16.0)

@@ -14,10 +14,10 @@ from flapenv.engine import layout as row
 from flapenv.engine.measure import End
 from flapenv.engine.rows import COLUMNS
 from flapenv.envs.core import Core
-from flapenv.envs.tasks.base import END, ERROR, REWARD
-from flapenv.envs.tasks.flight import Flight
-from flapenv.envs.tasks.signals import SignalTask
-from flapenv.plugins.loads import SCORE
+from flapenv.learned.loads import SCORE
+from flapenv.tasks.base import END, ERROR, REWARD
+from flapenv.tasks.flight import Flight
+from flapenv.tasks.signals import SignalTask
 
 # Held-out episodes have seeds below the first of these.
 VALIDATION_SEEDS, TRAINING_SEEDS = 2**60, 2**61

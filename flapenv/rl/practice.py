@@ -14,11 +14,11 @@ from flapenv.engine import layout as row
 from flapenv.engine.commands import stroke_actions
 from flapenv.engine.measure import End
 from flapenv.envs.core import Core
-from flapenv.envs.tasks.base import END, ERROR
-from flapenv.envs.tasks.flight import Flight
 from flapenv.rl.flights import tolerance
 from flapenv.rl.recipes import Recipe
 from flapenv.rl.vec_env import FlapVecEnv
+from flapenv.tasks.base import END, ERROR
+from flapenv.tasks.flight import Flight
 from surrogates.stepwise.policy import CLIP, PolicyDescription, PolicyNetwork
 
 ERROR_MEMORY_BEATS = 20

@@ -7,14 +7,14 @@ from pydantic import Field
 
 from flapenv import checks
 from flapenv.make import TASKS
-from flapenv.vehicles.schema import Description, NonNegative, Positive
+from flapenv.vehicles.schema import NonNegative, Positive, Settings
 
 SHORT_NAMES = {task.removeprefix("Flap").removesuffix("-v0").lower(): task for task in TASKS}
 Fraction = Annotated[float, Field(gt=0, lt=1)]
 Count = Annotated[int, Field(ge=1, le=65_536)]
 
 
-class Recipe(Description):
+class Recipe(Settings):
     """The defaults are PPO's for a hoverer."""
 
     algorithm: Literal["ppo", "sac"] = "ppo"

@@ -16,8 +16,8 @@ from torch import Tensor
 from tqdm import tqdm
 
 from flapenv import checks
+from flapenv.learned.policy import PolicyController
 from flapenv.make import build
-from flapenv.plugins.policy import PolicyController
 from flapenv.rl.flights import VALIDATION_SEEDS, fly, summarise
 from flapenv.rl.learner import Learner
 from flapenv.rl.recipes import recipe_for, task_id

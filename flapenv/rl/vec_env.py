@@ -15,10 +15,10 @@ from flapenv.engine.measure import End
 from flapenv.envs.common import MAX_SEED, METADATA, Common
 from flapenv.envs.core import END_NAMES, Core
 from flapenv.envs.record import Recording
-from flapenv.envs.tasks.base import END, ERROR, REWARD
 from flapenv.envs.vector import MAX_PICTURES
 from flapenv.make import build
 from flapenv.rl.recipes import task_id
+from flapenv.tasks.base import END, ERROR, REWARD
 
 RECORDED_BY_DEFAULT = 4
 

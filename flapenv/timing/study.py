@@ -8,7 +8,7 @@ from typing import Annotated, Any, NamedTuple, Self
 from pydantic import Field, model_validator
 
 from flapenv.envs.loop.settings import Compute, Loop, Milliseconds, Period, beside
-from flapenv.vehicles.schema import Description, Positive, read_toml
+from flapenv.vehicles.schema import Positive, Settings, read_toml
 
 MAX_EPISODES = 1_000_000  # for one controller
 SHIPPED = {path.stem: path for path in sorted(Path(__file__).with_name("studies").glob("*.toml"))}
@@ -16,7 +16,7 @@ SHIPPED = {path.stem: path for path in sorted(Path(__file__).with_name("studies"
 _PATH_KEYS = ("source", "predictor", "vehicle", "surrogate", "scene")
 
 
-class Pilot(Description):
+class Pilot(Settings):
     source: str | Path | Callable[[Any], Any]  # as for `flapenv.controller`, or env -> controller
     options: dict[str, Any] = Field(default={})
     predictor: bool | str | Path = False  # True predicts with physics, or give a forward model
@@ -25,7 +25,7 @@ class Pilot(Description):
     env: dict[str, Any] = Field(default={})  # in place of the study's, such as `surrogate`
 
 
-class Sweep(Description):
+class Sweep(Settings):
     """Every delay is flown in the study's loop, and again at each value of each other axis."""
 
     delay_ms: Annotated[tuple[Milliseconds, ...], Field(min_length=1)]  # added to the downlink
@@ -41,7 +41,7 @@ class Point(NamedTuple):
     value: float | None = None
 
 
-class Study(Description):
+class Study(Settings):
     task: str
     controllers: Annotated[dict[str, Pilot], Field(min_length=1, max_length=100)]
     sweep: Sweep

@@ -11,8 +11,8 @@ from tqdm import tqdm
 
 from flapenv.engine.measure import End
 from flapenv.envs.loop.clock import COUNTS, STAMPS
-from flapenv.envs.tasks.base import END, ERROR
-from flapenv.envs.tasks.flight import Flight
+from flapenv.tasks.base import END, ERROR
+from flapenv.tasks.flight import Flight
 from flapenv.timing.pilots import make_env, make_pilot, planner
 from flapenv.timing.study import Pilot, Point, Study
 

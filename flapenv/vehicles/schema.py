@@ -24,7 +24,7 @@ Angle = Annotated[float, _InRadians, Field(ge=-math.pi, le=math.pi)]
 AngleRange = Annotated[tuple[Angle, Angle], _InRadians]
 
 
-class Description(BaseModel):
+class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
     @classmethod

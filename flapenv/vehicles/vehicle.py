@@ -5,14 +5,14 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from flapenv.vehicles.schema import Angle, AngleRange, Description, NonNegative, Positive, Triple
+from flapenv.vehicles.schema import Angle, AngleRange, NonNegative, Positive, Settings, Triple
 from flapenv.vehicles.wing import MountedWing
 
 MAX_SURFACES = 4
 STROKE_PARAMETERS = ("amplitude", "bias", "twist_amplitude", "twist_offset", "twist_phase")
 
 
-class Air(Description):
+class Air(Settings):
     """Defaults are the International Standard Atmosphere at sea level, rounded."""
 
     density: NonNegative = 1.225
@@ -20,7 +20,7 @@ class Air(Description):
     gravity: NonNegative = 9.81
 
 
-class Body(Description):
+class Body(Settings):
     """Everything but the wings."""
 
     mass: Positive
@@ -36,7 +36,7 @@ class Body(Description):
         return self
 
 
-class Servo(Description):
+class Servo(Settings):
     """A position servo. Its gains follow from the joint's inertia, added mass included."""
 
     bandwidth: Positive  # natural frequency in Hz; the -3 dB point at the default damping
@@ -52,12 +52,12 @@ class Servo(Description):
         return self
 
 
-class Servos(Description):
+class Servos(Settings):
     flap: Servo
     twist: Servo
 
 
-class Surface(Description):
+class Surface(Settings):
     """A fixed flat plate, such as a tailplane or a fin."""
 
     area: Positive
@@ -73,7 +73,7 @@ class Surface(Description):
         return (-sin, 0.0, cos) if self.orientation == "horizontal" else (-sin, cos, 0.0)
 
 
-class StrokeAuthority(Description):
+class StrokeAuthority(Settings):
     """How far a "wingbeat" action of 1 moves each stroke parameter. Defaults are our choice."""
 
     frequency: Annotated[float, Field(ge=0, lt=1)] = 0.25  # as a share of the nominal
@@ -84,7 +84,7 @@ class StrokeAuthority(Description):
     twist_phase: Angle = math.radians(30)
 
 
-class Stroke(Description):
+class Stroke(Settings):
     """The nominal stroke, and the forward speed that it is meant for.
 
     flap = bias + amplitude sin(phase)
@@ -101,7 +101,7 @@ class Stroke(Description):
     authority: StrokeAuthority = StrokeAuthority()
 
 
-class Vehicle(Description):
+class Vehicle(Settings):
     """A rigid body with two mirrored wings, each on a flap and a twist servo."""
 
     name: Annotated[str, Field(min_length=1, max_length=200)]

@@ -7,14 +7,14 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from pydantic import Field, model_validator
 
-from flapenv.vehicles.schema import Angle, Description, NonNegative, Number, Positive, Triple
+from flapenv.vehicles.schema import Angle, NonNegative, Number, Positive, Settings, Triple
 
 MAX_STATIONS = 100_000
 Stations = Annotated[tuple[Number, ...], Field(min_length=2, max_length=MAX_STATIONS)]
 Floats = NDArray[np.float64]
 
 
-class Coefficients(Description):
+class Coefficients(Settings):
     """Factors on the polar's own constants, for calibrating a wing. One leaves them alone."""
 
     lift: NonNegative = 1.0
@@ -25,7 +25,7 @@ class Coefficients(Description):
     added_mass: NonNegative = 1.0
 
 
-class Wing(Description):
+class Wing(Settings):
     """A rigid, flat wing. Edges are straight between stations, and lengths are in metres."""
 
     span: Stations  # along the twist axis, from the hinge

@@ -1,0 +1,1 @@
+"""Three public names that stand outside the package's top level."""

@@ -1,37 +1,3 @@
-"""Run the benchmark, and leave its results as JSON, CSV and a page."""
+from flapenv.training.benchmark import benchmark
 
-import json
-import os
-from pathlib import Path
-from typing import Any
-
-from flapenv.report.benchmark import benchmark_page
-from flapenv.workers import spread
-from flaplog.exporting import inert
-from flaplog.files import new_file
-from surrogates.benchmark import run_grid
-from surrogates.data import Source
-from surrogates.results import RESULTS, table
-
-
-def benchmark(
-    data: Source,
-    out: str | os.PathLike[str],
-    *,
-    workers: int | None = None,
-    scheduler: str | None = None,
-    **options: Any,
-) -> dict[str, Any]:
-    """Start or resume a benchmark in `out`. The options are `surrogates.benchmark.run_grid`'s."""
-    if workers or scheduler:
-        options["threads"] = options.get("threads") or 1
-    with spread(workers, scheduler) as map_jobs:
-        results, folder = run_grid(data, out, map_jobs=map_jobs, **options), Path(out)
-    rows = table(results)
-    rows["channel"] = rows["channel"].map(inert)
-    texts = {RESULTS: json.dumps(results, indent=1), "results.csv": rows.to_csv(index=False)}
-    for name, text in texts.items():
-        with new_file(folder / name, replace=True) as file:
-            file.write(text.encode())
-    report = benchmark_page(results).write(folder / "report.html", replace=True)
-    return results | {"report": str(report)}
+__all__ = ["benchmark"]

@@ -12,7 +12,7 @@ import flapenv
 import flaplog
 from flapenv.aero.kinematics import wing_axes
 from flapenv.cli.main import main
-from flapenv.workflows.measured import Measurements
+from flapenv.datasets.measured import Measurements
 
 TRUE = {
     **{"lift": 1.25, "drag": 0.8, "zero_lift_drag": 1.5},

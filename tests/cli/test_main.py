@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import flaplog
-from flapenv.cli import export
 from flapenv.cli.main import main
+from flapenv.datasets import export_command as export
 
 
 def test_help_loads_no_heavy_library():

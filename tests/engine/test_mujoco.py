@@ -10,7 +10,7 @@ import pytest
 import flapenv
 from flapenv.engine import layout as row
 from flapenv.engine.batch import Engine
-from flapenv.envs.tasks.signals import Acquisition
+from flapenv.tasks.signals import Acquisition
 from flapenv.vehicles.mjcf import half_size
 
 FLIERS = ["ornithopter", "hummingbird", "hawkmoth"]

@@ -11,7 +11,7 @@ from scipy.spatial.transform import Rotation
 
 import flaplog
 from flapenv.cli.main import main
-from flapenv.workflows.importing import import_files
+from flapenv.datasets.importing import import_files
 
 TIME = np.arange(40) / 100
 FLAP, LIFT = 30 * np.sin(9 * TIME), 2 + np.cos(9 * TIME)

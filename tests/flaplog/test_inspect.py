@@ -7,8 +7,8 @@ import pytest
 import flapenv
 import flaplog
 from flapenv.cli.main import main
-from flapenv.report.page import Page
-from flapenv.workflows.inspect import closure, inspect
+from flapenv.datasets.inspect import closure, inspect
+from flapenv.reports.page import Page
 from flaplog import survey as surveying
 from flaplog.survey import survey, wingbeat_phase
 

@@ -8,9 +8,9 @@ import pytest
 import flapenv
 import surrogates
 from flapenv.cli.main import main
+from flapenv.learned.shipped import MODELS
 from flapenv.make import VectorEnv
-from flapenv.plugins.shipped import MODELS
-from flapenv.workflows.train_control import tracking
+from flapenv.training.control import tracking
 
 
 def tracked(task, pilot="inverse", **keywords):

@@ -12,9 +12,9 @@ import surrogates
 from flapenv.cli.main import main
 from flapenv.engine import layout as row
 from flapenv.engine.rows import RESIDUALS
+from flapenv.learned.shipped import MODELS, SHIPPED
 from flapenv.make import build
-from flapenv.plugins.shipped import MODELS, SHIPPED
-from flapenv.workflows.load_data import Channels, flown
+from flapenv.training.load_data import Channels, flown
 
 WAKE = "ornithopter-wake"
 SCORE = "out_of_distribution"

@@ -12,7 +12,7 @@ from hatchling.builders.wheel import WheelBuilder
 
 import flapenv
 from flapenv.cli.main import main
-from flapenv.plugins.shipped import POLICIES, SHIPPED
+from flapenv.learned.shipped import POLICIES, SHIPPED
 
 ROOT = Path(__file__).parents[2]
 PROBE = """import numpy as np

@@ -78,7 +78,7 @@ def test_a_stopped_command_shows_nothing_half_written_and_can_be_finished(
         assert main(arguments) == 0
     whole = contents(tmp_path / "whole")
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["flapenv.workflows.rebuild", "flapenv.rl.training"])
+    context.set_forkserver_preload(["flapenv.training.rebuild", "flapenv.rl.training"])
     random = np.random.default_rng(list(name.encode()))
     stops = {"killed": (signal.SIG_DFL, -signal.SIGXFSZ), "full": (signal.SIG_IGN, 11)}
     for folder, (action, status) in stops.items():

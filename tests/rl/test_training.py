@@ -9,8 +9,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from flapenv import rl
 from flapenv.cli.main import main
+from flapenv.learned.policy import PolicyController
 from flapenv.make import build
-from flapenv.plugins.policy import PolicyController
 from flapenv.rl.learner import Learner
 from flapenv.rl.recipes import recipe_for
 from flapenv.rl.run import open_run

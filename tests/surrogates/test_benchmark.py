@@ -12,7 +12,7 @@ from filelock import FileLock
 import flaplog
 import surrogates
 from flapenv.cli.main import main
-from flapenv.workflows.benchmark import benchmark
+from flapenv.training.benchmark import benchmark
 from surrogates import benchmark as grid
 from surrogates import fitting, models
 from surrogates.results import compare

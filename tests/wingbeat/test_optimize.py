@@ -7,8 +7,8 @@ import pytest
 
 import flapenv
 from flapenv.cli.main import main
-from flapenv.workflows.optimize import optimize
-from flapenv.workflows.optimize_studies import Study, butterfly_study, stroke_study
+from flapenv.design.families import Study, butterfly_study, stroke_study
+from flapenv.design.optimize import optimize
 from surrogates.wingbeat import WingbeatModel
 from surrogates.wingbeat_cycles import read_cycles
 

@@ -11,7 +11,7 @@ import xarray as xr
 import flapenv
 import flaplog
 from flapenv.cli.main import main
-from flapenv.workflows import collect as collecting
+from flapenv.datasets import collect as collecting
 
 
 def test_episodes_are_varied_mirrored_and_split(tmp_path, capsys):

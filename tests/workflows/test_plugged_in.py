@@ -8,7 +8,7 @@ import flapenv
 import flaplog
 import surrogates
 from flapenv.engine import layout as row
-from flapenv.plugins.inverse import InverseController
+from flapenv.learned.inverse import InverseController
 
 ANGLES, RESPONSES = (
     ["flap_left", "twist_left"],

@@ -14,9 +14,9 @@ import pytest
 
 import flapenv
 from flapenv.cli.main import main
+from flapenv.datasets import collect as collecting
+from flapenv.training.benchmark import benchmark
 from flapenv.workers import spread
-from flapenv.workflows import collect as collecting
-from flapenv.workflows.benchmark import benchmark
 
 STUDY = {
     "task": "FlapHover-v0",

@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from flapenv import noise
+from flapenv import noise, streams
 from flapenv.engine import layout as row
 from flapenv.engine.commands import Queue, schedule
 from flapenv.engine.layout import Block
 from flapenv.engine.memory import Mask
-from flapenv.envs import streams
 from flapenv.envs.loop.settings import EXPONENTIAL_CUT
 from flapenv.jit import ONE, inline, kernel, pointer
 from flapenv.vectors import clip

@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from flapenv.vehicles.schema import Description, Positive, read_toml
+from flapenv.vehicles.schema import Positive, Settings, read_toml
 
 MAX_TRACE = 1_000_000
 EXPONENTIAL_CUT = 10  # means: where the exponential's tail is cut, so that a delay has a bound
@@ -19,13 +19,13 @@ Milliseconds = Annotated[float, Field(ge=0, le=10_000)]
 Period = Annotated[float, Field(gt=0, le=10_000)]
 
 
-class Link(Description):
+class Link(Settings):
     delay_ms: Milliseconds = 0.0
     jitter_ms: Milliseconds = 0.0  # each message waits up to this much longer, uniformly
     loss: Annotated[float, Field(ge=0, le=1)] = 0.0  # the chance that a message never arrives
 
 
-class Compute(Description):
+class Compute(Settings):
     """A constant, plus a random part, plus a measured trace that repeats; all times `scale`."""
 
     time_ms: Milliseconds = 0.0
@@ -55,7 +55,7 @@ class Compute(Description):
         return self.scale * (self.time_ms + mean), self.scale * (self.time_ms + longest)
 
 
-class Loop(Description):
+class Loop(Settings):
     sensor_period_ms: Period | None = None  # None: a reading at every sample
     sensor_delay_ms: Milliseconds = 0.0
     uplink: Link = Link()

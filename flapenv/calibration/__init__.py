@@ -1,0 +1,1 @@
+"""Fit a vehicle to a laboratory's measurements."""

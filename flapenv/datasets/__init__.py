@@ -1,0 +1,1 @@
+"""Make, import, inspect, export and film datasets of episodes."""

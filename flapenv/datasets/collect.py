@@ -1,0 +1,148 @@
+"""Make a FlapKAD dataset: fly open-loop programs, screen them, and keep the accepted episodes."""
+
+import functools
+import itertools
+import time
+from collections import Counter
+from os import PathLike
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from tqdm import tqdm
+
+import flaplog
+from flapenv import checks
+from flapenv.datasets.programs import stroke_program
+from flapenv.engine.commands import scale_angles
+from flapenv.envs.core import Core
+from flapenv.envs.tape import Tape
+from flapenv.make import build
+from flapenv.workers import spread
+
+MAX_EPISODES = 10_000_000
+BATCH_ROWS = 250_000  # flown at once
+PLUG_IN_BATCH = 8  # episodes: few, since a kill loses the batch in flight
+# The paper names its screening criteria but not their limits. These are ours.
+MAX_WING_SPEED = 2.0  # nominal tip speeds
+MAX_LOAD = 20.0  # |cz_total|
+MIN_ACCEPTANCE, PATIENCE = 0.02, 1000  # give up below this share, after this many attempts
+
+
+def collect(
+    path: str | PathLike[str],
+    episodes: int = 2000,
+    *,
+    seed: int = 0,
+    asymmetric: bool = False,
+    resume: bool = False,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    progress: bool = False,
+    **keywords: Any,
+) -> dict[str, Any]:
+    """Write `episodes` accepted episodes of FlapKAD-v0, made with the env's `keywords`.
+
+    The dataset depends on the seed alone, not on where it is flown. `resume` continues a broken
+    run, or extends a whole one.
+    """
+    began = time.perf_counter()
+    checks.whole("episodes", episodes, 1, MAX_EPISODES)
+    checks.whole("seed", seed, 0, 2**31 - 1)
+    core = build("FlapKAD-v0", 1, action="angles", **keywords)
+    tape, vehicle = Tape(core, np.arange(1), lambda _: None), core.engine.vehicles[0]
+    limits = flaplog.Screening(
+        min_rows=min(flaplog.Screening().min_rows, tape.steps),
+        max_wing_speed=MAX_WING_SPEED * vehicle.tip_speed,
+        max_load=MAX_LOAD,
+    )
+    attrs = tape.attributes() | {"seed": seed, "asymmetric": asymmetric, "screening": vars(limits)}
+    keywords = ({"threads": 1} if workers or scheduler else {}) | keywords | {"vehicle": vehicle}
+    fly = functools.partial(_fly, keywords, asymmetric, limits)
+    size = PLUG_IN_BATCH if core.engine.stepper else max(1, BATCH_ROWS // core.sample_limit)
+    with (
+        spread(workers, scheduler) as map_jobs,
+        open_writer(path, core, tape, attrs, resume) as writer,
+    ):
+        if writer.count > episodes:
+            raise ValueError(f"{path} already holds {writer.count:,} episodes, over {episodes:,}")
+        state: dict[str, Any] = {"attempted": 0, "rejected": {}} | writer.progress
+        with tqdm(
+            total=episodes, initial=writer.count, unit="episode", disable=not progress
+        ) as bar:
+            while writer.count < episodes:
+                # Each seed owns 2**32 episode seeds, so two datasets share no episode.
+                first = (seed << 32) + state["attempted"]
+                seeds = range(first, first + episodes - writer.count)
+                batches = (seeds[k : k + size] for k in range(0, len(seeds), size))
+                for flown, reasons in itertools.chain.from_iterable(map_jobs(fly, batches)):
+                    accepted, state = _tally(flown, reasons, episodes - writer.count, state)
+                    writer.append(accepted, state)
+                    bar.update(len(accepted))
+                    _check_acceptance(writer.count, state)
+    return {
+        "path": str(path),
+        "episodes": episodes,
+        **state,
+        "seconds": time.perf_counter() - began,
+    }
+
+
+def _fly(
+    keywords: dict[str, Any], asymmetric: bool, limits: flaplog.Screening, batch: range
+) -> list[tuple[flaplog.Episodes, NDArray[np.str_]]]:
+    """The episodes of these seeds, in parts, and why each is rejected."""
+    core, seeds = build("FlapKAD-v0", len(batch), action="angles", **keywords), np.array(batch)
+    parts: list[flaplog.Episodes] = []
+    tape = Tape(core, np.arange(core.size), parts.append, wait=True)
+    clock = np.arange(tape.steps, dtype=float) * core.engine.sample_period
+    play(core, seeds, stroke_program(core.engine.vehicles[0], clock, seeds, asymmetric))
+    tape.finish()
+    tape.detach()  # frees the rows now: the two hold each other
+    return [
+        (part, np.where(part.end_reason == "diverged", "non_finite", flaplog.screen(part, limits)))
+        for part in parts
+    ]
+
+
+def open_writer(
+    path: str | PathLike[str], core: Core, tape: Tape, attrs: dict[str, Any], resume: bool
+) -> flaplog.Writer:
+    return flaplog.Writer(
+        path,
+        steps=tape.steps,
+        channels=tape.channels,
+        attrs=attrs,
+        action_names=core.engine.action_names,
+        resume=resume,
+    )
+
+
+def play(core: Core, seeds: NDArray[np.int64], angles: NDArray[np.float64]) -> None:
+    """Fly one episode in each env, commanding (envs, rows, 4) angles."""
+    actions = scale_angles(core.engine.vehicles[0], angles).transpose(1, 0, 2).astype(np.float32)
+    core.reset(core.everyone, seeds)
+    for first in range(0, core.sample_limit, core.step_samples):
+        core.step(actions[min(first + core.step_samples, core.sample_limit)])
+
+
+def _tally(
+    flown: flaplog.Episodes, reasons: NDArray[np.str_], wanted: int, state: dict[str, Any]
+) -> tuple[flaplog.Episodes, dict[str, Any]]:
+    """The first `wanted` accepted episodes, and the counts up to the last of them."""
+    reasons = reasons[: np.searchsorted(np.cumsum(reasons == ""), wanted) + 1]
+    rejected = Counter(state["rejected"]) + Counter(reasons[reasons != ""].tolist())
+    tally = {
+        "attempted": state["attempted"] + len(reasons),
+        "rejected": dict(sorted(rejected.items())),
+    }
+    return flown.select(np.flatnonzero(reasons == "")), tally
+
+
+def _check_acceptance(accepted: int, state: dict[str, Any]) -> None:
+    if state["attempted"] >= PATIENCE and accepted < MIN_ACCEPTANCE * state["attempted"]:
+        raise ValueError(
+            f"only {accepted} of {state['attempted']:,} episodes passed screening "
+            f"({state['rejected']}): a vehicle that is unstable open loop needs the vertical or "
+            "the fixed mount"
+        )

@@ -1,0 +1,81 @@
+"""Fly varied strokes and write a FlapKAD dataset, or replay a file of wing angles."""
+
+import argparse
+from typing import Any
+
+from flapenv import spreading
+
+_KEYWORDS = ("vehicle", "mount", "engine", "aero", "sample_rate", "threads")
+_SWITCHES = ("wind", "randomize")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("out", metavar="OUT.zarr", help="a new dataset")
+    add("--episodes", type=int, metavar="N", help="accepted episodes (default: 2000)")
+    add("--seed", type=int, default=0, metavar="S")
+    add("--asymmetric", action="store_true", help="give each wing its own stroke")
+    add("--resume", action="store_true", help="continue a broken run, or extend a whole one")
+    add("--commands", metavar="FILE", help="replay this table of time, flap and twist instead")
+    add("--vehicle", help="a preset or a TOML file (default: ornithopter)")
+    add("--mount", help="free, vertical or fixed (default: free, or fixed with --commands)")
+    add("--engine", help="fast (default) or mujoco")
+    add("--aero", help="blade-element (default) or vortex-lattice")
+    add("--wind", action="store_true", help="add gusts and turbulence")
+    add("--randomize", action="store_true", help="vary the vehicle between episodes")
+    add("--sample-rate", type=float, metavar="HZ", help="default: 48 rows a nominal wingbeat")
+    add("--threads", type=int, metavar="N", help="default: every core")
+    spreading.add_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> dict[str, Any]:
+    given = vars(args)
+    keywords = {name: given[name] for name in _KEYWORDS if given[name] is not None}
+    keywords |= {name: True for name in _SWITCHES if given[name]}
+    if args.commands:
+        from flapenv.datasets.replay import replay
+
+        if args.episodes not in (None, 1) or args.asymmetric or args.resume:
+            raise ValueError(
+                "--commands makes one episode: drop --episodes, --asymmetric, --resume"
+            )
+        return replay(args.commands, args.out, seed=args.seed, **keywords)
+    from flapenv.datasets.collect import collect
+
+    return collect(
+        args.out,
+        2000 if args.episodes is None else args.episodes,
+        seed=args.seed,
+        asymmetric=args.asymmetric,
+        resume=args.resume,
+        progress=True,
+        **spreading.options(args),
+        **keywords,
+    )
+
+
+def describe(result: dict[str, Any]) -> str:
+    if "joints" not in result:
+        rejected = ", ".join(f"{count:,} {why}" for why, count in result["rejected"].items())
+        return (
+            f"Wrote {result['episodes']:,} episodes to {result['path']} in "
+            f"{result['seconds']:.1f} s. Of {result['attempted']:,} flown, rejected: "
+            f"{rejected or 'none'}."
+        )
+    lines = [
+        f"Replayed {result['duration_s']:.4g} s ({result['rows']:,} rows) to {result['path']}."
+    ]
+    if result["end_reason"] != "time_limit":
+        lines.append(f"The flight ended before the file did: {result['end_reason']}.")
+    lines.append(
+        "Limits clipped the motion." if result["clipped"] else "The motion kept within every limit."
+    )
+    for name, joint in result["joints"].items():
+        line = f"  {name}: {joint['rms_error_deg']:.2f} degrees RMS from the file"
+        if joint["clipped_share"]:
+            line += f"; {joint['clipped_share']:.1%} of rows out of range"
+            line += f", by up to {joint['clipped_by_deg']:.1f} degrees"
+        if joint["torque_limited_share"]:
+            line += f"; {joint['torque_limited_share']:.1%} of rows at full torque"
+        lines.append(line)
+    return "\n".join(lines)

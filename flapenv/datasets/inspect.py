@@ -1,0 +1,95 @@
+"""Summarize a dataset and write the page of its checks."""
+
+import warnings
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from scipy.interpolate import make_interp_spline
+
+import flaplog
+from flapenv.aero.kinematics import Floats
+from flapenv.datasets.measured import SIDES, VELOCITY, Measurements
+from flapenv.datasets.page import TITLE, dataset_page
+from flapenv.vehicles.files import load_vehicle
+from flapenv.vehicles.vehicle import Air
+from flaplog.channels import ANGLES
+from flaplog.files import refuse_existing
+from flaplog.survey import survey
+
+CLOSURE_ROWS = 60_000
+
+
+def inspect(path: str | PathLike[str], out: str | PathLike[str] | None = None) -> dict[str, Any]:
+    """The summary of a dataset. Its page goes to `out`, by default NAME.html beside NAME.zarr.
+
+    The page of an earlier inspection is replaced; any other file is refused.
+    """
+    data = flaplog.open(path)
+    folder = Path(path).resolve()
+    out = Path(out or folder.with_name(f"{folder.name.removesuffix('.zarr')}.html"))
+    if not (again := _is_inspection(out)):
+        refuse_existing(out)
+    found = survey(data)
+    try:
+        momentum, residuals = closure(data)
+    except ValueError as error:  # such as rows too far apart to differentiate
+        warnings.warn(f"the balance of momentum is left out: {error}", stacklevel=2)
+        momentum, residuals = {}, {}
+    for name, values in residuals.items():
+        rms, largest = float(np.sqrt(np.mean(values**2))), float(abs(values).max())
+        found.summary["checks"][name] = {"rms": rms, "max_abs": largest}
+    dataset_page(folder.name, found, momentum).write(out, replace=again)
+    return {"path": str(path), "page": str(out), **found.summary}
+
+
+def closure(data: xr.Dataset) -> tuple[dict[str, tuple[Floats, Floats]], dict[str, Floats]]:
+    """Checks of the first episodes' forces that need the vehicle, and that can fail.
+
+    By axis, the logged forces and the rate of momentum, in weights; and each check's residuals.
+    """
+    forces = [f"force_{part}_{axis}" for part in ("left", "right", "body") for axis in "xyz"]
+    names = {*forces, *VELOCITY, *ANGLES, "attitude_w", "cz_total", "reference_pressure"}
+    if not (names <= {*data} and "wing" in data.attrs.get("vehicle", {}) and data.sizes["episode"]):
+        return {}, {}
+    vehicle = load_vehicle(data.attrs["vehicle"])
+    wing, weight = vehicle.wing, vehicle.mass * (vehicle.air.gravity or Air().gravity)
+    centre = wing.mass_properties()[0]
+    count = min(max(CLOSURE_ROWS // data.sizes["step"], 1), 128)
+    data = data.isel(episode=slice(count), step=slice(CLOSURE_ROWS)).load()
+    logged, needed, speeds, coefficient = [], [], [], []
+    sound = np.flatnonzero(data["end_reason"].values != "diverged").tolist()
+    for episode in Measurements(data, vehicle).episodes(sound):
+        time = episode.wings["left"].time
+        rows = {name: data[name].values[episode.index, : len(time)] for name in names}
+        wings = np.zeros((len(time), 3))  # the sum of their centres of mass, from the body's
+        for side, mirror in SIDES.items():
+            wings += (wing.hinge * mirror) @ episode.body_axes
+            wings += centre @ episode.wings[side].axes * mirror
+        velocity = np.column_stack([rows[name] for name in VELOCITY])
+        rate = vehicle.mass * make_interp_spline(time, velocity, 5)(time, 1)
+        rate += wing.mass * make_interp_spline(time, wings, 5)(time, 2)
+        force = np.reshape([rows[name] for name in forces], (3, 3, -1)).sum(axis=0).T
+        inner = slice(3, -3)  # a spline's derivatives are poor at its ends
+        logged.append((force - [0, 0, vehicle.mass * vehicle.air.gravity])[inner] / weight)
+        needed.append(rate[inner] / weight)
+        speeds.append(np.ptp(velocity, axis=0))
+        lift = rows["force_left_z"] + rows["force_right_z"]
+        coefficient.append(rows["cz_total"] - lift / (rows["reference_pressure"] * 2 * wing.area))
+    if not logged:
+        return {}, {}
+    pairs = zip(
+        "xyz", np.vstack(logged).T, np.vstack(needed).T, np.max(speeds, axis=0), strict=True
+    )
+    momentum = {axis: (force, rate) for axis, force, rate, moves in pairs if moves > 1e-4}
+    residuals = {f"momentum_{axis}": rate - force for axis, (force, rate) in momentum.items()}
+    return momentum, residuals | {"force_coefficient": np.concatenate(coefficient)}
+
+
+def _is_inspection(page: Path) -> bool:
+    if not page.is_file():
+        return False
+    with page.open("rb") as file:
+        return f"<title>{TITLE}".encode() in file.read(256)

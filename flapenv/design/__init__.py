@@ -1,0 +1,1 @@
+"""Ask what a vehicle can do, and what would be better."""

@@ -1,0 +1,189 @@
+"""Learn whole wingbeats from a grid of strokes, find the best stroke, and check it."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.optimize import differential_evolution
+from tqdm import tqdm
+
+from flapenv import checks
+from flapenv.design.families import Study, butterfly_study
+from flapenv.design.page import study_page
+from flapenv.reports.folders import to_json
+from flaplog.files import new_folder, refuse_occupied
+from surrogates import wingbeat
+from surrogates.wingbeat import WingbeatModel
+from surrogates.wingbeat_cycles import MAX_CASES, Cycles, Floats, read_cycles
+
+OWN_CYCLES = "These are your own cycles: in SI where a column names its unit, or else as given."
+Means = dict[str, Floats]
+GOALS: dict[str, Callable[[Means], Floats]] = {
+    "lift": lambda means: means["vertical_force"],
+    "lift_per_power": lambda means: means["vertical_force"] / means["power"],
+}
+
+
+def optimize(
+    source: Study | Cycles | str | PathLike[str] | None = None,
+    out: str | PathLike[str] = "wingbeat-study",
+    *,
+    parameters: Sequence[str] | None = None,
+    grid: int = 5,
+    progress: bool = False,
+    **training: Any,
+) -> dict[str, Any]:
+    """Run the study, and leave a page, the results and the model in the new folder `out`.
+
+    `source` is a `Study` to simulate at `grid` values of each parameter (by default the paper's
+    butterfly), or finished cycles, or a table of them, of which `parameters` picks the columns.
+    `training` goes to `surrogates.wingbeat.fit`: order, units, folds, epochs and seed.
+    """
+    folder = Path(out)
+    refuse_occupied(folder)
+    source = butterfly_study() if source is None else source
+    study = source if isinstance(source, Study) else None
+    if isinstance(source, Study | Cycles) and parameters:
+        raise ValueError("parameters picks the columns of a table of cycles, and none was given")
+    if isinstance(source, Study):
+        name, cycles = source.name, _simulate(source, grid, progress)
+    elif isinstance(source, Cycles):
+        name, cycles = "cycles", source
+    else:
+        name, cycles = Path(source).name, read_cycles(source, parameters)
+    if not {"vertical_force", "power"} <= set(cycles.quantities):
+        raise ValueError("the cycles' quantities must include vertical_force and power")
+
+    activations = tqdm(wingbeat.ACTIVATIONS, "training", leave=False, disable=not progress or None)
+    fits = {each: wingbeat.fit(cycles, activation=each, **training) for each in activations}
+    model, steps = fits["sigmoid"].model, cycles.curves.shape[1]
+    order = model.series(cycles.parameters[0]).shape[0] // 2
+    kept = wingbeat.to_curves(wingbeat.to_series(cycles.curves, order), steps)
+    best, checked = _best_strokes(model, cycles, study)
+    result = {
+        "name": name,
+        "notes": study.notes if study else OWN_CYCLES,
+        "units": dict(study.units) if study and study.units else None,
+        "ranges": dict(zip(cycles.names, model.bounds.T.tolist(), strict=True)),
+        "cases": len(cycles.parameters),
+        "steps": steps,
+        "order": order,
+        "outputs": model.layers[-1].size,
+        "folds": int(fits["sigmoid"].fold.max()) + 1,
+        "ceiling": _scores(kept, cycles.curves, cycles),
+        "models": {
+            each: {
+                "units": fit.model.layers[1].size,
+                "test_on_series": _scores(fit.held_out, kept, cycles),
+                "test": _scores(fit.held_out, cycles.curves, cycles),
+                "train": _scores(fit.model.curves(cycles.parameters, steps), cycles.curves, cycles),
+            }
+            for each, fit in fits.items()
+        },
+        "best": best,
+    }
+    with new_folder(folder) as draft:
+        model.save(draft / "model.safetensors")
+        (draft / "results.json").write_text(to_json(result))
+        if study:
+            _table(cycles).to_csv(draft / "cycles.csv", index=False)
+        study_page(result, cycles, fits, GOALS, checked).write(draft / "report.html")
+    return result | {"report": str(folder / "report.html")}
+
+
+def _simulate(study: Study, grid: int, progress: bool) -> Cycles:
+    checks.whole("grid", grid, 2, MAX_CASES)
+    checks.whole("the number of cases", grid ** len(study.ranges), 2, MAX_CASES)
+    for name, (low, high) in study.ranges.items():
+        if not -math.inf < low < high < math.inf:
+            raise ValueError(f"the range of {name} must rise, not go from {low:g} to {high:g}")
+    axes = [np.linspace(low, high, grid).tolist() for low, high in study.ranges.values()]
+    points = list(itertools.product(*axes))
+    curves = [
+        study.simulate(**dict(zip(study.ranges, point, strict=True)))
+        for point in tqdm(points, "simulating", leave=False, disable=not progress or None)
+    ]
+    return Cycles(tuple(study.ranges), np.array(points), np.array(curves, float))
+
+
+def _table(cycles: Cycles) -> pd.DataFrame:
+    """As `read_cycles` takes it."""
+    cases, steps, _ = cycles.curves.shape
+    phase = np.tile(np.arange(steps) / steps, cases)
+    columns = [cycles.parameters.repeat(steps, axis=0), phase, np.concatenate(cycles.curves)]
+    return pd.DataFrame(
+        np.column_stack(columns), None, [*cycles.names, "phase", *cycles.quantities]
+    )
+
+
+def _scores(predicted: Floats, truth: Floats, cycles: Cycles) -> dict[str, dict[str, float]]:
+    scores = wingbeat.r2(predicted, truth)
+    each = pd.DataFrame(scores["cases"])  # whose statistics pass over flat curves' NaNs
+    summary = {
+        "pooled": scores["pooled"],
+        "case_mean": each.mean(),
+        "case_sd": each.std(),
+        "case_median": each.median(),
+    }
+    return {
+        name: {key: float(values[k]) for key, values in summary.items()}
+        for k, name in enumerate(cycles.quantities)
+    }
+
+
+def _search(model: WingbeatModel, goal: Callable[[Means], Floats]) -> Floats:
+    found = differential_evolution(
+        lambda x: -goal(model.means(x.T)),
+        model.bounds.T,
+        popsize=40,
+        tol=1e-9,
+        seed=0,
+        vectorized=True,
+        updating="deferred",
+    )
+    low, high = model.bounds
+    share = np.round((found.x - low) / (high - low), 5)  # so that an optimum at a bound is on it
+    return np.asarray(low * (1 - share) + high * share)
+
+
+def _best_strokes(
+    model: WingbeatModel, cycles: Cycles, study: Study | None
+) -> tuple[dict[str, Any], dict[str, Floats]]:
+    """Each goal's best stroke, and the simulator's curves there."""
+
+    def mean_of(curves: Floats) -> Means:
+        return dict(zip(cycles.quantities, curves.mean(axis=-2).T, strict=True))
+
+    def summary(means: Means) -> dict[str, float]:
+        ratio = GOALS["lift_per_power"](means) if means["power"] > 0 else math.nan
+        return {key: float(value) for key, value in means.items()} | {
+            "lift_per_power": float(ratio)
+        }
+
+    sampled = mean_of(cycles.curves)
+    least = model.means(_search(model, lambda means: -means["power"]))["power"]
+    best: dict[str, Any] = dict.fromkeys(GOALS)
+    checked = {}
+    for name, goal in GOALS.items():
+        if name == "lift_per_power" and min(least, sampled["power"].min()) <= 0:
+            continue  # where the wind drives the wings, the ratio has a pole and no maximum
+        point = _search(model, goal)
+        stroke = dict(zip(cycles.names, point.tolist(), strict=True))
+        best[name] = {
+            "parameters": stroke,
+            "on_boundary": bool((point == model.bounds).any()),
+            "best_sampled": float(goal(sampled).max()),
+            "predicted": summary(model.means(point)),
+            "simulated": None,
+        }
+        if study:
+            truth = checked[name] = np.asarray(study.simulate(**stroke), float)
+            error = ((model.curves(point, len(truth)) - truth) ** 2).mean(axis=0)
+            best[name]["simulated"] = summary(mean_of(truth))
+            best[name]["mse"] = dict(zip(cycles.quantities, error.tolist(), strict=True))
+    return best, checked

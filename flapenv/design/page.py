@@ -1,0 +1,159 @@
+"""The page of a wingbeat study."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from flapenv.reports.page import Page
+from surrogates.wingbeat import Fit, WingbeatModel, r2
+from surrogates.wingbeat_cycles import Cycles, Floats
+
+Goal = Callable[[dict[str, Floats]], Floats]
+Rows = tuple[list[str], list[list[str]]]
+NO_RATIO = "Lift per power has no maximum: the mean power is not positive over the whole range."
+_STYLES = {"sigmoid": ("#d55e00", "--"), "relu": ("#0072b2", ":")}
+
+
+def _words(name: str) -> str:
+    return name.replace("_", " ")
+
+
+def introduction(result: dict[str, Any]) -> str:
+    ranges = ", ".join(
+        f"{k} from {low:g} to {high:g}" for k, (low, high) in result["ranges"].items()
+    )
+    text = (
+        f"{result['cases']} strokes ({ranges}), {result['steps']} steps a beat, order "
+        f"{result['order']} ({result['outputs']} outputs), {result['folds']} folds. "
+        f"{result['notes']}"
+    )
+    if units := result["units"]:
+        text += (
+            f" Forces are in units of {units['force_N']:.4g} N, and power {units['power_W']:.4g} W."
+        )
+    return text
+
+
+def score_rows(result: dict[str, Any], cell: str = "{pooled:.4f}") -> Rows:
+    series = f"order-{result['order']} series"
+    rows = {}
+    for name, model in result["models"].items():
+        rows[f"{name} ({model['units']} units), against the {series}"] = model["test_on_series"]
+        rows[f"{name} ({model['units']} units), against the raw curves"] = model["test"]
+    rows[f"ceiling: the {series} against the raw curves"] = result["ceiling"]
+    return ["held-out R2", *map(_words, result["ceiling"])], [
+        [label, *(cell.format(**score) for score in scores.values())]
+        for label, scores in rows.items()
+    ]
+
+
+def best_rows(result: dict[str, Any]) -> Rows:
+    rows = []
+    for goal, best in result["best"].items():
+        for source in ("predicted", "simulated"):
+            if best and best[source]:
+                values = (*best["parameters"].values(), *best[source].values())
+                rows.append([f"most {_words(goal)}, {source}", *(f"{v:.4g}" for v in values)])
+    return ["means", *result["ranges"], *map(_words, result["best"]["lift"]["predicted"])], rows
+
+
+def cautions(result: dict[str, Any]) -> list[str]:
+    notes = [] if result["best"]["lift_per_power"] else [NO_RATIO]
+    edge = [_words(goal) for goal, best in result["best"].items() if best and best["on_boundary"]]
+    if edge:
+        notes.append(f"The best stroke for {' and for '.join(edge)} is on the edge of the range.")
+    if not result["best"]["lift"]["simulated"]:
+        notes.append("These strokes are predictions: run them in your solver to check them.")
+    return [*notes, "The search does not ask the horizontal force to balance."]
+
+
+def study_page(
+    result: dict[str, Any],
+    cycles: Cycles,
+    fits: Mapping[str, Fit],
+    goals: Mapping[str, Goal],
+    checked: Mapping[str, Floats],
+) -> Page:
+    page, model = Page(f"Wingbeat study: {result['name']}"), fits["sigmoid"].model
+    page.text(introduction(result))
+    page.heading("The best strokes")
+    page.table(*best_rows(result))
+    page.text(" ".join(cautions(result)))
+    found = {name: best["parameters"] for name, best in result["best"].items() if best}
+    points = {name: np.array(list(stroke.values())) for name, stroke in found.items()}
+    caption = "Means over a beat, from the sigmoid network. Dots are the cases, and stars the best."
+    if len(cycles.names) > 2:
+        caption += " The other parameters are held at the best stroke's."
+    page.figure(_maps(model, cycles, goals, points), caption)
+    for name, truth in checked.items():
+        errors = ", ".join(f"{_words(k)} {v:.2g}" for k, v in result["best"][name]["mse"].items())
+        page.figure(
+            _beat(cycles, truth, {"sigmoid": model.curves(points[name], len(truth))}),
+            f"The stroke of most {_words(name)}, checked in the simulator. "
+            f"Mean squared errors: {errors}.",
+        )
+
+    page.heading("Cross-validation")
+    page.text(
+        "Each case is predicted by a network that never saw it. Against the Fourier series, the "
+        "error is the network's alone; against the raw curves it includes the harmonics that were "
+        "cut off. First, R2 over all the curves together:"
+    )
+    page.table(*score_rows(result))
+    page.text(
+        "Then R2 of each curve by itself: mean ± standard deviation (median). One curve that is "
+        "nearly flat can lower the mean a long way."
+    )
+    page.table(*score_rows(result, "{case_mean:.4f} ± {case_sd:.4f} ({case_median:.4f})"))
+    each = np.nan_to_num(r2(fits["sigmoid"].held_out, cycles.curves)["cases"], nan=1)
+    ranked = np.argsort(each.mean(axis=1))
+    for label, case in (("median", ranked[len(ranked) // 2]), ("worst", ranked[0])):
+        at = zip(cycles.names, cycles.parameters[case], strict=True)
+        page.figure(
+            _beat(cycles, cycles.curves[case], {k: fit.held_out[case] for k, fit in fits.items()}),
+            f"The {label} held-out case: {', '.join(f'{k} = {v:g}' for k, v in at)}.",
+        )
+    return page
+
+
+def _maps(
+    model: WingbeatModel, cycles: Cycles, goals: Mapping[str, Goal], points: Mapping[str, Floats]
+) -> Figure:
+    figure = Figure((4.9 * len(points), 3.9), layout="constrained")
+    shown = min(2, len(model.names))
+    mesh = np.meshgrid(*np.linspace(model.bounds[0], model.bounds[1], 61).T[:shown])
+    for k, (name, point) in enumerate(points.items()):
+        axes, goal = figure.add_subplot(1, len(points), k + 1), goals[name]
+        values = goal(model.means(np.stack(np.broadcast_arrays(*mesh, *point[shown:]), axis=-1)))
+        if shown == 2:
+            figure.colorbar(axes.contourf(*mesh, values, 14))
+            axes.set_ylabel(model.names[1], parse_math=False)
+            cases, best = cycles.parameters.T[:2], point[:2]
+        else:
+            axes.plot(*mesh, values)
+            means = dict(zip(cycles.quantities, cycles.curves.mean(axis=1).T, strict=True))
+            cases = np.array([cycles.parameters[:, 0], goal(means)])
+            best = np.append(point, goal(model.means(point)))
+        axes.plot(*cases, "o", color="white", mec="black", ms=4, clip_on=False)
+        axes.plot(*best, "*", color="#d55e00", mec="black", ms=16, clip_on=False, zorder=5)
+        axes.set_xlabel(model.names[0], parse_math=False)
+        axes.set_title(f"mean {_words(name)}")
+    return figure
+
+
+def _beat(cycles: Cycles, truth: Floats, predictions: Mapping[str, Floats]) -> Figure:
+    figure = Figure((9.8, 2.9), layout="constrained")
+    phase = np.arange(len(truth)) / len(truth)
+    for k, quantity in enumerate(cycles.quantities):
+        axes = figure.add_subplot(1, len(cycles.quantities), k + 1)
+        axes.plot(phase, truth[:, k], color="black", lw=1.2, label="truth")
+        for name, curves in predictions.items():
+            colour, dashes = _STYLES[name]
+            axes.plot(phase, curves[:, k], dashes, color=colour, label=name)
+        axes.set(title=_words(quantity), xlabel="phase", xlim=(0, 1))
+    figure.legend(
+        *axes.get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False
+    )
+    return figure

@@ -1,0 +1,1 @@
+"""Judge a surrogate against the physics."""

@@ -1,0 +1,36 @@
+"""Fly a surrogate beside its truth: load error, drift, return and speed, with plots."""
+
+import argparse
+from typing import Any
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--surrogate", required=True, metavar="DIR", help="a checkpoint, or a shipped model's name")
+    add("--out", metavar="DIR", help="a new folder (default: flapenv-evaluation)")
+    add("--aero", help="the truth (default: that of the training data)")
+    add("--episodes", type=int, default=8, metavar="N", help="seeds to fly (default: 8)")
+    add("--beats", type=int, default=100, metavar="N", help="wingbeats in each (default: 100)")
+    add("--seed", type=int, default=0, metavar="S")
+
+
+def run(args: argparse.Namespace) -> dict[str, Any]:
+    from flapenv.evaluation.evaluate import evaluate
+
+    options = {name: getattr(args, name) for name in ("aero", "episodes", "beats", "seed")}
+    return evaluate(args.surrogate, args.out, progress=True, **options)
+
+
+def describe(result: dict[str, Any]) -> str:
+    from flapenv.evaluation.page import summary, tables
+
+    lines = [summary(result)]
+    for heading, (header, rows) in tables(result).items():
+        cells = [[heading, *header[1:]]]
+        cells += [[f"{v:.4g}" if isinstance(v, float) else str(v) for v in row] for row in rows]
+        first, *widths = (max(map(len, column)) + 2 for column in zip(*cells, strict=True))
+        lines += [
+            "",
+            *(row[0].ljust(first) + "".join(map(str.rjust, row[1:], widths)) for row in cells),
+        ]
+    return "\n".join([*lines, "", f"Report: {result['report']}"])

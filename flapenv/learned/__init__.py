@@ -1,0 +1,1 @@
+"""Trained models in flight: as loads, as dynamics and as controllers."""

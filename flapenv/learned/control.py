@@ -1,0 +1,120 @@
+"""A goal-conditioned inverse model as a controller."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flapenv.control.protocol import BatchController, Floats
+from flapenv.engine import layout as row
+from flapenv.engine.layout import LANES, Block
+from flapenv.engine.memory import Mask
+from flapenv.envs.core import Core
+from flapenv.jit import kernel
+from flapenv.learned.origins import require_same_vehicle
+from flapenv.tasks.signals import SignalTask
+from surrogates.stepwise.control import LONG_AGO, ControlNetwork
+from surrogates.stepwise.runtime import Runner
+
+Samples = NDArray[np.int64]
+_NO_QUEUE = np.zeros((0, 0, 4), np.float32)
+
+
+class GoalController(BatchController):
+    """Follows the reference of FlapKAD-v0 or FlapForce-v0 with mirrored wing angles.
+
+    It reads the coming reference, the observation's age and the queued commands from the env that
+    it was made for. Past the episode's end, the reference holds its last value.
+    """
+
+    def __init__(self, core: Core, network: ControlNetwork, source: str) -> None:
+        super().__init__(core)
+        about, engine, task = network.description, core.engine, core.task
+        if not isinstance(task, SignalTask) or task.observation_names != about.observation:
+            raise ValueError(f"{source} was made for {about.env}, not {core.config['id']}")
+        if engine.action != "angles":
+            raise ValueError(f'{source} commands wing angles: make the env with action="angles"')
+        if engine.mount != (mount := (about.config or {}).get("mount")):
+            raise ValueError(f"{source} was trained with mount={mount!r}, not {engine.mount!r}")
+        require_same_vehicle(about, engine, source)
+        self.horizon = about.horizon // core.step_samples
+        if not self.horizon:
+            raise ValueError(
+                f"{source} plans {about.horizon} samples ahead, and this env's step lasts "
+                f"{core.step_samples}: raise control_rate"
+            )
+        self._core, self._task, self._runner = core, task, Runner(network, core.size)
+        self._beat, self._idle = about.beat, network.idle().numpy()
+        self._seen_at = np.zeros(core.size)
+
+    def act(self, observations: Floats, fresh: Mask) -> Floats:
+        return self.plan(observations, fresh)[:, 0]
+
+    def plan(self, observations: Floats, fresh: Mask) -> Floats:
+        core, held = self._core, self._core.step_samples
+        observation, queued, wanted, timing, state, commands, next_state = (
+            self._runner.arrays.values()
+        )
+        if core.loop:
+            observed_at, lands_at, under_way = core.observed_at, core.lands_at, core.queued()
+        else:  # the same, without the cost of asking
+            observed_at = lands_at = core.lands_at
+            under_way = _NO_QUEUE
+        world = (core.engine.flat, self._task.reference, self._beat, self._idle)
+        given = (observations, fresh, observed_at, lands_at, under_way, *world)
+        _pack(*given, self._seen_at, next_state, observation, queued, wanted, timing, state)
+        self.forward_pass()
+        if held == 1:
+            return commands.copy()
+        return np.asarray(
+            commands[:, : self.horizon * held].reshape(self.size, -1, held, 4).mean(2)
+        )
+
+    def forward_pass(self) -> None:
+        """The network alone, on the inputs that it was last given."""
+        for block in range(self._runner.blocks):
+            self._runner.run(block)
+
+
+@kernel
+def _pack(
+    observations: Floats,
+    fresh: Mask,
+    observed_at: Samples,
+    lands_at: Samples,
+    commands: Floats,
+    flat: Block,
+    reference: Floats,
+    beat: float,
+    idle: Floats,
+    seen_at: NDArray[np.float64],
+    last_state: Floats,
+    observation: Floats,
+    queued: Floats,
+    wanted: Floats,
+    timing: Floats,
+    state: Floats,
+) -> None:
+    slots, end = queued.shape[1], reference.shape[1] - 1
+    for n in range(len(fresh)):
+        for k in range(observation.shape[1]):
+            observation[n, k] = observations[n, k]
+        delay = min(lands_at[n] - observed_at[n], slots - 1)
+        for slot in range(slots):
+            back = min(slots - 1 - slot, delay)
+            for k in range(4):
+                if back >= lands_at[n]:  # on the way to row 0
+                    queued[n, slot, k] = idle[k]
+                elif len(commands):
+                    queued[n, slot, k] = commands[n, commands.shape[1] - 1 - back, k]
+                else:
+                    queued[n, slot, k] = flat[row.origin(n) + row.ACTION + k * LANES]
+        for k in range(wanted.shape[1]):
+            wanted[n, k] = reference[n, min(lands_at[n] + 1 + k, end)]
+        # A clock that has run backwards is a new episode's, even if nobody called `reset`.
+        new = fresh[n] or (observed_at[n] == 0 and seen_at[n] > 0)
+        timing[n, 0], timing[n, 1] = lands_at[n] / beat % 1 * 2 * math.pi, delay
+        timing[n, 2] = LONG_AGO if new else max(observed_at[n] - seen_at[n], 0.0)
+        seen_at[n] = observed_at[n]
+        for k in range(state.shape[1]):
+            state[n, k] = 0.0 if new else last_state[n, k]

@@ -1,0 +1,101 @@
+"""An inverse model as a controller: from the response of a wanted flight to the wing commands."""
+
+import math
+from os import PathLike
+from typing import Any
+
+import numpy as np
+
+from flapenv.control.protocol import BatchController, Floats
+from flapenv.engine.commands import scale_angles
+from flapenv.engine.memory import Mask
+from flapenv.envs.core import Core
+from flapenv.learned.checkpoints import require_match, warn_if_unpadded
+from flapenv.learned.forward import ANGLES
+from surrogates.checkpoint import Checkpoint
+
+
+class InverseController(BatchController):
+    """Feeds the model a wanted flight as its history, and commands the angles that it forecasts.
+
+    The model takes no goal and no feedback, so this flies open loop. `flight` is one or more
+    episodes of a dataset, or an array of the model's inputs, (rows, channels) or one for each env.
+    By default it is the validation episode kept in the checkpoint. After the flight's last row,
+    the last command holds.
+    """
+
+    def __init__(
+        self, core: Core, checkpoint: Checkpoint, source: str | PathLike[str], flight: Any = None
+    ) -> None:
+        super().__init__(core)
+        if not {"flap_left", "twist_left"} <= set(checkpoint.targets):
+            raise ValueError(
+                f"a controller needs an inverse model, which gives flap_left and twist_left; "
+                f"{source} gives {', '.join(checkpoint.targets)}"
+            )
+        if core.engine.action != "angles":
+            raise ValueError(f'{source} commands wing angles: make the env with action="angles"')
+        require_match(checkpoint, core.engine, source)
+        warn_if_unpadded(checkpoint, source)
+        self._vehicle, self._step_samples = core.engine.vehicles[0], core.step_samples
+        self.flight = _wanted(
+            checkpoint, checkpoint.example if flight is None else flight, self.size
+        )
+        self._checkpoint, self._stream = checkpoint, checkpoint.stream(self.size)
+        own = [name in checkpoint.targets for name in ANGLES]
+        self._columns = [checkpoint.targets.index(ANGLES[k if own[k] else k - 2]) for k in range(4)]
+        self._signs = np.array([1, 1, 1 if own[2] else -1, 1])
+        # The model gives realized angles, so commands must lead them by the servos' delay.
+        servos = (self._vehicle.servo.flap, self._vehicle.servo.twist) * 2
+        rate = core.engine.sample_rate
+        self._lead = np.array([s.damping_ratio * rate / (math.pi * s.bandwidth) for s in servos])
+        self._depth = math.ceil(self._lead.max()) + 1
+        self._angles = np.zeros((self.size, self._depth, 4))  # of the rows up to `_fed` + 1
+        self._fed = np.zeros(self.size, int)
+
+    def act(self, observations: Floats, fresh: Mask) -> Floats:
+        if fresh.any():
+            self._fed[fresh] = 0
+            first = self._stream.reset(self.flight[:, 0], fresh)
+            self._angles[fresh] = first[fresh, :1][..., self._columns]
+            for _ in range(self._depth - 2):
+                self._feed(fresh)
+        for _ in range(self._step_samples):
+            self._feed(np.ones(self.size, bool))
+        early, share = np.divmod(self._lead, 1)
+        before = self._angles[:, early.astype(int), range(4)]
+        after = self._angles[:, np.ceil(self._lead).astype(int), range(4)]
+        angles = self._signs * (before + share * (after - before))
+        return scale_angles(self._vehicle, angles).clip(-1, 1).astype(np.float32)
+
+    def forward_pass(self) -> None:
+        """The bare network on one whole window, which is what FlapKAD times."""
+        self._checkpoint.predict(np.zeros((1, self._checkpoint.window, self.flight.shape[2])))
+
+    def _feed(self, mask: Mask) -> None:
+        more = mask & (self._fed < self.flight.shape[1] - 1)
+        self._fed += more
+        forecast = self._stream.step(self.flight[range(self.size), self._fed], more)
+        self._angles[mask, :-1] = self._angles[mask, 1:]
+        self._angles[mask, -1] = forecast[mask, 0][:, self._columns]
+
+
+def _wanted(checkpoint: Checkpoint, flight: Any, count: int) -> Floats:
+    if hasattr(flight, "data_vars"):
+        if missing := [name for name in checkpoint.inputs if name not in flight]:
+            raise ValueError(f"the wanted flight has no {', '.join(missing)}")
+        period = flight.attrs.get("sample_period", checkpoint.sample_period)
+        if not math.isclose(period, checkpoint.sample_period, rel_tol=1e-6):
+            raise ValueError(
+                f"the wanted flight's sample period is {period:.6g} s, "
+                f"and the model's {checkpoint.sample_period:.6g} s"
+            )
+        flight = np.stack([flight[name].values for name in checkpoint.inputs], axis=-1)
+    values = np.asarray(flight, np.float32)
+    fits = values.ndim in (2, 3) and values.shape[:-2] in ((), (1,), (count,)) and values.size
+    if not fits or values.shape[-1] != len(checkpoint.inputs) or not np.isfinite(values).all():
+        raise ValueError(
+            f"flight must be finite rows of {', '.join(checkpoint.inputs)}, for all envs or for "
+            f"each of {count}; not shape {values.shape}"
+        )
+    return np.broadcast_to(values, (count, *values.shape[-2:]))

@@ -1,0 +1,161 @@
+"""Train a flight policy by reinforcement learning, or evaluate one."""
+
+import argparse
+import shlex
+import sys
+import tomllib
+from typing import Any
+
+from flapenv import spreading
+from flapenv.learned.shipped import POLICIES
+
+_TEXT = {
+    "vehicle": "a preset or a TOML file",
+    "engine": "fast or mujoco",
+    "aero": "blade-element or vortex-lattice",
+    "surrogate": "a learned model, by name or folder",
+}
+_SWITCHES = {
+    "wind": "gusts and turbulence",
+    "sensors": "sensor noise and bias",
+    "randomize": "a different vehicle in each episode",
+}
+_TRAINING = ("algorithm", "seconds", "steps", "seed", "recipe")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    commands = parser.add_subparsers(dest="verb", metavar="COMMAND", required=True)
+    train = commands.add_parser("train", help="train a policy from scratch, or resume")
+    add = train.add_argument
+    add("task", metavar="TASK", help="hover, cruise, track, kad or force, or the env's id")
+    add("--out", required=True, metavar="DIR", help="a new folder")
+    add("--seconds", type=float, metavar="S", help="the budget, on the clock")
+    add("--steps", type=int, metavar="N", help="the budget, which repeats (default: the recipe's)")
+    add("--seed", type=int, metavar="S", help="default: 0")
+    add("--seeds", type=int, nargs="+", metavar="S", help="train one for each, in DIR/seed-S")
+    spreading.add_arguments(train)
+    add("--algorithm", type=str.lower, help="ppo (default) or sac")
+    add("--recipe", metavar="K=V,...", help="change the recipe, such as gamma=0.99,width=128")
+    add("--resume", action="store_true", help="continue the run in DIR, with its own settings")
+
+    evaluate = commands.add_parser("evaluate", help="score a policy on held-out episodes")
+    add = evaluate.add_argument
+    add("policy", metavar="DIR", help=f"a policy's folder, or one of {', '.join(POLICIES)}")
+    add("--episodes", type=int, default=1000, metavar="N", help="default: 1000")
+    add("--seed", type=int, default=0, metavar="S", help="of the first episode")
+    add("--no-baselines", action="store_true", help="skip the classic controller and trim")
+    add("--video", metavar="FILE", help="film the first episode, to a new .mp4 or .gif")
+    add("--record", metavar="OUT.zarr", help="write the first episode to a new dataset")
+
+    for command in (train, evaluate):
+        about = None if command is train else "In place of those that the policy was trained with."
+        add = command.add_argument_group("env options", about).add_argument
+        for name, text in _TEXT.items():
+            add(f"--{name}", help=text)
+        for name, text in _SWITCHES.items():
+            text += "; alone, a moderate default; or false"
+            add(f"--{name}", nargs="?", const="true", metavar="K=V,...", help=text)
+        add("--loop", metavar="FILE|K=V,...", help="loop delays, such as random_delay_ms=60")
+        add("--env", metavar="K=V,...", help="any other keywords, such as speed=8,duration=5")
+        add("--threads", type=int, metavar="N", help="default: every core")
+        command.add_argument(
+            "--json", action="store_true", default=argparse.SUPPRESS, help="print JSON"
+        )
+
+
+def _table(option: str, text: str) -> dict[str, Any]:
+    try:
+        return dict(tomllib.loads(f"table = {{{text}}}")["table"])
+    except tomllib.TOMLDecodeError:
+        raise ValueError(
+            f"--{option} takes KEY=VALUE pairs between commas, with text in quotes as in TOML, "
+            f"not {text!r}"
+        ) from None
+
+
+def _keywords(args: argparse.Namespace) -> dict[str, Any]:
+    given = {name: value for name, value in vars(args).items() if value is not None}
+    keywords = _table("env", given.get("env", ""))
+    if own := keywords.keys() & {*_TRAINING, "task", "out", "policy", "episodes", "progress"}:
+        raise ValueError(f"{own.pop()} is not a keyword of the env: take it out of --env")
+    keywords |= {name: given[name] for name in (*_TEXT, "threads") if name in given}
+    for name in _SWITCHES.keys() & given.keys():
+        word = given[name].lower()
+        keywords[name] = word == "true" if word in ("true", "false") else _table(name, given[name])
+    if args.loop is not None:
+        keywords["loop"] = _table("loop", args.loop) if "=" in args.loop else args.loop
+    return keywords
+
+
+def run(args: argparse.Namespace) -> dict[str, Any]:
+    from flapenv import rl
+
+    keywords = _keywords(args)
+    if args.verb == "evaluate":
+        from flapenv.rl.showing import evaluate_policy
+
+        keywords |= {"seed": args.seed, "baselines": not args.no_baselines, "progress": True}
+        return evaluate_policy(
+            args.policy, args.episodes, video=args.video, record=args.record, **keywords
+        )
+    keywords |= {name: getattr(args, name) for name in _TRAINING if getattr(args, name) is not None}
+    if args.recipe is not None:
+        keywords["recipe"] = _table("recipe", args.recipe)
+    if args.seeds or args.workers is not None or args.scheduler:
+        from flapenv.rl.seeds import train_seeds
+
+        if not args.seeds or args.seed is not None:
+            raise ValueError("several runs need --seeds, in place of --seed")
+        keywords |= {"resume": args.resume, "progress": True, **spreading.options(args)}
+        return train_seeds(args.task, args.out, args.seeds, **keywords)
+    try:
+        return rl.train(args.task, args.out, resume=args.resume, progress=True, **keywords)
+    except KeyboardInterrupt:
+        again = shlex.join(["flapenv", "rl", "train", args.task, "--out", args.out, "--resume"])
+        print(f"To continue: {again}", file=sys.stderr)
+        raise
+
+
+def describe(result: dict[str, Any]) -> str:
+    if "runs" in result:
+        return "\n".join(map(describe, result["runs"])) or "Every seed has been trained already."
+    if "validation" in result:
+        best = result["validation"]
+        return (
+            f"Trained {result['algorithm'].upper()} on {result['task']} for {result['steps']:,} "
+            f"steps, in {result['seconds']:.0f} s.\nIn validation, {best['survival_rate']:.0%} of "
+            f"episodes survived and {best['success_rate']:.0%} succeeded.\n"
+            f"Next: {shlex.join(['flapenv', 'rl', 'evaluate', result['policy']])}"
+        )
+    units, columns = result["error_units"], {"policy": result}
+    for name, scores in result["baselines"].items():
+        columns[f"{name}, gain {scores['gain']:g}" if "gain" in scores else name] = scores
+    labels = {
+        "success_rate": "success",
+        "survival_rate": "survival",
+        "return": "return",
+        "mean_error": f"mean error, {units}",
+        "rms_error": f"RMS error, {units}",
+        "final_error": f"final error, {units}",
+        "energy_j": "servo energy, J",
+        "action_change": "action change",
+        "out_of_distribution": "steps out of range",
+    }
+    lines = [
+        f"{result['task']}, {result['episodes']:,} episodes, with 95% intervals. Success is to "
+        f"survive and end within {result['tolerance']:.3g} {units}.",
+        f"{'':19}" + "".join(f"{name:30}" for name in columns),
+    ]
+    lines += [
+        f"{label:19}" + "".join(f"{_cell(scores, key):30}" for scores in columns.values())
+        for key, label in labels.items()
+        if key in result
+    ]
+    lines += [f"Wrote {result[name]}." for name in ("video", "record") if name in result]
+    return "\n".join(line.rstrip() for line in lines)
+
+
+def _cell(scores: dict[str, float], key: str) -> str:
+    form = ".1%" if key.endswith("_rate") else ".4g" if key in ("return", "energy_j") else ".3g"
+    mean, low, high = (format(scores[key + end], form) for end in ("", "_low", "_high"))
+    return "-" if mean == "nan" else mean if low == "nan" else f"{mean} ({low} to {high})"

@@ -1,0 +1,1 @@
+"""What an episode asks of the vehicle."""

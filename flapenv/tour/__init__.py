@@ -1,0 +1,1 @@
+"""The demo, which takes the whole product once round."""

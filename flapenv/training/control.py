@@ -1,0 +1,173 @@
+"""Train a goal-conditioned inverse model for the vehicle of a dataset."""
+
+import math
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import xarray as xr
+from numpy.lib.stride_tricks import sliding_window_view
+
+import flaplog
+from flapenv import checks
+from flapenv.control.protocol import Controller
+from flapenv.engine.commands import scale_angles, stroke_actions
+from flapenv.envs.core import Core
+from flapenv.evaluation.evaluate import FIRST_SEED
+from flapenv.learned.control import GoalController
+from flapenv.make import build
+from flapenv.tasks.base import Seeds
+from flapenv.training.plant import OBSERVED, SimulatedPlant, states_of
+from flapenv.vehicles.files import load_vehicle
+from flapenv.vehicles.vehicle import Vehicle
+from flaplog.files import refuse_occupied
+from surrogates.data import Floats, Scaler
+from surrogates.fitting import Budget
+from surrogates.stepwise.control import ControlDescription, ControlNetwork
+from surrogates.stepwise.practice import MEMORY_ROWS, fit_control
+from surrogates.training import check_settings, torch_state
+
+PRACTICE_ENVS, TEST_ENVS = 64, 128
+_CONDITIONS = ("mount", "wind", "randomize", "substeps")
+
+
+def train_control(
+    data: str | PathLike[str],
+    *,
+    out: str | PathLike[str],
+    horizon: int = 16,
+    surrogate: str | PathLike[str] | None = None,
+    width: int = 64,
+    seconds: float | None = None,
+    epochs: float | None = None,
+    windows: int | None = None,
+    seed: int = 0,
+    learning_rate: float | None = None,
+    threads: int | None = None,
+    progress: bool = False,
+) -> dict[str, Any]:
+    """Write a control model to the new folder `out`; return its cost and its errors in flight.
+
+    Flights on a fixed mount give a model for FlapForce-v0, and any others one for FlapKAD-v0. It
+    practises on the dataset's vehicle and randomisation, with the blade elements or the load
+    model `surrogate`. Budgets are those of `surrogates.train`; a window is one sample of practice.
+    """
+    budget, folder = Budget(seconds, epochs, windows), Path(out)
+    check_settings("soap", learning_rate, seed, threads)
+    checks.whole("horizon", horizon, 1, 256)
+    checks.whole("width", width, 1, 1024)
+    refuse_occupied(folder)
+    dataset = flaplog.open(data)
+    config = dataset.attrs.get("config")
+    if not config:
+        raise ValueError(
+            f"{data} was not flown in an env, and a control model must practise in one: collect "
+            "flights of a calibrated vehicle, and give a load model of your data as the surrogate"
+        )
+    vehicle, period = load_vehicle(dataset.attrs["vehicle"]), dataset.attrs["sample_period"]
+    surrogate = config.get("surrogate") if surrogate is None else surrogate
+    if surrogate is None and config.get("aero") != "blade-element":
+        raise ValueError(
+            f"{data} was flown with {config.get('aero')}, which is too slow to practise on: give "
+            'a load model of it as the surrogate, such as "ornithopter-wake"'
+        )
+    task = "FlapForce-v0" if config["mount"] == "fixed" else "FlapKAD-v0"
+    plain: dict[str, Any] = {name: config.get(name) for name in _CONDITIONS}
+    plain["surrogate"] = None if surrogate is None else str(surrogate)
+    keywords: dict[str, Any] = {"vehicle": vehicle, "sample_rate": 1 / period, "action": "angles"}
+    keywords |= plain
+    test = build(task, TEST_ENVS, **keywords)
+    # Gusts that it cannot see would blur the teacher's slopes. They still blow in the test.
+    keywords["wind"] = (config.get("wind") or {}).get("steady")
+    if test.engine.stepper and not test.engine.stepper.corrects_loads:
+        raise ValueError(f"{surrogate} is a forward model: practice needs a load model")
+    recorded = _transitions(dataset, task, vehicle)
+    observation = test.task.observation_names
+    description = ControlDescription(
+        width=width,
+        sample_period=period,
+        vehicle=vehicle.model_dump(mode="json"),
+        config=plain,
+        env=task,
+        observation=observation,
+        observed=(*OBSERVED[task], observation[-1]),
+        horizon=horizon,
+        beat=1 / (period * vehicle.stroke.frequency),
+    )
+    with torch_state(threads, seed):
+        network = ControlNetwork(description)
+        # Seeds below the test's, and above those of any dataset that anyone will have collected.
+        plant, val_plant = (
+            SimulatedPlant(task, count, first + seed % 2**32 * 256, repeat, **keywords)
+            for count, first, repeat in ((PRACTICE_ENVS, 2**60, False), (32, 2**61, True))
+        )
+        scaler = Scaler.fit(recorded[:, : len(OBSERVED[task])])
+        mean = torch.tensor([*scaler.mean[:-1], *[plant.goal_mean] * 2], dtype=torch.float32)
+        std = torch.tensor([*scaler.std[:-1], *[plant.goal_std] * 2], dtype=torch.float32)
+        network.calibrate(mean, std, torch.from_numpy(stroke_actions(vehicle)[:, :2]).float())
+        label, rate = "control" if progress else None, learning_rate or 2e-3
+        training = fit_control(
+            network, plant, val_plant, recorded, budget, std=std, rate=rate, label=label
+        )
+    result = {
+        "task": "control",
+        "env": task,
+        "horizon": horizon,
+        "seed": seed,
+        "parameters": sum(parameter.numel() for parameter in network.parameters()),
+        "training": training,
+        "test": tracking(test, GoalController(test, network, str(folder))),
+    }
+    network.save(folder, result)
+    return result | {"checkpoint": str(folder)}
+
+
+def tracking(core: Core, pilot: Controller, seeds: Seeds | None = None) -> dict[str, Any]:
+    """How well a controller follows a signal task's references, by default on held-out seeds."""
+    task, engine = core.config["id"], core.engine
+    names = core.task.observation_names
+    response, rows = names.index(OBSERVED[task][-1]), -(-core.sample_limit // core.step_samples)
+    seen = np.empty((rows, core.size, len(names)))
+    core.reset(core.everyone, FIRST_SEED + np.arange(core.size) if seeds is None else seeds)
+    pilot.reset()
+    for row in range(rows):
+        core.step(pilot(core.observations))
+        seen[row] = core.observations[:, : len(names)]
+    error = seen[..., response] - seen[..., -1]
+    beat = min(rows, max(1, round(1 / (engine.vehicles[0].stroke.frequency * core.dt))))
+
+    def rms(values: Any) -> float:
+        return math.sqrt(np.mean(np.square(values)))
+
+    return {
+        "episodes": core.size,
+        "finished": int((engine.clock() == core.sample_limit).sum()),
+        "units": getattr(core.task, "error_units", ""),
+        "reference_rms": rms(seen[..., -1]),
+        "rms_error": rms(error),
+        "beat_mean_rms_error": rms(sliding_window_view(error, beat, axis=0).mean(axis=2)),
+        "flap_amplitude_deg": math.degrees(2**0.5 * seen[..., 0].std(axis=0).mean()),
+    }
+
+
+def _transitions(dataset: xr.Dataset, task: str, vehicle: Vehicle) -> Floats:
+    """Rows of the first training episodes, as a `Teacher` takes them."""
+    lengths = dataset["length"].values * (dataset["split"].values == "train")
+    chosen = np.flatnonzero(lengths)
+    chosen = chosen[: 1 + np.searchsorted(lengths[chosen].cumsum(), MEMORY_ROWS)]
+    if lengths[chosen].sum() < 100:
+        raise ValueError("too few or too short episodes: at least 100 training rows are needed")
+    flights = dataset.isel(episode=chosen)
+
+    def channel(name: str) -> Any:
+        if name not in flights:
+            raise ValueError(f"the dataset has no {name}: a control model needs whole flights")
+        return flights[name].values
+
+    states = states_of(task, channel)
+    angles = np.stack([channel(f"{joint}_left_command") for joint in ("flap", "twist")], axis=-1)
+    commands = scale_angles(vehicle, np.tile(angles, 2))[..., :2]
+    rows = np.dstack([states[:, :-1], commands[:, :-1], commands[:, 1:], states[:, 1:]])
+    return np.asarray(rows[flights["valid"].values[:, 1:]], np.float32)

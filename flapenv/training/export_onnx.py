@@ -1,0 +1,49 @@
+"""Write a trained model as one ONNX file that needs nothing of ours to run."""
+
+import contextlib
+import io
+import json
+import logging
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import onnx
+import torch
+
+import surrogates
+from flapenv.learned.shipped import POLICIES, SHIPPED, locate
+from flaplog.files import new_file, refuse_existing
+from surrogates.stepwise.runtime import to_onnx
+from surrogates.stepwise.window import WindowStep
+
+
+def export_onnx(model: str | PathLike[str], out: str | PathLike[str]) -> dict[str, Any]:
+    """The graph is one step in physical units, for any batch size: `next_state` is the next
+    call's `state`. Its metadata holds the checkpoint's description.
+    """
+    refuse_existing(Path(out))
+    loaded = surrogates.load_any(locate("model", model, (*SHIPPED, *POLICIES)))
+    network = WindowStep(loaded) if isinstance(loaded, surrogates.Checkpoint) else loaded
+    inputs, names = network.blank(2), network.output_names
+    with torch.no_grad():
+        outputs = dict(zip(names, network(*inputs.values()), strict=True))
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # or it misses torchvision aloud
+    try:
+        with contextlib.redirect_stderr(io.StringIO()):  # a failure prints the whole graph
+            graph = onnx.load_from_string(to_onnx(network, inputs, names, trace=network is loaded))
+    except torch.onnx.OnnxExporterError as error:
+        raise ValueError(
+            f"{model} cannot be written as ONNX, which takes neither complex numbers nor shapes "
+            "that depend on the data: autoformer, timesnet and beatnet need those"
+        ) from error
+    about = loaded.description.model_dump(mode="json")
+    onnx.helper.set_model_props(graph, {name: json.dumps(value) for name, value in about.items()})
+    content = graph.SerializeToString()
+    with new_file(out) as file:
+        file.write(content)
+    shapes = {
+        side: {name: ["batch", *value.shape[1:]] for name, value in tensors.items()}
+        for side, tensors in (("inputs", inputs), ("outputs", outputs))
+    }
+    return {"path": str(out), "bytes": len(content), **shapes}

@@ -1,0 +1,146 @@
+"""A dataset's episodes as a load model's inputs and targets, from a plug-in or a laboratory."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from scipy.spatial.transform import Rotation
+
+from flapenv.aero.kinematics import Floats, Kinematics, wing_axes
+from flapenv.calibration.fit import Case
+from flapenv.datasets.measured import SIDES, Measured, Measurements
+from flapenv.engine.rows import RESIDUALS
+from flapenv.vehicles.vehicle import Vehicle
+from flaplog.channels import WING_AXES
+from flaplog.reader import blocks
+from flaplog.signals import interpolate, low_pass
+from surrogates.stepwise.loads import ELEMENT_LOADS, LoadEpisode
+
+MIN_ROWS = 8  # to learn from, after those that fill the memory
+
+
+class Channels:
+    """A block's channels as (episodes, rows) arrays, read as they are asked for."""
+
+    def __init__(self, source: Mapping[Any, Any]) -> None:
+        self._source = source
+
+    def __call__(self, *names: str) -> Floats:
+        return np.stack([np.asarray(self._source[name], float) for name in names], axis=-1)
+
+    def vector(self, name: str) -> Floats:
+        return self(*(f"{name}_{axis}" for axis in "xyz"))
+
+
+def flown(channels: Channels, vehicle: Vehicle) -> tuple[Floats, Floats, Floats]:
+    """Inputs (.., 2, inputs), residuals (.., 3, 6), and what turns each part's vectors into
+    the world's newtons (.., 3, 3, 3), of episodes that were recorded with a plug-in.
+    """
+    attitude = channels(*(f"attitude_{part}" for part in "wxyz"))
+    body = Rotation.from_quat(attitude.reshape(-1, 4), scalar_first=True).as_matrix()
+    body = body.reshape(*attitude.shape[:-1], 3, 3)
+    velocity = channels("velocity_x", "velocity_y", "vertical_velocity") - channels.vector("wind")
+    velocity, spin = np.vecmat(velocity, body), channels.vector("angular_velocity")
+    pressure, speed = np.moveaxis(channels("dynamic_pressure_left", "flow_speed_left"), -1, 0)
+    # The density is not logged, and is each episode's own under randomize=.
+    density = (2 * pressure.sum(axis=-1) / np.square(speed).sum(axis=-1))[..., None, None]
+    residuals = channels(*RESIDUALS) / density
+    residuals = residuals.reshape(*residuals.shape[:-1], 3, 6)
+    inputs, frames = [], []
+    for k, (side, mirror) in enumerate(SIDES.items()):
+        names = [f"{joint}_{side}{rate}" for rate in ("", "_rate") for joint in ("flap", "twist")]
+        joints = channels(*names) * np.tile([mirror[1], 1], 2)
+        flap, twist, flap_rate, twist_rate = np.moveaxis(joints, -1, 0)
+        chord, span = wing_axes(flap, twist, stroke_plane=vehicle.wing.stroke_plane)
+        axes = np.stack([chord, span, np.cross(chord, span)], axis=-2)
+        frames.append((body * mirror) @ axes.mT)
+        seen, turning = velocity * mirror, spin * mirror * mirror[1]
+        own = np.stack([flap_rate * np.cos(twist), -twist_rate, -flap_rate * np.sin(twist)], -1)
+        force = np.vecmat(channels.vector(f"force_{side}"), frames[k])
+        moment = np.vecmat(channels.vector(f"moment_{side}"), frames[k]) * mirror[1]
+        elements = np.concatenate([force, moment], axis=-1) / density - residuals[..., k, :]
+        hinge = np.matvec(axes, seen + np.cross(turning, vehicle.wing.hinge))
+        parts = [hinge, np.matvec(axes, turning) + own, joints[..., :2], seen, turning]
+        inputs.append(np.concatenate([*parts, elements[..., ELEMENT_LOADS]], axis=-1))
+    to_world = np.stack([*frames, body], axis=-3) * density[..., None, None]
+    return np.stack(inputs, axis=-2), residuals, to_world
+
+
+def recorded(data: xr.Dataset, vehicle: Vehicle) -> Iterator[tuple[int, LoadEpisode]]:
+    for first, block in blocks(data):
+        inputs, residuals, _ = flown(Channels(block), vehicle)
+        for k, length in enumerate(block["length"].values):
+            episode = _episode(inputs[k, :length], residuals[k, :length], 0)
+            if episode:
+                yield first + k, episode
+
+
+def measured(
+    measurements: Measurements, vehicle: Vehicle, period: float
+) -> Iterator[tuple[int, LoadEpisode]]:
+    """A laboratory's episodes, resampled to `period`."""
+    half_beat = math.ceil(0.5 / (vehicle.stroke.frequency * period))
+    for episode in measurements.episodes():
+        time, *parts = _labelled(episode, vehicle)
+        if len(time) >= MIN_ROWS:
+            at = np.arange(time[0], time[-1], period)
+            inputs, residuals = (np.apply_along_axis(_resample, 0, v, time, at) for v in parts)
+            if found := _episode(inputs, residuals, half_beat):
+                yield episode.index, found
+
+
+def _resample(values: Floats, time: Floats, at: Floats) -> Floats:
+    cutoff = 0.5 * len(at) / len(time)
+    return np.asarray(interpolate(time, low_pass(values, cutoff), at), float)
+
+
+def _episode(inputs: Floats, residuals: Floats, first: int) -> LoadEpisode | None:
+    if len(inputs) < first + MIN_ROWS or not np.isfinite(inputs.sum() + residuals.sum()):
+        return None
+    return LoadEpisode(inputs.astype(np.float32), residuals.astype(np.float32), first)
+
+
+def _labelled(episode: Measured, vehicle: Vehicle) -> tuple[Floats, Floats, Floats]:
+    """Time, inputs and residuals.
+
+    The residual is the smallest that explains the measurements, so none is invented in a direction
+    that was not measured. A wing that was not measured at all mirrors the other.
+    """
+    sides, count, density = list(episode.wings), len(episode.body_axes), vehicle.air.density
+    arms = np.tile(np.repeat([1, vehicle.wing.gyration_radius], 3), len(sides))
+    names = [f"{k}_{side}_{a}" for side in sides for k in ("force", "moment") for a in WING_AXES]
+    everything = Case(replace(episode, loads=dict.fromkeys(names, np.zeros(count))), vehicle, 0)
+    known = arms * everything.model(np.array([factor for _, factor in vehicle.wing.coefficients]))
+    kept = slice(count - episode.margin - len(known), count - episode.margin)
+    elements = np.zeros((count, len(names)))
+    elements[kept] = known
+
+    def channels(loads: Floats) -> Floats:
+        rows = np.broadcast_to(loads, elements.shape).reshape(count, -1, 6).swapaxes(0, 1)
+        parts = (dict(zip(sides, part, strict=True)) for part in np.split(rows, 2, axis=2))
+        return np.column_stack(list(episode.channels(*parts).values()))
+
+    missing = np.column_stack(list(episode.loads.values())) - channels(elements)
+    effect = np.stack([channels(unit) for unit in np.diag(arms)], axis=2)
+    found = arms * np.matvec(np.linalg.pinv(effect, rcond=1e-6), missing) * effect.any(axis=(0, 1))
+    residuals = np.zeros((count, 3, 6))
+    residuals[:, :2] = found.reshape(count, -1, 6) / density
+    own = elements.reshape(count, -1, 6)[..., ELEMENT_LOADS] / density
+    inputs = np.dstack([np.stack([_motion(episode, side, vehicle) for side in sides], 1), own])
+    return episode.wings[sides[0]].time[kept], inputs[kept][:, [0, -1]], residuals[kept]
+
+
+def _motion(episode: Measured, side: str, vehicle: Vehicle) -> Floats:
+    """The inputs that are not loads."""
+    wing, seen = episode.wings[side], episode.body_axes * np.outer(SIDES[side], SIDES[side])
+    body = Kinematics.from_axes(wing.time, seen[:, 0], seen[:, 1], (0, 0, 0), wing.wind)
+    velocity = body.in_wing_axes(-body.wind) - np.cross(body.spin, vehicle.wing.hinge)
+    chord, span, normal = (body.in_wing_axes(wing.axes[:, k]) for k in range(3))
+    axis, left = wing_axes(0.0, stroke_plane=vehicle.wing.stroke_plane)
+    flap = np.arctan2(span @ np.cross(axis, left), span @ left)
+    twist = np.arctan2(-normal @ axis, chord @ axis)
+    parts = [episode.hinge_velocity(side), wing.spin, flap, twist, velocity, body.spin]
+    return np.column_stack(parts)

@@ -1,0 +1,70 @@
+"""How each shipped model is made."""
+
+import tempfile
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+import flaplog
+import surrogates
+from flapenv import checks
+from flapenv.controllers import controller
+from flapenv.datasets.collect import collect
+from flapenv.envs.record import Record
+from flapenv.learned.shipped import SHIPPED
+from flapenv.make import VectorEnv
+from flapenv.training.control import train_control
+from flapenv.training.loads import train_loads
+from flaplog.files import refuse_occupied
+from surrogates.data import KINEMATICS, RESPONSE
+from surrogates.stepwise.control import MIRRORED
+
+# So that a controller does not lean on one exact vehicle.
+_VARIED = {"mass": 0.1, "servo": 0.1, "density": 0.05}
+
+
+def rebuild(name: str, out: str | PathLike[str], *, progress: bool = False) -> dict[str, Any]:
+    """Collect a shipped model's data afresh, and train it into the new folder `out`."""
+    checks.one_of("model", name, SHIPPED)
+    refuse_occupied(Path(out))
+    options: dict[str, Any] = {"out": out, "threads": 1, "progress": progress}
+    with tempfile.TemporaryDirectory() as scratch:
+        strokes, piloted = Path(scratch, "strokes.zarr"), Path(scratch, "piloted.zarr")
+        if name == "ornithopter-wake":
+            air: dict[str, Any] = {"aero": "vortex-lattice", "wind": True}
+            collect(strokes, 128, seed=10, asymmetric=True, progress=progress, **air)
+            paths = [strokes]
+            for seed, (speed, count) in enumerate(((7.0, 96), (6.0, 32), (8.5, 32)), 11):
+                paths.append(Path(scratch, f"cruise-{seed}.zarr"))
+                envs = VectorEnv("FlapCruise-v0", count, speed=speed, duration=1.5, **air)
+                _shake(envs, "classic", paths[-1], seed, 0.8, np.eye(len(envs.action_names)))
+            return train_loads(paths, windows=2_500_000, **options)
+        if name == "ornithopter-forward":
+            collect(strokes, 1000, progress=progress)
+            _shake(VectorEnv("FlapKAD-v0", 1000), "inverse", piloted, 1, 0.1, np.array(MIRRORED))
+            names = [*KINEMATICS, *RESPONSE, "length", "split"]
+            both = xr.concat([flaplog.open(path)[names] for path in (strokes, piloted)], "episode")
+            return surrogates.train(both, horizon=1, windows=4_000_000, device="cpu", **options)
+        fixed = name == "inverse-force"
+        collect(
+            strokes, 200, mount="fixed" if fixed else "free", progress=progress, randomize=_VARIED
+        )
+        return train_control(strokes, windows=1_000_000 if fixed else 4_000_000, **options)
+
+
+def _shake(envs: VectorEnv, pilot: str, path: Path, seed: int, loudest: float, mix: Any) -> None:
+    """Record an episode in each env under a controller, with noise from none up to `loudest`.
+
+    Each row of `mix` is a direction in which the action is shaken.
+    """
+    act, recording, core = controller(pilot, envs), Record(envs, path), envs.core
+    random = np.random.default_rng(seed)
+    loudness = loudest * np.linspace(0, 1, core.size)[:, None] ** 2
+    recording.reset(seed=seed << 32)
+    while not core.ended.all():
+        noise = loudness * random.normal(size=(core.size, len(mix))) @ mix
+        core.step(act(core.observations) + noise)
+    recording.close()

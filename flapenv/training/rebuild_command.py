@@ -1,0 +1,18 @@
+"""Make one of the shipped models again, from its data on."""
+
+import argparse
+from typing import Any
+
+from flapenv.learned.shipped import SHIPPED
+from flapenv.training.command import describe as describe
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("name", metavar="MODEL", help=", ".join(SHIPPED))
+    parser.add_argument("--out", required=True, metavar="DIR", help="a new folder")
+
+
+def run(args: argparse.Namespace) -> dict[str, Any]:
+    from flapenv.training.rebuild import rebuild
+
+    return rebuild(args.name, args.out, progress=True)

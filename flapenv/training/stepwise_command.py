@@ -1,0 +1,63 @@
+"""The tasks of `flapenv train` whose models are made for the loop: loads and control."""
+
+import argparse
+from typing import Any
+
+# The options that only some tasks take, with their defaults.
+_OPTIONS = {"model": "tcn", "window": 256, "inputs": None, "targets": None, "horizon": 16}
+_OPTIONS |= {"vehicle": None, "residual": True, "surrogate": None}
+TASKS = {"loads": ("vehicle", "targets", "residual"), "control": ("horizon", "surrogate")}
+_FORECASTS = ("model", "window", "inputs", "targets", "horizon")
+_SHARED = ("out", "seconds", "epochs", "windows", "seed", "learning_rate", "threads")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--vehicle", help="loads: the preset or TOML file whose wing was measured")
+    whole = "loads: learn the wings' whole loads, not what the blade elements miss"
+    add("--no-residual", dest="residual", action="store_false", help=whole)
+    add("--surrogate", metavar="DIR", help="control: a load model to practise with")
+
+
+def check(args: argparse.Namespace) -> None:
+    """Refuse an option that the task would ignore."""
+    from flapenv import checks
+
+    checks.one_of("task", args.task, ["forward", "inverse", *TASKS])
+    for name, default in _OPTIONS.items():
+        if getattr(args, name) != default and name not in TASKS.get(args.task, _FORECASTS):
+            flag = "no-residual" if name == "residual" else name
+            raise ValueError(f"--task {args.task} takes no --{flag}")
+    if args.task in TASKS and args.device not in ("auto", "cpu"):
+        raise ValueError(f"--task {args.task} trains on the CPU: drop --device")
+
+
+def run(args: argparse.Namespace) -> dict[str, Any]:
+    from flapenv.training.control import train_control
+    from flapenv.training.loads import train_loads
+
+    train: Any = {"control": train_control, "loads": train_loads}[args.task]
+    options = {name: getattr(args, name) for name in (*_SHARED, *TASKS[args.task])}
+    return dict(train(args.data, progress=True, **options))
+
+
+def describe(result: dict[str, Any]) -> str:
+    test, seconds, size = result["test"], result["training"]["seconds"], result["parameters"]
+    lines = [f"Trained a {result['task']} model ({size:,} parameters) in {seconds:.1f} s."]
+    if result["task"] == "control":
+        lines.append(
+            f"It finished {test['finished']} of {test['episodes']} new episodes of {result['env']}."
+            f" RMS in {test['units']}: reference {test['reference_rms']:.3g}, error "
+            f"{test['rms_error']:.3g}, error over a wingbeat {test['beat_mean_rms_error']:.3g}."
+        )
+    else:
+        lines += [f"Assumed: {fact}." for fact in result["assumed"]]
+        if result["skipped_episodes"]:
+            lines.append(f"Skipped {result['skipped_episodes']} short or non-finite episode(s).")
+        lines.append(f"RMS errors over {test['rows']:,} test rows:")
+        lines.append(f"  {'':16} {'blade elements':>14} {'model':>10}")
+        lines += [
+            f"  {name:16} {error['blade_element']:14.4g} {error['surrogate']:10.4g}"
+            for name, error in test["rms_error"].items()
+        ]
+    return "\n".join([*lines, f"Checkpoint: {result['checkpoint']}"])
