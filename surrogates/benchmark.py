@@ -5,15 +5,14 @@ import itertools
 import json
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
 from tqdm import tqdm
 
-from flaplog.files import made_elsewhere, new_file, write_folder
+from flaplog.files import lock, made_elsewhere, new_file, write_folder
 from surrogates.checkpoint import METRICS, describe
 from surrogates.data import TASKS, Source, TaskData, read_task
 from surrogates.fitting import Budget
@@ -127,17 +126,19 @@ def _fingerprint(data: TaskData) -> str:
     return digest.hexdigest()
 
 
-def _claim(folder: Path) -> AbstractContextManager[object]:
+@contextmanager
+def _claim(folder: Path) -> Iterator[None]:
     """Lock a folder that is new, empty or a benchmark's own."""
     folder.mkdir(parents=True, exist_ok=True)
     # A kill while the plan was being written leaves only the lock and the plan's draft.
     foreign = [path for path in folder.iterdir() if not path.name.startswith((_LOCK, _PLAN))]
     if foreign and not (folder / _PLAN).exists():
         raise FileExistsError(f"{folder} holds other files than a benchmark: choose a new folder")
+    held = lock(folder / _LOCK, f"another benchmark is running in {folder}")
     try:
-        return FileLock(folder / _LOCK).acquire(blocking=False)
-    except Timeout:
-        raise BlockingIOError(f"another benchmark is running in {folder}") from None
+        yield
+    finally:
+        held.release()
 
 
 def _agree(path: Path, plan: dict[str, Any]) -> None:

@@ -15,6 +15,7 @@ from flapenv.envs.common import core_of
 from flapenv.envs.core import Core
 from flapenv.envs.tape import Tape
 from flaplog import Episodes, Writer
+from flaplog.writer import differences
 
 
 def Record(
@@ -28,6 +29,7 @@ def Record(
 
     `envs` chooses which of a vector env to record, and `resume` adds to an earlier recording of
     the same env. `close()` writes the episodes that are still running, and finishes.
+    Finished episodes are saved without it.
     """
     wrapper = _RecordedVectorEnv if isinstance(env, VectorEnv) else _RecordedEnv
     return wrapper(env, Recording(cores_of(env), path, envs, resume))
@@ -53,24 +55,36 @@ class Recording:
             raise ValueError("a dataset describes one vehicle: choose envs= that share theirs")
         self._tapes: dict[int, Tape] = {}  # by the index of the batch's first env
         with contextlib.ExitStack() as undo:
-            first = 0
+            first, settings = 0, {}
             for core in cores:
                 own = chosen[(chosen >= first) & (chosen < first + core.size)] - first
                 if len(own):
                     tape = self._tapes[first] = Tape(core, own, self._append)
                     undo.callback(tape.detach)
+                    actions = core.engine.action_names
+                    settings[first] = tape.attributes() | {
+                        "steps": tape.steps,
+                        "channels": dict.fromkeys(tape.channels, "present"),
+                    }
                 first += core.size
+            (one, shared), *others = settings.items()
+            for other, own_settings in others:
+                if unlike := differences(shared, own_settings, f"in env {one}", f"in env {other}"):
+                    raise ValueError(
+                        f"a dataset describes one env, and {unlike}: choose envs= that are alike, "
+                        "or wrap each env in a Record of its own"
+                    )
             self._writer = Writer(
                 path,
                 steps=tape.steps,
                 channels=tape.channels,
                 attrs=tape.attributes(),
-                action_names=cores[0].engine.action_names,
+                action_names=actions,
                 resume=resume,
             )
             undo.pop_all()
         self.ready = False  # until a reset: an episode that began earlier has lost its first rows
-        # A script that never calls close() still keeps its finished episodes.
+        # An env that is dropped without close() frees its dataset.
         weakref.finalize(self, self._writer.close)
 
     def _append(self, episodes: Episodes) -> None:

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from filelock import FileLock, Timeout
 from stable_baselines3.common.logger import Logger, TensorBoardOutputFormat
 from torch import Tensor
 from tqdm import tqdm
@@ -22,7 +21,7 @@ from flapenv.rl.flights import VALIDATION_SEEDS, fly, summarise
 from flapenv.rl.learner import Learner
 from flapenv.rl.recipes import recipe_for, task_id
 from flapenv.rl.run import STATE, Run, open_run
-from flaplog.files import refuse_occupied
+from flaplog.files import lock, refuse_occupied
 
 VALIDATIONS, VALIDATION_EPISODES = 6, 32
 SAVE_EVERY_SECONDS = 30.0
@@ -100,10 +99,8 @@ class _Session:
             self._learner.restore(tensors, run.steps)
         with contextlib.ExitStack() as stack:
             folder.mkdir(parents=True, exist_ok=True)
-            try:
-                stack.enter_context(FileLock(folder / ".lock", timeout=0))
-            except Timeout:
-                raise OSError(f"another process is training in {folder}") from None
+            held = lock(folder / ".lock", f"another process is training in {folder}")
+            stack.callback(held.release)
             run.save(
                 folder, self._learner.state()
             )  # first, so that whatever follows can be resumed

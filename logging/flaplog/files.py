@@ -1,16 +1,60 @@
 """Writing a file or a folder whole or not at all."""
 
+import errno
 import os
 import shutil
-from collections.abc import Callable, Iterator, Mapping
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 from uuid import uuid4
 
+if TYPE_CHECKING:
+    from filelock import BaseFileLock
+
+Map = Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]
 _DRAFT = ".partial"
+
+
+def sync(path: Path) -> None:
+    """Return once a file's content, or a folder's list of names, would survive a power cut."""
+    if os.name == "nt" and path.is_dir():  # Windows cannot open a folder
+        return
+    descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno != errno.EINVAL:  # what some network disks say of a folder
+            raise
+    finally:
+        os.close(descriptor)
+
+
+def in_threads(function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
+    """A `map` for waits on the disk, which then overlap each other and the making of `items`."""
+    main = threading.main_thread()
+    if threading.current_thread() is not main or not main.is_alive():
+        return map(function, items)  # an executor refuses work once Python begins to exit
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(16) as pool:
+        return pool.map(function, items)
+
+
+def lock(path: Path, busy: str) -> "BaseFileLock":
+    """Take the lock at `path`, for the caller to `release`, or fail with the words `busy`."""
+    from filelock import FileLock, Timeout
+
+    held = FileLock(path, thread_local=False)
+    try:
+        held.acquire(blocking=False)
+    except Timeout:
+        # On a disk without native locks, the file itself is the lock, and outlives a kill.
+        raise BlockingIOError(f"{busy}; if you are sure that it has ended, remove {path}") from None
+    return held
 
 
 def refuse_existing(path: Path) -> None:
@@ -48,6 +92,7 @@ def new_file(path: str | PathLike[str], *, replace: bool = False) -> Iterator[Bi
         if not replace:
             refuse_existing(path)  # it may have appeared during a long write
         scratch.replace(path)
+        sync(path.parent)
     finally:
         scratch.unlink(missing_ok=True)
 
@@ -75,6 +120,7 @@ def new_folder(path: str | PathLike[str]) -> Iterator[Path]:
             draft.rmdir()
         else:
             draft.rename(path)
+        sync(draft.parent)
     except OSError as error:
         raise OSError(f"cannot create {path} ({error}): the result is in {draft}") from error
 

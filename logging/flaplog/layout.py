@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from flaplog.channels import Channel, describe
+from flaplog.channels import Channel, channels_among, describe
 
 FORMAT_VERSION = 1
 METADATA = "zarr.json"
@@ -138,6 +138,40 @@ def read_attributes(path: Path) -> dict[str, Any]:
             f"{path / METADATA} is damaged or not of a flaplog dataset ({error!r})"
         ) from error
     return attrs
+
+
+def check_layout(path: Path) -> None:
+    """Refuse a dataset that reads well but is stored in another way, as a copy by `to_zarr` is.
+
+    Our chunks would not be found in it, or would not decode.
+    """
+    read_attributes(path)
+    advice = "It can be read, but only a dataset that flapenv wrote can be continued"
+    try:
+        found = json.loads((path / METADATA).read_bytes())["consolidated_metadata"]["metadata"]
+        count, steps = found["valid"]["shape"]
+        actions = [""] * found["action_name"]["shape"][0] if "action" in found else []
+        ours = Layout(steps, list(channels_among(found)), actions).arrays(count)
+        odd = found.keys() ^ ours.keys()
+        for name in ours.keys() - odd:
+            # An array's own file may be a commit ahead of the root, so its shape may differ.
+            own = json.loads((path / name / METADATA).read_bytes())
+            alike = _storage(found[name]) == _storage(own) == _storage(ours[name])
+            if not alike or found[name]["shape"] != ours[name]["shape"]:
+                odd.add(name)
+    except (ValueError, KeyError, TypeError) as error:
+        raise DatasetError(f"another program has written {path} ({error!r}). {advice}") from error
+    if odd:
+        raise DatasetError(f"another program has written {min(odd)!r} in {path}. {advice}")
+
+
+def _storage(array: dict[str, Any]) -> list[Any]:
+    """What decides where an array's files lie and how they decode. Blosc describes itself."""
+    keys = ("data_type", "dimension_names", "chunk_grid", "chunk_key_encoding")
+    return [array[key] for key in keys] + [
+        (codec["name"], codec.get("configuration", {}).get("endian", "little"))
+        for codec in array["codecs"]
+    ]
 
 
 def check_version(path: Path | str, attrs: dict[str, Any]) -> None:

@@ -1,9 +1,13 @@
-"""Writing a dataset so that a kill or a full disk leaves every committed episode whole."""
+"""Writing a dataset so that a kill, a power cut or a full disk leaves every commit whole."""
 
 from __future__ import annotations
 
+import itertools
 import json
+import os
+import threading
 import time
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from os import PathLike
@@ -13,14 +17,14 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from flaplog import reader
+from flaplog import files, reader, stopping
 from flaplog.channels import CHANNELS, channels_among
 from flaplog.episodes import Episodes, split_of
-from flaplog.layout import FORMAT_VERSION, METADATA, Layout, encode, group, read_attributes
+from flaplog.layout import FORMAT_VERSION, METADATA, Layout, check_layout, encode, group
 
-COMMIT_SECONDS = 2.0
+COMMIT_SECONDS, MAX_COMMIT_SECONDS = 2.0, 5.0
 # Inside an array's folder: Zarr warns about strange files in a group's.
-_LOCK, _SCRATCH = Path("valid/.lock"), Path("valid/.partial")
+_LOCK, _DRAFT = Path("valid/.lock"), Path("valid/.partial")
 
 
 @dataclass(frozen=True)
@@ -40,7 +44,8 @@ class _Batch:
 class Writer:
     """Appends episodes to a new dataset or, with `resume`, to one begun with the same settings.
 
-    An append is committed whole, together with its `progress`, or not at all.
+    An append is committed whole, together with its `progress`, or not at all. That happens within
+    seconds, and before the process ends, whether or not the writer is closed.
     """
 
     def __init__(
@@ -54,8 +59,6 @@ class Writer:
         resume: bool = False,
     ) -> None:
         from importlib.metadata import version
-
-        from filelock import FileLock, Timeout
 
         self.path = Path(path).absolute()
         names = set(channels)
@@ -77,19 +80,22 @@ class Writer:
         self._attrs.pop("progress", None)
 
         self._claim(resume)
-        self._lock = FileLock(self.path / _LOCK, thread_local=False)
+        self._lock = files.lock(self.path / _LOCK, f"another writer has {self.path} open")
         try:
-            self._lock.acquire(blocking=False)
-        except Timeout:
-            raise BlockingIOError(f"another writer has {self.path} open") from None
-        try:
+            for draft in self.path.glob(f"{_DRAFT}*"):
+                draft.unlink()
             # The first batch is committed already: the episodes of the last, unfilled chunk.
             self._batches = [self._resume() if (self.path / METADATA).exists() else self._create()]
-            self._publish()
+            self._publish(self._batches[0], (), files.in_threads)
         except BaseException:
             self._lock.release()
             raise
         self._due = time.monotonic() + COMMIT_SECONDS
+        self._process, self._closed = os.getpid(), False
+        # Re-entrant, since a signal handler or a finalizer may call in during a commit.
+        self._mutex, self._committing = threading.RLock(), False
+        self._timer: threading.Thread | None = None
+        stopping.guard(self, Writer._commit_last)
 
     @property
     def count(self) -> int:
@@ -103,50 +109,110 @@ class Writer:
 
     def append(self, episodes: Episodes, progress: Mapping[str, Any] | None = None) -> None:
         """Copy episodes to the buffer, and commit if a chunk is full or a commit is due."""
-        if not self._lock.is_locked:
-            raise ValueError(f"the writer of {self.path} is closed")
-        reached = self._batches[-1].progress if progress is None else _plain(progress)
-        self._batches.append(self._pack(self.count, episodes, reached))
-        full = self.count - self._batches[0].start >= self._layout.chunk_episodes
-        if full or time.monotonic() >= self._due:
-            self.commit()
+        if self._process != os.getpid():
+            raise ValueError(f"{self.path} was opened by another process: open one in each worker")
+        with self._mutex:
+            if self._closed:
+                raise ValueError(f"the writer of {self.path} is closed")
+            reached = self._batches[-1].progress if progress is None else _plain(progress)
+            self._batches.append(self._pack(self.count, episodes, reached))
+            exiting = not threading.main_thread().is_alive()
+            if self._timer is None and not exiting:
+                timer = threading.Thread(target=self._commit_when_due, daemon=False)
+                timer.start()
+                self._timer = timer
+            full = self.count - self._batches[0].start >= self._layout.chunk_episodes
+            if full or exiting or time.monotonic() >= self._due:
+                self.commit()
 
     def commit(self) -> None:
         """Put all appended episodes on disk. If that fails they stay buffered, to try again."""
-        if len(self._batches) == 1:
+        if self._process != os.getpid():  # a forked child's copy: the episodes are its parent's
             return
-        began, size = time.monotonic(), self._layout.chunk_episodes
-        start, progress = self._batches[0].start, self._batches[-1].progress
-        rows = _join([batch.rows for batch in self._batches])
-        labels = _join([batch.labels for batch in self._batches])
-        offsets = np.concatenate([[0], np.cumsum(labels["length"])])
-        for first in range(0, self.count - start, size):
-            block = {name: values[first : first + size] for name, values in labels.items()}
-            for key, content in self._chunks(start + first, block, rows, offsets[first:]):
-                self._put(key, content)
-        self._publish()
-        done = (self.count - start) // size * size
-        tail = {name: values[offsets[done] :].copy() for name, values in rows.items()}
-        tail_labels = {name: values[done:] for name, values in labels.items()}
-        self._batches = [_Batch(start + done, tail, tail_labels, progress)]
-        # Timed commits rewrite the unfilled chunk: keep them to a tenth of the time.
-        now = time.monotonic()
-        self._due = now + max(COMMIT_SECONDS, 10 * (now - began))
+        with self._mutex:
+            if not self._committing:
+                try:
+                    self._committing = True
+                    self._commit(files.in_threads)
+                finally:
+                    self._committing = False
 
     def close(self) -> None:
         """Commit, and let another writer resume the dataset."""
-        if self._lock.is_locked:
+        if self._process != os.getpid():
+            return
+        with self._mutex:
+            if self._closed or self._committing:
+                return
             try:
-                self.commit()
-            finally:
-                del self._batches[1:]
-                self._lock.release()
+                self.commit()  # if Ctrl-C cuts this short, the timer finishes it
+            except OSError:
+                self._release()
+                raise
+            self._release()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _release(self) -> None:
+        self._closed = True
+        del self._batches[1:]
+        self._lock.release()
+        stopping.unguard(self)
+
+    def _commit_when_due(self) -> None:
+        """The timer's thread. It is no daemon, so every orderly exit waits for it.
+
+        That holds in a `multiprocessing` worker too, where `atexit` handlers do not run.
+        """
+        retry = 0.0
+        while True:
+            time.sleep(0.05)
+            with self._mutex:
+                exiting = not threading.main_thread().is_alive()
+                timer, self._timer = self._timer, None
+                if exiting or time.monotonic() >= max(self._due, retry):
+                    try:
+                        self.commit()
+                    except OSError as error:  # the next append tries too, and raises
+                        warnings.warn(f"episodes are not saved yet: {error}", stacklevel=1)
+                        retry = time.monotonic() + COMMIT_SECONDS
+                if exiting or len(self._batches) == 1:
+                    return
+                self._timer = timer
+
+    def _commit_last(self) -> None:
+        """As a signal ends the process. It may have broken into a commit, which never goes on."""
+        if self._process == os.getpid():
+            with self._mutex:
+                self._commit(map)
+
+    def _commit(self, each: files.Map) -> None:
+        batches = self._batches[:]
+        if len(batches) == 1:
+            return
+        began, size = time.monotonic(), self._layout.chunk_episodes
+        start, last = batches[0].start, batches[-1]
+        rows = _join([batch.rows for batch in batches])
+        labels = _join([batch.labels for batch in batches])
+        offsets = np.concatenate([[0], np.cumsum(labels["length"])])
+
+        def chunks() -> Iterator[tuple[str, bytes]]:
+            for first in range(0, last.stop - start, size):
+                block = {name: values[first : first + size] for name, values in labels.items()}
+                yield from self._chunks(start + first, block, rows, offsets[first:])
+
+        self._publish(last, chunks(), each)
+        done = (last.stop - start) // size * size
+        tail = {name: values[offsets[done] :].copy() for name, values in rows.items()}
+        tail_labels = {name: values[done:] for name, values in labels.items()}
+        self._batches[: len(batches)] = [_Batch(start + done, tail, tail_labels, last.progress)]
+        # Timed commits rewrite the unfilled chunk: keep them to about a tenth of the time.
+        now = time.monotonic()
+        self._due = now + min(max(COMMIT_SECONDS, 10 * (now - began)), MAX_COMMIT_SECONDS)
 
     def _claim(self, resume: bool) -> None:
         """Make the folder, or check that it is ours before anything is put into it."""
@@ -158,20 +224,23 @@ class Writer:
                     f"{self.path} exists already: choose another path, or resume it"
                 ) from None
             # What a kill during creation can leave: no root file, and no episode.
-            begun = {self.path / name for name in (_LOCK, _SCRATCH, "action_name/c.0")}
+            begun = {self.path / _LOCK, self.path / "action_name/c.0"}
+            begun.update(self.path.glob(f"{_DRAFT}*"))
             for name in self._layout.arrays(0):
                 begun |= {self.path / name, self.path / name / METADATA}
             if not self.path.is_dir() or any(file not in begun for file in self.path.rglob("*")):
-                read_attributes(self.path)
+                check_layout(self.path)
         (self.path / _LOCK.parent).mkdir(exist_ok=True)
 
     def _create(self) -> _Batch:
         layout = self._layout
         for name in layout.arrays(0):
             (self.path / name).mkdir(exist_ok=True)
+        files.sync(self.path)
+        files.sync(self.path.parent)
         actions = np.array(layout.action_names, object)
         if len(actions):
-            self._put("action_name/c.0", encode(actions, len(actions)))
+            self._put([("action_name/c.0", encode(actions, len(actions)))], map)
         empty = {name: np.empty((0, 0, *self._row_shape(name))) for name in layout.channels}
         none = np.empty(0, np.int64)
         return self._pack(0, Episodes(empty, none, none, none), {})
@@ -185,8 +254,8 @@ class Writer:
         found["action_names"] = data["action_name"].values.tolist() if "action" in data else []
         wanted = self._attrs | vars(layout)
         wanted["channels"] = dict.fromkeys(layout.channels, "present")
-        if differences := list(_differences(found, wanted)):
-            raise ValueError(f"cannot resume {self.path}: {'; '.join(differences)}")
+        if changes := differences(found, wanted, "there", "here"):
+            raise ValueError(f"cannot resume {self.path}: {changes}")
         start = data.sizes["episode"] // layout.chunk_episodes * layout.chunk_episodes
         data = data.isel(episode=slice(start, None))
         labels = [data[name].values for name in ("length", "end_reason", "seed", "split")]
@@ -236,27 +305,44 @@ class Writer:
             if first - width < length.max():
                 step = np.arange(first, first + width)
                 source = offsets[: len(length), None] + np.minimum(step, length - 1)
-                files = {name: encode(rows[name].take(source, axis=0), size) for name in rows}
-                files["valid"] = encode(step < length, size)
-            for name, content in files.items():
+                column_files = {
+                    name: encode(rows[name].take(source, axis=0), size) for name in rows
+                }
+                column_files["valid"] = encode(step < length, size)
+            for name, content in column_files.items():
                 yield f"{name}/c.{block}.{column}{'.0' * len(self._row_shape(name))}", content
 
-    def _publish(self) -> None:
-        """Declare the chunks written so far. Replacing the root, last, is the commit."""
-        arrays, progress = self._layout.arrays(self.count), self._batches[-1].progress
-        for name, metadata in arrays.items():
-            self._put(f"{name}/{METADATA}", _json(metadata))
-        attrs = self._attrs | ({"progress": progress} if progress else {})
-        self._put(METADATA, _json(group(attrs, arrays)))
+    def _publish(self, last: _Batch, chunks: Iterable[tuple[str, bytes]], each: files.Map) -> None:
+        """Write chunks and declare them. Replacing the root, last, is the commit."""
+        arrays = self._layout.arrays(last.stop)
+        shapes = ((f"{name}/{METADATA}", _json(metadata)) for name, metadata in arrays.items())
+        self._put(itertools.chain(chunks, shapes), each)
+        attrs = self._attrs | ({"progress": last.progress} if last.progress else {})
+        self._put([(METADATA, _json(group(attrs, arrays)))], map)
 
-    def _put(self, key: str, content: bytes) -> None:
-        scratch = self.path / _SCRATCH
+    def _put(self, contents: Iterable[tuple[str, bytes]], each: files.Map) -> None:
+        """Replace files, and return once they are on the disk.
+
+        No name changes before its new content is safe: the unfilled chunk holds earlier commits.
+        """
+        targets: dict[Path, Path] = {}
+
+        def drafts() -> Iterator[Path]:
+            for index, (key, content) in enumerate(contents):
+                draft = self.path / f"{_DRAFT}{index}"
+                targets[draft] = self.path / key
+                draft.write_bytes(content)
+                yield draft
+
         try:
-            scratch.write_bytes(content)
-            scratch.replace(self.path / key)
+            list(each(files.sync, drafts()))
+            for draft, target in targets.items():
+                draft.replace(target)
+            list(each(files.sync, {target.parent for target in targets.values()}))
         except OSError as error:
-            scratch.unlink(missing_ok=True)
-            raise OSError(error.errno, error.strerror, str(self.path / key)) from None
+            for draft in targets:
+                draft.unlink(missing_ok=True)
+            raise OSError(error.errno, error.strerror, str(self.path)) from None
 
 
 def _join(parts: list[dict[str, NDArray[Any]]]) -> dict[str, NDArray[Any]]:
@@ -282,10 +368,15 @@ def _plain(value: Mapping[str, Any]) -> dict[str, Any]:
     return dict(json.loads(_json(value), parse_constant=str))
 
 
-def _differences(found: dict[str, Any], wanted: dict[str, Any], prefix: str = "") -> Iterator[str]:
-    for key in found | wanted:
-        there, here = found.get(key, "absent"), wanted.get(key, "absent")
-        if isinstance(there, dict) and isinstance(here, dict):
-            yield from _differences(there, here, f"{prefix}{key}.")
-        elif there != here:
-            yield f"{prefix}{key} is {there} there but {here} here"
+def differences(one: Mapping[str, Any], other: Mapping[str, Any], there: str, here: str) -> str:
+    """In words, how two sets of attributes differ. `there` and `here` say where each is from."""
+
+    def walk(one: Mapping[str, Any], other: Mapping[str, Any], prefix: str) -> Iterator[str]:
+        for key in {**one, **other}:
+            first, second = one.get(key, "absent"), other.get(key, "absent")
+            if isinstance(first, dict) and isinstance(second, dict):
+                yield from walk(first, second, f"{prefix}{key}.")
+            elif first != second:
+                yield f"{prefix}{key} is {first} {there} but {second} {here}"
+
+    return "; ".join(walk(one, other, ""))

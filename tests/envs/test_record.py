@@ -115,3 +115,25 @@ def test_refusals_leave_the_env_and_the_data_alone(tmp_path):
         env.step(np.zeros(4))
     env.close()
     assert sorted(path.name for path in tmp_path.iterdir()) == ["mine.zarr", "new.zarr"]
+
+
+@pytest.mark.parametrize(
+    ("unlike", "named"),
+    [
+        ({"wind": True}, "config.wind"),
+        ({"duration": 0.2}, "steps is"),
+        ({"mount": "vertical"}, "config.mount is vertical in env 0 but free in env 1"),
+        ({"action": "wingbeat"}, "config.action"),
+    ],
+)
+def test_unlike_envs_never_share_a_dataset(tmp_path, unlike, named):
+    makers = [lambda: gym.make("FlapKAD-v0", **unlike), lambda: gym.make("FlapKAD-v0")]
+    envs = gym.vector.SyncVectorEnv([makers[1]] * 2)
+    envs.envs[0] = makers[0]()  # Gymnasium itself would refuse other spaces
+    with pytest.raises(ValueError, match=named):
+        flapenv.Record(envs, tmp_path / "both.zarr")
+    assert not (tmp_path / "both.zarr").exists()
+    for n, make in enumerate(makers):
+        flapenv.Record(envs, tmp_path / f"{n}.zarr", envs=[n]).close()
+        flapenv.Record(make(), tmp_path / f"{n}.zarr", resume=True).close()  # the same settings
+        envs.closed = False

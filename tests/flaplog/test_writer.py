@@ -1,4 +1,6 @@
 import errno
+import os
+import re
 import shutil
 import subprocess
 import sys
@@ -8,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import xarray as xr
+import zarr
 
 import flaplog
 
@@ -53,6 +56,7 @@ def test_the_files_do_not_depend_on_how_episodes_arrive(tmp_path, episodes):
 def test_a_stop_at_every_write_leaves_whole_appends_and_resumes(tmp_path, episodes, monkeypatch):
     """A copy of the folder, taken half way through a write, is what a kill there would leave."""
     path, stops, write_bytes = tmp_path / "data", [], Path.write_bytes
+    monkeypatch.setattr(os, "fsync", lambda _: None)  # slow, and a kill cannot tell
 
     def copy_then_write(file, content):
         write_bytes(file, content[: len(content) // 2])
@@ -129,12 +133,81 @@ def test_a_full_disk_loses_no_commit(tmp_path, episodes, monkeypatch, writes, re
     assert files(finish(path, episodes)) == files(finish(tmp_path / "unbroken", episodes))
 
 
-def test_slow_appends_are_committed_as_time_passes(tmp_path, episodes, monkeypatch):
+def test_an_episode_is_committed_though_none_follows(tmp_path, episodes, monkeypatch):
+    monkeypatch.setattr(flaplog.writer, "COMMIT_SECONDS", 0.2)
     with writer(tmp_path / "data") as out:
-        out.append(episodes.select([0]))
-        monkeypatch.setattr(time, "monotonic", lambda now=time.monotonic: now() + 3)
-        out.append(episodes.select([1]))
-        assert flaplog.open(out.path).sizes["episode"] == 2
+        for count in (1, 2):
+            out.append(episodes.select([count]))
+            deadline = time.monotonic() + 60
+            while flaplog.open(out.path).sizes["episode"] < count:
+                assert time.monotonic() < deadline
+        assert flaplog.open(out.path).seed.values.tolist() == episodes.seed[1:3].tolist()
+
+
+def test_a_power_cut_at_any_moment_keeps_every_commit(tmp_path, episodes, monkeypatch):
+    """A disk keeps a file's content once that is synced, and its name once its folder is."""
+    path, synced, unsafe_folders, commits = tmp_path / "data", {}, set(), []
+    fsync, replace = os.fsync, Path.replace
+
+    def note_sync(descriptor):
+        fsync(descriptor)
+        status = os.fstat(descriptor)
+        synced[status.st_ino] = status.st_size
+        unsafe_folders.discard(status.st_ino)
+
+    def note_replace(draft, target):
+        assert synced.pop(draft.stat().st_ino) == draft.stat().st_size
+        if target == path / "zarr.json":
+            assert not unsafe_folders
+            commits.append(target)
+        unsafe_folders.add(target.parent.stat().st_ino)
+        return replace(draft, target)
+
+    monkeypatch.setattr(os, "fsync", note_sync)
+    monkeypatch.setattr(Path, "replace", note_replace)
+    finish(path, episodes, 150)
+    assert len(commits) == 3 and not unsafe_folders and tmp_path.stat().st_ino in synced
+
+
+def test_a_close_that_breaks_into_a_commit_harms_nothing(tmp_path, episodes, monkeypatch):
+    """As a signal handler's does, or the garbage collector's."""
+    out, write_bytes = writer(tmp_path / "data"), Path.write_bytes
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "write_bytes", lambda *given: (write_bytes(*given), out.close()))
+        out.append(episodes, {"done": 300})
+    out.close()
+    assert files(tmp_path / "data") == files(finish(tmp_path / "unbroken", episodes))
+
+
+def rewrite_one(path, data):
+    zarr.open_group(path, use_consolidated=False).create_array(
+        "cz_total", data=data.cz_total.values, dimension_names=data.cz_total.dims, overwrite=True
+    )
+
+
+@pytest.mark.filterwarnings("ignore:Consolidated metadata", "ignore:Object at")
+@pytest.mark.parametrize("how", ["copy", "bare copy", "unconsolidated", "added", "rewritten"])
+def test_what_another_program_wrote_is_never_written_into(tmp_path, episodes, how):
+    path = finish(tmp_path / "data", episodes.select(slice(130)))
+    data = flaplog.open(path).load()
+    if how == "added":
+        xr.Dataset({"mine": data.cz_total * 2}, attrs=data.attrs).to_zarr(path, mode="a")
+    elif how == "rewritten":
+        rewrite_one(path, data)
+    else:
+        copy = data.drop_encoding() if how == "bare copy" else data
+        copy.to_zarr(path := tmp_path / "copy", consolidated=how != "unconsolidated")
+    before = files(path), sorted(path.rglob("*"))
+    with pytest.raises(flaplog.DatasetError, match="another program has written"):
+        finish(path, episodes)
+    assert (files(path), sorted(path.rglob("*"))) == before
+
+
+@pytest.mark.filterwarnings("ignore:Consolidated metadata")
+def test_a_copy_of_the_files_resumes_even_if_consolidated_anew(tmp_path, episodes):
+    copy = shutil.copytree(finish(tmp_path / "data", episodes.select(slice(130))), tmp_path / "b")
+    zarr.consolidate_metadata(copy)
+    assert files(finish(copy, episodes)) == files(finish(tmp_path / "data", episodes))
 
 
 def test_an_append_is_copied_and_may_bring_progress_alone(tmp_path, episodes):
@@ -159,7 +232,8 @@ def test_existing_paths_and_second_writers_are_refused(tmp_path):
         with pytest.raises(flaplog.DatasetError, match="not a flaplog dataset"):
             writer(path, resume=True)
     assert [file.name for file in tmp_path.iterdir()] == ["thesis.tex"]
-    with writer(tmp_path / "data"), pytest.raises(BlockingIOError, match="another writer"):
+    lock = re.escape(str(tmp_path / "data" / "valid" / ".lock"))
+    with writer(tmp_path / "data"), pytest.raises(BlockingIOError, match=f"another writer.*{lock}"):
         writer(tmp_path / "data", resume=True)
 
 
