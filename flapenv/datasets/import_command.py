@@ -51,6 +51,8 @@ def _account(file: dict[str, Any]) -> list[str]:
         details.append(f"not used: {', '.join(file['unused'])}")
     if file["dropped_rows"]:
         details.append(f"dropped {file['dropped_rows']:,} row(s)")
+    if file["bridged_rows"]:
+        details.append(f"bridged {file['bridged_rows']:,} lost frame(s)")
     if file["outside_rows"]:
         details.append(f"dropped {file['outside_rows']:,} row(s) that a joined file does not cover")
     head = f"{file['file']}: {file['rows']:,} rows{rate}, in {file['episodes']:,} episode(s)"

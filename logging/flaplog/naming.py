@@ -11,6 +11,9 @@ from flaplog.units import factor, words
 
 # Roll is right wing down, pitch is nose up and yaw is to the left. They become the attitude.
 EULER = ("body_roll", "body_pitch", "body_yaw")
+POSITION = ("position_x", "position_y", "position_z")
+QUATERNION = ("attitude_w", "attitude_x", "attitude_y", "attitude_z")
+ACTION = "action_"  # until it is written, each action is a channel of its own
 # Angles of no stated side, and the left wing's channel of each.
 SIDELESS = {
     name.replace("_left", ""): name

@@ -39,6 +39,18 @@ def interpolate(time: NDArray[np.float64], values: Floats, at: NDArray[np.float6
     return np.asarray(CubicSpline(time, values)(at))
 
 
+def held_mean(time: Floats, values: Floats, edges: Floats) -> Floats:
+    """Between each two edges, the mean of a series whose values hold on the way to their times."""
+    area = np.cumsum(values * np.diff(time, prepend=time[0]))
+    return np.asarray(np.diff(np.interp(edges, time, area)) / np.diff(edges))
+
+
+def same_hemisphere(quaternions: Floats) -> Floats:
+    """Trackers switch between q and -q, which are one attitude but do not interpolate."""
+    flips = (quaternions[1:] * quaternions[:-1]).sum(axis=1) < 0
+    return np.asarray(quaternions * np.cumprod(np.where(np.append(False, flips), -1, 1))[:, None])
+
+
 def noise_cutoff(values: Floats) -> float:
     """In cycles a sample: a cutoff above all that stands out of a series' noise. 0.5 keeps all."""
     if len(values) < 32:

@@ -66,6 +66,9 @@ class Table:
         keep = np.arange(len(self.lines)) >= rows if self.episodes is None else self.lines > rows
         if not keep.any():
             raise ValueError(f"{self.source}: cannot skip {rows} rows, which would leave none")
+        return self.only(keep)
+
+    def only(self, keep: NDArray[np.bool_]) -> Table:
         return replace(
             self,
             columns=[values[keep] for values in self.columns],
@@ -82,6 +85,14 @@ class Table:
         if column in self.texts:
             cells = self.texts[column].reindex(cells.index).combine_first(cells)
         return np.asarray(cells.to_numpy(object, na_value=""))
+
+    def empty(self, column: int) -> NDArray[np.bool_]:
+        """Where a column's cells are empty or NaN, as against text that is no number."""
+        empty = np.isnan(self.columns[column])
+        if column in self.texts and empty.any():
+            cells = self.written(column, np.flatnonzero(empty))
+            empty[empty] = [str(cell).strip().lower() in ("", "nan") for cell in cells]
+        return empty
 
     def numbers(self, column: int, exempt: NDArray[np.bool_] | bool = False) -> Floats:
         """A column, which must hold a finite number in every row that is not exempt."""
@@ -110,7 +121,9 @@ class Table:
             )
         return radians
 
-    def clock(self, column: int, starts: Indices | None = None) -> NDArray[np.float64]:
+    def clock(
+        self, column: int, starts: Indices | None = None, gap: float = GAP_STEPS
+    ) -> NDArray[np.float64]:
         """A column of times, which must rise without a gap, except at episodes' `starts`."""
         times = self.numbers(column).astype(np.float64, copy=False)
         steps = np.diff(times)
@@ -127,7 +140,7 @@ class Table:
 
         if len(rows := np.flatnonzero(steps <= 0)):
             raise ValueError(at(rows, "runs backwards" if steps[rows[0]] else "stands still"))
-        if len(rows := np.flatnonzero(steps > GAP_STEPS * usual)):
+        if len(rows := np.flatnonzero(steps > gap * usual)):
             raise ValueError(at(rows, f"has a gap among steps of {usual:.6g}"))
         if len(rows := np.flatnonzero(steps > 1.75 * usual)):
             warn(at(rows, f"skips a sample among steps of {usual:.6g}"))

@@ -14,16 +14,16 @@ from flaplog.files import new_folder, refuse_existing
 from flaplog.importing import clocks
 from flaplog.importing.formats import READERS, Reader
 from flaplog.importing.mapping import MappingLike, load_mapping
-from flaplog.importing.runs import ACTION, Origin, Run
+from flaplog.importing.runs import Origin, Run
 from flaplog.importing.sources import Sources
+from flaplog.importing.tracking import from_euler, spans
 from flaplog.layout import Layout
-from flaplog.naming import EULER
+from flaplog.naming import ACTION, EULER, QUATERNION
 from flaplog.tables import Floats
 from flaplog.writer import Writer
 
 File = str | PathLike[str]
 _Episode = tuple[dict[str, Floats], dict[str, Any]]  # channels and labels
-_QUATERNION = [f"attitude_{part}" for part in "wxyz"]
 
 
 def import_files(
@@ -56,11 +56,15 @@ def import_files(
     step = 1 / rules.resample_hz if rules.resample_hz else clocks.common_step(runs)
     episodes: list[_Episode] = []
     for parts in groups:
-        channels = _complete(clocks.join(parts, step, rules.align_starts), parts)
+        channels, true = clocks.join(parts, step, rules.align_starts)
+        channels = _complete(channels, parts, rules.airborne_above_m)
         if episodes and (odd := sorted(channels.keys() ^ episodes[0][0].keys())):
             raise ValueError(f"{parts[0].origin.file}: {odd[0]} must be in every episode or none")
         labels = {name: value for run in parts for name, value in run.labels.items()}
-        episodes += [(piece, dict(labels)) for piece in _cut(channels, rules.episode_rows)]
+        episodes += [(piece, dict(labels)) for piece in _cut(channels, true, rules.episode_rows)]
+    if not episodes:
+        raise ValueError(f"{paths[0]}: no two frames in a row are left once lost ones are dropped")
+    ranges = _action_ranges(runs)
     _label(episodes, rules.episode_rows or 0)
 
     by_file: dict[str, list[Run]] = {}
@@ -71,6 +75,7 @@ def import_files(
         # One export alone becomes the dataset that it came from.
         only = runs[0].origin if len(by_file) == 1 else Origin("", rules)
         attrs = only.attrs | {"sample_period": step, "imported": accounts}
+        attrs |= {"action_ranges": ranges} if ranges else {}
         reshaped = rules.episode_rows or rules.resample_hz
         _write(Path(out), episodes, attrs, 0 if reshaped else only.steps)
     joined = dict.fromkeys(tuple(run.origin.file for run in parts) for parts in groups)
@@ -83,8 +88,11 @@ def import_files(
     }
 
 
-def _complete(channels: dict[str, Floats], parts: tuple[Run, ...]) -> dict[str, Floats]:
-    """Add the constants, and turn roll, pitch and yaw into the attitude."""
+def _complete(
+    channels: dict[str, Floats], parts: tuple[Run, ...], airborne_above: float | None
+) -> dict[str, Floats]:
+    """Add the constants and `airborne`, and turn roll, pitch and yaw into the attitude."""
+    file = parts[0].origin.file
     constants: dict[str, float] = {}
     for origin in (run.origin for run in parts):
         for name, value in origin.options.constants.items():
@@ -93,21 +101,43 @@ def _complete(channels: dict[str, Floats], parts: tuple[Run, ...]) -> dict[str, 
     shape = channels["time"].shape
     channels |= {name: np.broadcast_to(value, shape) for name, value in constants.items()}
     if channels.keys() & EULER:
-        from scipy.spatial.transform import Rotation
-
-        if channels.keys() & _QUATERNION:
-            raise ValueError(f"{parts[0].origin.file}: give the attitude or {EULER}, not both")
-        roll, pitch, yaw = (channels.pop(name, np.zeros(shape)) for name in EULER)
-        turn = Rotation.from_euler("ZYX", np.column_stack([yaw, -pitch, roll]))
-        channels |= dict(zip(_QUATERNION, turn.as_quat(scalar_first=True).T, strict=True))
+        if channels.keys() & QUATERNION:
+            raise ValueError(f"{file}: give the attitude or {EULER}, not both")
+        attitude = from_euler({name: channels.pop(name) for name in EULER if name in channels})
+        channels |= dict(zip(QUATERNION, attitude.T, strict=True))
+    elif constants.keys() & QUATERNION:
+        length = np.linalg.norm([constants.get(name, np.nan) for name in QUATERNION])
+        if not abs(length - 1) < 0.01:
+            raise ValueError(f"{file}: a constant attitude needs w, x, y and z, of unit length")
+    if airborne_above is not None:
+        if "position_z" not in channels or "airborne" in channels:
+            raise ValueError(f"{file}: airborne_above_m needs position_z, and no other airborne")
+        channels["airborne"] = (channels["position_z"] > airborne_above).astype(float)
     return channels
 
 
-def _cut(channels: dict[str, Floats], rows: int | None) -> Iterator[dict[str, Floats]]:
-    time = channels["time"]
-    for first in range(0, len(time), rows := rows or len(time)):
-        piece = {name: values[first : first + rows] for name, values in channels.items()}
-        yield piece | {"time": time[: len(piece["time"])]}
+def _action_ranges(runs: list[Run]) -> dict[str, tuple[float, float]]:
+    """For each mapped action, the commands that -1 and 1 stand for."""
+    ranges: dict[str, tuple[float, float]] = {}
+    for run in runs:
+        for name, rule in run.origin.options.columns.items():
+            ends = rule.range if rule and name in run.channels else None
+            if ends and ranges.setdefault(name.removeprefix(ACTION), ends) != ends:
+                raise ValueError(f"{run.origin.file}: {name} needs one range for every file")
+    return ranges
+
+
+def _cut(
+    channels: dict[str, Floats], true: clocks.Mask, rows: int | None
+) -> Iterator[dict[str, Floats]]:
+    """The stretches of true rows, in pieces of at most `rows`."""
+    time, rows = channels["time"], rows or len(true)
+    for start, stop in zip(*spans(true), strict=True):
+        if stop - start == 1 < len(true):  # a lone frame between gaps
+            continue
+        for first in range(start, stop, rows):
+            piece = {name: values[first:stop][:rows] for name, values in channels.items()}
+            yield piece | {"time": time[: len(piece["time"])]}
 
 
 def _label(episodes: list[_Episode], rows: int) -> None:
@@ -131,6 +161,7 @@ def _account(runs: list[Run]) -> dict[str, Any]:
         "rate_hz": 1 / step if step else None,
         "even": all(run.even_step or len(run.time) == 1 for run in runs),
         "dropped_rows": origin.dropped_rows,
+        "bridged_rows": origin.bridged_rows,
         "outside_rows": origin.outside_rows,
         "columns": origin.columns,
         "constants": origin.options.constants,
@@ -161,7 +192,7 @@ def _summary(episodes: list[_Episode]) -> dict[str, Any]:
 
 def _write(out: Path, episodes: list[_Episode], attrs: dict[str, Any], steps: int) -> None:
     known = channels_among(episodes[0][0])
-    actions = [name for name in episodes[0][0] if name not in known]
+    actions = [name for name in episodes[0][0] if name.startswith(ACTION)]
     steps = max(steps, *(len(channels["time"]) for channels, _ in episodes))
     size = Layout(steps, (), ()).chunk_episodes
     with (

@@ -8,13 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flaplog.importing.runs import JITTER, Run
-from flaplog.naming import SI_UNITS
-from flaplog.signals import interpolate, low_pass
+from flaplog.naming import ACTION, QUATERNION, SI_UNITS
+from flaplog.signals import held_mean, interpolate, low_pass, same_hemisphere
 from flaplog.tables import Floats
 
 ANTI_ALIAS = 0.4  # the filter's cutoff, as a share of the rate that it downsamples to
 MAX_VALUES = 2**29  # in one resampled episode
-Times = NDArray[np.float64]
+Mask = NDArray[np.bool_]
 
 
 def group(runs: list[Run]) -> list[tuple[Run, ...]]:
@@ -67,8 +67,8 @@ def common_step(runs: list[Run]) -> float:
     return steps[len(steps) // 2]
 
 
-def join(runs: tuple[Run, ...], step: float, align_starts: bool) -> dict[str, Floats]:
-    """The runs' channels every `step` seconds, for as long as all of them last."""
+def join(runs: tuple[Run, ...], step: float, align_starts: bool) -> tuple[dict[str, Floats], Mask]:
+    """The runs' channels every `step` seconds while all of them last, and which rows are true."""
     # Counted from one run's start, since a large offset would cost precision.
     zero = runs[0].time[0]
     clocks = [
@@ -96,13 +96,17 @@ def join(runs: tuple[Run, ...], step: float, align_starts: bool) -> dict[str, Fl
 
     time = step * np.arange(count)
     channels: dict[str, Floats] = {}
+    true = np.ones(count, bool)
     for run, clock in zip(runs, clocks, strict=True):
+        for before, after in run.holes:
+            hole = np.array([before + JITTER * step, after - JITTER * step]) + clock[0] - start
+            true[slice(*np.searchsorted(time, hole))] = False
         outside = (clock < start - JITTER * step) | (clock > stop + JITTER * step)
         run.origin.outside_rows += int(outside.sum())
         channels |= sample(run, start - clock[0], step, count)
     if len(clocks[0]) == count and abs(clocks[0] - time).max() < 1e-8 * step:
         time = clocks[0]  # to the last bit, as an export has it
-    return {"time": time, **channels}
+    return {"time": time, **channels}, true
 
 
 def _keeps(run: Run, step: float) -> bool:
@@ -131,12 +135,23 @@ def sample(run: Run, first: float, step: float, count: int) -> dict[str, Floats]
     even = np.linspace(0, time[-1], round(time[-1] / (run.step or 1)) + 1)
     if run.even_step:
         time = even = run.step * np.arange(len(time))
-    at, channels = first + step * np.arange(count), {}
-    signs = _quaternion_signs(run)
-    for name, raw in run.channels.items():
+    at = first + step * np.arange(count)
+    channels: dict[str, Floats] = {}
+    series, turns = dict(run.channels), run.channels.keys() >= set(QUATERNION)
+    if turns:
+        parts = same_hemisphere(np.column_stack([series[name] for name in QUATERNION]))
+        series |= dict(zip(QUATERNION, parts.T, strict=True))
+    for name, raw in series.items():
         if not np.isfinite(raw).all():
             raise ValueError(f"{origin.file}: cannot resample {name}, which is not finite")
-        values: Floats = raw * (signs if name.startswith("attitude") else np.float64(1))
+        values: Floats = raw.astype(np.float64, copy=False)
+        # Commands and flags jump from one value to the next, where a spline would ring.
+        if name == "airborne":
+            channels[name] = np.interp(at, time, values).round()
+            continue
+        if name.startswith(ACTION):
+            channels[name] = held_mean(time, values, np.append(first - step, at)).clip(-1, 1)
+            continue
         wraps = SI_UNITS.get(name) == "rad" and abs(np.diff(values)).max(initial=0) > np.pi
         values, clock = np.unwrap(values) if wraps else values, time
         if cutoff and len(even) > 1:
@@ -145,13 +160,7 @@ def sample(run: Run, first: float, step: float, count: int) -> dict[str, Floats]
         values = values[skip : skip + count] if on_rows else interpolate(clock, values, at)
         low = -np.pi * (raw.min() < 0)
         channels[name] = (values - low) % (2 * np.pi) + low if wraps else values
+    if turns:
+        length = np.linalg.norm([channels[name] for name in QUATERNION], axis=0)
+        channels |= {name: channels[name] / length for name in QUATERNION}
     return channels
-
-
-def _quaternion_signs(run: Run) -> Times:
-    """Trackers switch between q and -q, which are one attitude but do not interpolate."""
-    parts = [values for name, values in run.channels.items() if name.startswith("attitude")]
-    if len(parts) < 4:
-        return np.ones(1)
-    flips = np.sum([part[1:] * part[:-1] for part in parts], axis=0) < 0
-    return np.asarray(np.cumprod(np.where(np.append(False, flips), -1.0, 1.0)))

@@ -9,8 +9,9 @@ import numpy as np
 from flaplog.channels import channels_among
 from flaplog.importing.formats import Arrays
 from flaplog.importing.mapping import FileOptions
-from flaplog.importing.runs import ACTION, Origin, Run
+from flaplog.importing.runs import Origin, Run
 from flaplog.layout import PER_EPISODE, check_version
+from flaplog.naming import ACTION
 
 # Bayiz and Cheng 2021, doi 10.5061/dryad.zgmsbccbs. The rate, units and angles' signs are those of
 # the authors' plotting scripts; the loads' order is from the loader of Sharvit, Karl and Beatus.

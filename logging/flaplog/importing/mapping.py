@@ -20,7 +20,7 @@ from pydantic import (
 )
 
 from flaplog.channels import describe
-from flaplog.naming import SI_UNITS, SIDELESS, recognise
+from flaplog.naming import ACTION, SI_UNITS, SIDELESS, recognise
 
 MAX_MAPPING_BYTES = 1_000_000
 # Each direction's axis of ours, and its sign.
@@ -33,12 +33,14 @@ MappingLike = str | PathLike[str] | Mapping[str, Any] | None
 
 
 def _channel(key: str) -> str:
+    if key.lower().startswith(ACTION) and key[len(ACTION) :]:
+        return ACTION + key[len(ACTION) :]
     name = SIDELESS.get(key.lower(), key.lower())
     if (name not in SI_UNITS and not describe(name)) or name == "action":
         close = ", ".join(get_close_matches(name, SI_UNITS, 4, 0.3))
         raise ValueError(
             f"unknown channel {key!r}: choose one of docs/datasets.md{close and f' ({close}?)'}, "
-            "or start a name of your own with extra_"
+            "or start a name of your own with extra_ or action_"
         )
     return name
 
@@ -77,11 +79,16 @@ class Column(_Keys):
     sign: int = 1
     scale: float | None = None
     zero: float = 0.0
+    range: tuple[float, float] | None = None  # of an action: the readings that become -1 and 1
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.sign not in (1, -1) or self.scale == 0:
             raise ValueError("sign must be 1 or -1, and scale cannot be 0")
+        if self.range and self.model_fields_set & {"unit", "sign", "scale", "zero"}:
+            raise ValueError("range is in the column's own numbers: give no unit, sign or scale")
+        if self.range and self.range[0] == self.range[1]:
+            raise ValueError("range needs two different ends")
         if isinstance(self.column, int) and self.column < 1:
             raise ValueError(f"columns count from 1, so there is no column {self.column}")
         if self.array and isinstance(self.column, str):
@@ -123,6 +130,8 @@ class FileOptions(_Keys):
     skip_rows: Annotated[int, Field(ge=0)] = 0
     episode_column: str | int | None = None
     split_at_gaps: bool = False
+    max_gap_s: Annotated[float, Field(ge=0)] | None = None
+    spike_m: Annotated[float, Field(gt=0)] | None = None
     rate_hz: Hertz | None = None
     time_offset_s: float = 0.0
     low_pass_hz: Hertz | None = None
@@ -135,7 +144,13 @@ class FileOptions(_Keys):
     @field_validator("columns")
     @classmethod
     def _name_channels(cls, columns: dict[str, Column | None]) -> dict[str, Column | None]:
-        return _once([(_channel(key), rule) for key, rule in columns.items()])
+        columns = _once([(_channel(key), rule) for key, rule in columns.items()])
+        for name, rule in columns.items():
+            if rule and name.startswith(ACTION) != bool(rule.range):
+                raise ValueError(
+                    f"{name}: each action, and nothing else, takes range = [LOW, HIGH]"
+                )
+        return columns
 
     @field_validator("constants")
     @classmethod
@@ -146,6 +161,8 @@ class FileOptions(_Keys):
             name = _channel(name).replace("velocity_z", "vertical_velocity", name == "velocity_z")
             if name == "time":
                 raise ValueError("time cannot be constant: give rate_hz")
+            if name.startswith(ACTION):
+                raise ValueError("an action cannot be constant: leave it out")
             if size is None and value and SI_UNITS[name].startswith("rad"):
                 raise ValueError(f"{key} needs a unit in its name, such as _deg")
             pairs.append((name, value * (size or 1.0)))
@@ -166,6 +183,7 @@ class FileOptions(_Keys):
 class ImportMapping(FileOptions):
     resample_hz: Hertz | None = None
     align_starts: bool = False
+    airborne_above_m: float | None = None
     episode_rows: Annotated[int, Field(ge=2)] | None = None
     files: dict[str, FileOptions] = {}  # by a pattern of file names, as in the shell
 

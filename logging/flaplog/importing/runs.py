@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from flaplog.importing.mapping import FileOptions
 from flaplog.tables import Floats, usual_step
 
-ACTION = "action_"  # until it is written, each action is a channel of its own
 JITTER = 0.01  # of a step: times that agree this well are the same
 
 
@@ -24,6 +23,7 @@ class Origin:
     unused: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     dropped_rows: int = 0
+    bridged_rows: int = 0  # frames that motion capture lost
     outside_rows: int = 0  # before or after the files that it is joined with
     attrs: dict[str, Any] = field(default_factory=dict)  # of the dataset that it was exported from
     steps: int = 0
@@ -39,6 +39,8 @@ class Run:
     time: NDArray[np.float64]  # in seconds, on the file's clock
     channels: dict[str, Floats]  # in SI
     labels: dict[str, Any] = field(default_factory=dict)  # split, end_reason and seed, if given
+    # Stretches with no true data: the times of the rows on either side, counted from the first.
+    holes: list[tuple[float, float]] = field(default_factory=list)
 
     @cached_property
     def even_step(self) -> float | None:

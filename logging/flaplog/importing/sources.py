@@ -8,8 +8,9 @@ import numpy as np
 
 from flaplog.importing import formats, layouts
 from flaplog.importing.clocks import sample
-from flaplog.importing.columns import listing, locate, table_runs
+from flaplog.importing.columns import listing, locate
 from flaplog.importing.mapping import FileOptions, ImportMapping
+from flaplog.importing.rows import table_runs
 from flaplog.importing.runs import JITTER, Origin, Run
 from flaplog.signals import interpolate
 from flaplog.tables import Table, read_table

@@ -1,0 +1,158 @@
+"""From a table's rows to runs: their clock, their episodes and their labels."""
+
+import re
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from flaplog.episodes import SPLITS
+from flaplog.importing import tracking
+from flaplog.importing.columns import Picks, choose, listing, locate, read_channels, time_gain
+from flaplog.importing.mapping import Column
+from flaplog.importing.runs import Origin, Run
+from flaplog.naming import ACTION
+from flaplog.tables import GAP_STEPS, LABELS, Floats, Indices, Table, usual_step
+
+
+def table_runs(table: Table, origin: Origin) -> list[Run]:
+    options = origin.options
+    table = table.without_first(options.skip_rows)
+    labels = {name: locate(table, name) for name in LABELS}
+    if options.episode_column is not None:
+        labels["episode"] = locate(table, options.episode_column)
+        if labels["episode"] is None:
+            raise ValueError(
+                f"{table.source} has no episode column {options.episode_column!r} among "
+                f"{listing(table.names)}"
+            )
+    picks = choose(table, options)
+    used = {column for column, _ in picks.values()} | {*labels.values(), locate(table, "step")}
+    origin.unused += [name for i, name in enumerate(table.names) if i not in used]
+    if not picks.keys() - {"time"}:
+        raise ValueError(
+            f"{table.source} has no column named like a channel, such as flap_left_deg, among "
+            f"{listing(origin.unused)}: say which is which in a mapping (docs/lab-data.md)"
+        )
+    if "time" not in picks and options.rate_hz is None:
+        raise ValueError(
+            f"{table.source} has no time column, such as time_s, among {listing(origin.unused)}: "
+            "name it in a mapping, or give rate_hz there"
+        )
+
+    episode, exported = labels.pop("episode"), labels["end_reason"] is not None
+    if clock := picks.pop("time", None):
+        table, clock = _read_dates(table, *clock)
+        table = _without_doubles(table, clock[0], [i for i in used if i is not None])
+    elif inside := [row for row in table.dropped if table.lines[0] < row < table.lines[-1]]:
+        raise ValueError(
+            f"{table.source}, row {inside[0]}: it holds no number, and with no time column "
+            "dropping it would shift the rows after it"
+        )
+    origin.dropped_rows = len(table.dropped)
+    starts, time = _starts(table, episode), None
+    if clock:
+        time, starts = _time(table, clock, starts, picks, origin)
+    # A simulated vehicle that diverged has values that are not finite on its last row.
+    exempt: Any = False
+    if (reasons := labels["end_reason"]) is not None:
+        diverged = table.written(reasons, starts) == "diverged"
+        exempt = diverged.repeat(np.diff(starts, append=len(table.lines)))
+    channels, zeros = read_channels(table, picks, origin, exempt, exported)
+
+    runs = []
+    given = {name: _labels(table, name, i, starts) for name, i in labels.items() if i is not None}
+    for i, (first, last) in enumerate(pairwise([*starts, len(table.lines)])):
+        series = {name: values[first:last] for name, values in channels.items()}
+        if not exported:  # a log has the command given at a row; we, that on the way to it
+            series |= {n: np.append(0, v[:-1]) for n, v in series.items() if n.startswith(ACTION)}
+        own = np.arange(last - first) / (options.rate_hz or 1) if time is None else time[first:last]
+        runs.append(
+            Run(origin, own.astype(float, copy=False), series, {n: given[n][i] for n in given})
+        )
+        if zeros:
+            tracking.repair(runs[-1], {name: zero[first:last] for name, zero in zeros.items()})
+    return runs
+
+
+def _without_doubles(table: Table, clock: int, used: list[int]) -> Table:
+    """Less the rows that repeat the one before, time and all."""
+    rows = np.flatnonzero(np.diff(table.columns[clock]) == 0) + 1
+    if table.episodes is not None:
+        rows = rows[table.episodes[rows] == table.episodes[rows - 1]]
+    for column in used if len(rows) else ():
+        rows = rows[table.written(column, rows) == table.written(column, rows - 1)]
+    return table.only(~np.isin(np.arange(len(table.lines)), rows)) if len(rows) else table
+
+
+def _time(
+    table: Table, clock: tuple[int, Column], starts: Indices, picks: Picks, origin: Origin
+) -> tuple[Floats, Indices]:
+    """Seconds, and the episodes' starts, with those that gaps in time add."""
+    (column, rule), gap = clock, GAP_STEPS
+    gain = time_gain(table, column, rule, origin)
+    # Some trackers write no row for a lost frame.
+    tracker = picks.keys() & tracking.POSE and picks.keys() <= set(tracking.TRACKED)
+    if tracker or origin.options.split_at_gaps:
+        steps = np.diff(table.numbers(column))
+        if len(steps) and (usual := usual_step(steps)) > 0:
+            if tracker and not origin.options.split_at_gaps:
+                gap = tracking.longest_gap(origin.options, usual * gain) + 1.5
+            starts = np.union1d(starts, np.flatnonzero(steps > gap * usual) + 1)
+    return (table.clock(column, starts, gap) - rule.zero) * gain, starts
+
+
+def _read_dates(table: Table, column: int, rule: Column) -> tuple[Table, tuple[int, Column]]:
+    """Times written as 2025-03-14 09:26:53.589, or as 09:26:53.589, in seconds."""
+    import pandas as pd
+
+    first = str(table.written(column, slice(1))[0])
+    if re.search(r"\d:\d\d:\d\d", first):
+        cells = pd.Series(table.written(column, slice(None))).astype(str).str.replace(",", ".")
+        if re.match(r"\s*\d+:", first):
+            since = pd.to_timedelta(cells.where(cells.str.contains(":")), errors="coerce")
+        else:
+            dates = pd.to_datetime(cells.str.strip(), format="ISO8601", utc=True, errors="coerce")
+            since = dates - pd.Timestamp(0, tz="UTC")
+        columns = table.columns.copy()
+        columns[column] = since.dt.total_seconds().to_numpy()
+        table, rule = replace(table, columns=columns), rule.model_copy(update={"unit": "s"})
+    return table, (column, rule)
+
+
+def _starts(table: Table, column: int | None) -> Indices:
+    """The first row of each episode."""
+    if not len(table.lines):
+        raise ValueError(f"{table.source} holds no rows")
+    first = np.zeros(len(table.lines), bool)
+    first[0] = True
+    if table.episodes is not None:
+        first[1:] = np.diff(table.episodes) != 0
+    elif column is not None:
+        names = table.columns[column]
+        names = names if np.isfinite(names).all() else table.written(column, slice(None))
+        first[1:] = names[1:] != names[:-1]
+        seen = set()
+        for row in np.flatnonzero(first).tolist():
+            if names[row] in seen or names[row] == "":
+                fault = "comes back after another" if names[row] in seen else "has no name"
+                raise ValueError(f"{table.where(column, row)}: this episode {fault}")
+            seen.add(names[row])
+    return np.flatnonzero(first)
+
+
+def _labels(table: Table, name: str, column: int, starts: Indices) -> list[Any]:
+    """Each episode's split, end reason or seed."""
+    labels: list[Any] = []
+    for row, cell in zip(starts, map(str, table.written(column, starts)), strict=True):
+        if name == "end_reason":  # without the mark that keeps a spreadsheet from running it
+            labels.append(re.sub(r"^'(?=\s*[=+@-])", "", cell))
+        elif name == "split" and cell.strip().lower() in SPLITS:
+            labels.append(cell.strip().lower())
+        elif name == "seed" and re.fullmatch(r"-?\d{1,19}\s*", cell) and abs(int(cell)) < 2**63:
+            labels.append(int(cell))
+        else:
+            valid = " or ".join(SPLITS) if name == "split" else "a whole number"
+            raise ValueError(f"{table.where(column, row)}: {cell[:40]!r} is not {valid}")
+    return labels
