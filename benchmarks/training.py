@@ -21,7 +21,7 @@ import flaplog
 import surrogates
 from surrogates import models
 from surrogates.data import KINEMATICS, RESPONSE, read_task
-from surrogates.fitting import BATCH_STRETCHES, BATCH_WINDOWS
+from surrogates.forecasters import BATCH_STRETCHES, BATCH_WINDOWS
 from surrogates.metrics import forecast
 from surrogates.models.timesnet import Inception
 from surrogates.windows import Batch, Windows

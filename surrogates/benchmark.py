@@ -6,16 +6,15 @@ import json
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
 
 from flaplog.files import lock, made_elsewhere, new_file, write_folder
+from surrogates.budget import Budget
 from surrogates.checkpoint import METRICS, describe
 from surrogates.data import TASKS, Source, TaskData, read_task
-from surrogates.fitting import Budget
 from surrogates.models import MODELS, register, resolve_options
 from surrogates.results import FORMAT_VERSION, read_json
 from surrogates.training import check_settings, pick_device, train
@@ -53,7 +52,8 @@ def run_grid(
     """
     if seconds is epochs is windows is None:
         windows = DEFAULT_WINDOWS
-    budget, folder = Budget(seconds, epochs, windows), Path(out)
+    Budget(seconds, epochs, windows)  # refuses a bad limit before anything is written
+    budget, folder = {"seconds": seconds, "epochs": epochs, "windows": windows}, Path(out)
     names = list(MODELS if models is None else models)
     if not (names and tasks and horizons and seeds):
         raise ValueError("a benchmark needs at least one model, task, horizon and seed")
@@ -74,7 +74,7 @@ def run_grid(
         "inputs": list(forward.inputs),
         "targets": list(forward.targets),
         "window": window,
-        "budget": asdict(budget),
+        "budget": budget,
         "optimiser": optimiser,
     }
 
@@ -90,7 +90,7 @@ def run_grid(
             "padded": False,
             "causal_pass": epochs is windows is None,
         }
-        settings |= {"device": device, "threads": threads, **asdict(budget)}
+        settings |= {"device": device, "threads": threads, **budget}
         settings["progress"] = progress and map_jobs is map
         jobs = (
             (directions[task], name, MODELS[name], horizon, seed, optimiser, settings)

@@ -14,9 +14,11 @@ import torch
 
 from flaplog.files import refuse_occupied
 from surrogates import models
+from surrogates.budget import Budget
 from surrogates.checkpoint import Checkpoint, describe
 from surrogates.data import Source, TaskData, read_task
-from surrogates.fitting import OPTIMISERS, Budget, fit
+from surrogates.descent import check_optimiser
+from surrogates.forecasters import fit_forecaster
 from surrogates.metrics import score
 from surrogates.models.causal import CausalModel
 from surrogates.models.harmonics import SHORTEST_BEAT
@@ -75,13 +77,13 @@ def train(
             for s in ("train", "val")
         )
         rate = learning_rate or getattr(network, "learning_rate", 1e-3)
-        training = fit(
+        training = fit_forecaster(
             network,
             train_set,
             val_set,
             budget,
             optimiser=optimiser,
-            learning_rate=rate,
+            rate=rate,
             seed=seed,
             device=place,
             label=f"{model} {data.task} H={horizon}" if progress else None,
@@ -126,8 +128,7 @@ def pick_device(name: str) -> torch.device:
 def check_settings(
     optimiser: str, learning_rate: float | None, seed: int, threads: int | None
 ) -> None:
-    if optimiser not in OPTIMISERS:
-        raise ValueError(f"unknown optimiser {optimiser!r}: choose from {', '.join(OPTIMISERS)}")
+    check_optimiser(optimiser)
     if learning_rate is not None and not 0 < learning_rate < math.inf:
         raise ValueError(f"the learning rate must be a positive number, not {learning_rate}")
     if not 0 <= seed < 2**63:

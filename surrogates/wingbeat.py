@@ -2,6 +2,7 @@
 
 import itertools
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from os import PathLike
 from typing import Self
@@ -10,8 +11,11 @@ import numpy as np
 import safetensors.numpy
 import torch
 from numpy.typing import ArrayLike, NDArray
+from torch import nn
 
 from flaplog.files import new_file
+from surrogates.budget import Budget
+from surrogates.fitting import fit
 from surrogates.wingbeat_cycles import STEPS, Cycles, Floats
 
 FORMAT_VERSION = 1
@@ -40,7 +44,7 @@ def to_curves(series: Floats, steps: int) -> Floats:
     return harmonics(np.arange(steps) / steps, series.shape[-2] // 2) @ series
 
 
-def _forward(layers: list[torch.Tensor], activation: str, inputs: torch.Tensor) -> torch.Tensor:
+def _forward(layers: Sequence[torch.Tensor], activation: str, inputs: torch.Tensor) -> torch.Tensor:
     """A batch of networks, each on its own (cases, parameters)."""
     hidden = ACTIVATIONS[activation](torch.baddbmm(layers[1], inputs, layers[0]))
     return torch.baddbmm(layers[3], hidden, layers[2])
@@ -108,7 +112,7 @@ class Fit:
     held_out: Floats  # like `Cycles.curves`: each case, from the network that never saw it
 
 
-def fit(
+def fit_wingbeat(
     cycles: Cycles,
     *,
     order: int = 5,
@@ -164,7 +168,6 @@ def fit(
     return Fit(models[-1], fold, held_out)
 
 
-@torch.enable_grad()
 def _train(
     start: list[Floats],
     activation: str,
@@ -174,19 +177,30 @@ def _train(
     epochs: int,
 ) -> list[Floats]:
     """Full-batch Adam on the squared error, in which `share` weighs each network's cases."""
-    layers = [torch.tensor(layer, dtype=torch.float32, requires_grad=True) for layer in start]
-    x, y, weight = (torch.tensor(a, dtype=torch.float32) for a in (inputs, targets, share))
-    x, weight = x.expand(len(y), -1, -1), 2 * weight / y.shape[2]
-    optimiser = torch.optim.Adam(layers, fused=True)
+    layers = [nn.Parameter(torch.tensor(layer, dtype=torch.float32)) for layer in start]
+    root = np.sqrt(share / targets.shape[2])
+    x, y, weight = (torch.tensor(a, dtype=torch.float32) for a in (inputs, root * targets, root))
+    x = x.expand(len(y), -1, -1)
+
+    def loss() -> tuple[torch.Tensor, int]:
+        outputs = weight * _forward(layers, activation, x)
+        return nn.functional.mse_loss(outputs, y, reduction="sum"), len(inputs)
+
     threads = torch.get_num_threads()
     torch.set_num_threads(1)  # networks this small only lose time to more
     try:
-        for epoch in range(epochs):
-            optimiser.param_groups[0]["lr"] = LEARNING_RATE * min(1, 2 * (1 - epoch / epochs))
-            optimiser.zero_grad()
-            outputs = _forward(layers, activation, x)
-            torch.autograd.backward(outputs, weight * (outputs.detach() - y))
-            optimiser.step()
+        # Neither validated nor clipped: both would let a fold's held-out cases reach its network.
+        fit(
+            nn.ParameterList(layers),
+            loss,
+            None,
+            Budget(steps=epochs),
+            epoch=len(inputs),
+            rate=LEARNING_RATE,
+            optimiser="adam",
+            schedule=lambda spent: min(1, 2 * (1 - spent)),
+            clip=False,
+        )
     finally:
         torch.set_num_threads(threads)
     return [layer.detach().double().numpy() for layer in layers]

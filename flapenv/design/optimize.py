@@ -42,7 +42,7 @@ def optimize(
 
     `source` is a `Study` to simulate at `grid` values of each parameter (by default the paper's
     butterfly), or finished cycles, or a table of them, of which `parameters` picks the columns.
-    `training` goes to `surrogates.wingbeat.fit`: order, units, folds, epochs and seed.
+    `training` goes to `surrogates.wingbeat.fit_wingbeat`: order, units, folds, epochs and seed.
     """
     folder = Path(out)
     refuse_occupied(folder)
@@ -60,7 +60,9 @@ def optimize(
         raise ValueError("the cycles' quantities must include vertical_force and power")
 
     activations = tqdm(wingbeat.ACTIVATIONS, "training", leave=False, disable=not progress or None)
-    fits = {each: wingbeat.fit(cycles, activation=each, **training) for each in activations}
+    fits = {
+        each: wingbeat.fit_wingbeat(cycles, activation=each, **training) for each in activations
+    }
     model, steps = fits["sigmoid"].model, cycles.curves.shape[1]
     order = model.series(cycles.parameters[0]).shape[0] // 2
     kept = wingbeat.to_curves(wingbeat.to_series(cycles.curves, order), steps)

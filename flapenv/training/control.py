@@ -23,8 +23,8 @@ from flapenv.training.plant import OBSERVED, SimulatedPlant, states_of
 from flapenv.vehicles.files import load_vehicle
 from flapenv.vehicles.vehicle import Vehicle
 from flaplog.files import refuse_occupied
+from surrogates.budget import Budget
 from surrogates.data import Floats, Scaler
-from surrogates.fitting import Budget
 from surrogates.stepwise.control import ControlDescription, ControlNetwork
 from surrogates.stepwise.practice import MEMORY_ROWS, fit_control
 from surrogates.training import check_settings, torch_state

@@ -19,7 +19,7 @@ from flapenv.training import load_data
 from flapenv.vehicles.files import VehicleLike, load_vehicle
 from flapenv.vehicles.vehicle import Vehicle
 from flaplog.files import refuse_occupied
-from surrogates.fitting import Budget
+from surrogates.budget import Budget
 from surrogates.stepwise.loads import LoadEpisode, LoadNetwork, LoadsDescription, fit_loads, scored
 from surrogates.training import check_settings, torch_state
 

@@ -14,9 +14,10 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import linear, silu
 
+from surrogates.budget import Budget
 from surrogates.data import Floats
-from surrogates.fitting import Budget
-from surrogates.stepwise.base import Origin, Stepwise, descend
+from surrogates.fitting import fit
+from surrogates.stepwise.base import Origin, Stepwise
 
 # Of one wing: its hinge's velocity through the air and its spin, in its own axes; its angles; the
 # body's motion, in body axes; and the blade elements' loads on it. Loads are per unit of density.
@@ -197,7 +198,7 @@ def fit_loads(
         return error(features[chosen], targets[chosen]).sqrt(), BATCH_ROWS
 
     every = slice(None, None, 1 + len(val_features) // 20_000)
-    return descend(
+    return fit(
         network,
         loss,
         lambda: float(error(val_features[every], val_targets[every])),

@@ -14,10 +14,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from surrogates.budget import Budget
 from surrogates.data import Floats, Indices, Scaler
-from surrogates.fitting import Budget
-from surrogates.soap import Soap
-from surrogates.stepwise.base import descend
+from surrogates.descent import Descent
+from surrogates.fitting import fit
 from surrogates.stepwise.control import LONG_AGO, MIRRORED, QUEUED, WANTED, ControlNetwork
 
 Mask = NDArray[np.bool_]
@@ -70,8 +70,9 @@ class Teacher(nn.Module):
         self._change = torch.from_numpy((rows[:, -size:] - rows[:, :size]).std(axis=0))
         self.layers = nn.Sequential(
             nn.Linear(size + 4, 64), nn.SiLU(), nn.Linear(64, 64), nn.SiLU(), nn.Linear(64, size)
-        ).requires_grad_(False)
-        self._optimiser = Soap(self.parameters())
+        )
+        self._descent = Descent(self, clip=False)
+        self.requires_grad_(False)
 
     def forward(self, given: Tensor) -> Tensor:
         change = self.layers(torch.addmm(self._shift, given, self._mix))
@@ -82,14 +83,13 @@ class Teacher(nn.Module):
         self._next += len(rows)
 
     def learn(self, steps: int, rate: float) -> None:
+        """Lessons fall between the control model's own steps, so they share one optimiser."""
         self.requires_grad_(True)
         for _ in range(steps):
-            self.zero_grad()
             rows = self.rows[torch.randint(MEMORY_ROWS, (TEACHER_ROWS,))]
             error = self(rows[:, : -self._size]) - rows[:, -self._size :]
             error = error / self._change.clamp(min=1e-12)
-            torch.autograd.backward(nn.functional.smooth_l1_loss(error, 0 * error.detach()))
-            self._optimiser.step(rate)
+            self._descent.step(nn.functional.smooth_l1_loss(error, 0 * error.detach()), rate)
         self.requires_grad_(False)
 
 
@@ -201,4 +201,4 @@ def fit_control(
         val.restart(np.ones(len(val_plant.clock()), bool))
         return float(val.fly(val_plant.episode, 0, 1, 0.0))
 
-    return descend(network, loss, validate, budget, epoch=len(recorded), rate=rate, label=label)
+    return fit(network, loss, validate, budget, epoch=len(recorded), rate=rate, label=label)

@@ -14,7 +14,7 @@ import surrogates
 from flapenv.cli.main import main
 from flapenv.training.benchmark import benchmark
 from surrogates import benchmark as grid
-from surrogates import fitting, models
+from surrogates import forecasters, models
 from surrogates.results import compare
 
 SMALL = {"window": 32, "horizons": [4], "windows": 64}
@@ -69,13 +69,13 @@ def test_a_run_of_the_grid_is_that_run_alone(finished, stored_flights, tmp_path)
 
 
 def test_equal_windows_are_the_same_batches(flights, tmp_path, monkeypatch):
-    seen, forecast = {}, fitting.forecast
+    seen, forecast = {}, forecasters.forecast
 
     def spy(model, batch):
         seen.setdefault(type(model), []).append(batch.inputs.tolist())
         return forecast(model, batch)
 
-    monkeypatch.setattr(fitting, "forecast", spy)
+    monkeypatch.setattr(forecasters, "forecast", spy)
     grid.run_grid(flights, tmp_path, models=["tcn", "gru"], tasks=["forward"], **SMALL)
     tcn, gru = seen.values()
     assert tcn == gru and np.shape(tcn) == (2, 32, 32, 2)

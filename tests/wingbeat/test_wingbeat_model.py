@@ -26,7 +26,7 @@ CYCLES = Cycles(("a", "b"), GRID, np.array([beat(*x) for x in GRID]), ("vertical
 
 @pytest.fixture(scope="module")
 def fitted():
-    return wingbeat.fit(CYCLES, order=2, folds=4, epochs=1000)
+    return wingbeat.fit_wingbeat(CYCLES, order=2, folds=4, epochs=1000)
 
 
 def test_coefficients_are_the_mean_then_each_cosine_and_sine():
@@ -48,7 +48,7 @@ def test_a_held_out_case_has_no_effect_on_its_folds_network():
     curves = CYCLES.curves.copy()
     curves[5] *= 100
     changed = Cycles(CYCLES.names, GRID, curves, CYCLES.quantities)
-    before, after = (wingbeat.fit(cycles, epochs=20) for cycles in (CYCLES, changed))
+    before, after = (wingbeat.fit_wingbeat(cycles, epochs=20) for cycles in (CYCLES, changed))
     same = before.fold == before.fold[5]
     assert np.ptp(np.bincount(before.fold)) <= 1
     assert after.held_out[same] == pytest.approx(before.held_out[same], abs=1e-6)

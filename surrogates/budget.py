@@ -1,0 +1,61 @@
+"""What a training may spend, and what it has spent."""
+
+import math
+import time
+from dataclasses import asdict, dataclass
+from typing import Self
+
+from tqdm import tqdm
+
+DEFAULT_STEPS = 3000
+_BAR = "{desc} {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Training ends at the first of these that is reached; with none, after `DEFAULT_STEPS`."""
+
+    seconds: float | None = None
+    epochs: float | None = None
+    windows: int | None = None
+    steps: int | None = None
+
+    def __post_init__(self) -> None:
+        for name, value in asdict(self).items():
+            if value is not None and not 0 < value < math.inf:
+                raise ValueError(f"{name} must be a positive number, not {value}")
+
+
+class Meter:
+    """Counts what a run has spent, and shows it in a progress bar if that has a `label`."""
+
+    def __init__(self, budget: Budget, epoch: int, label: str | None) -> None:
+        limits = {name: limit for name, limit in asdict(budget).items() if limit}
+        self._limits, self._epoch = limits or {"steps": DEFAULT_STEPS}, epoch
+        self.windows = self.steps = 0
+        hidden = None if label else True  # None hides it where standard error is not a terminal
+        self._bar = tqdm(total=100, desc=label, disable=hidden, leave=False, bar_format=_BAR)
+        self._wall, self._cpu = time.perf_counter(), time.process_time()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._bar.close()
+
+    def count(self, windows: int) -> float:
+        """Add one step of so many windows. Returns the share of the budget that is spent."""
+        self.windows, self.steps = self.windows + windows, self.steps + 1
+        spent = self.spent()
+        share = min(1.0, max(spent[name] / limit for name, limit in self._limits.items()))
+        self._bar.update(int(100 * share) - self._bar.n)
+        return share
+
+    def spent(self) -> dict[str, float]:
+        return {
+            "seconds": time.perf_counter() - self._wall,
+            "cpu_seconds": time.process_time() - self._cpu,
+            "epochs": self.windows / self._epoch,
+            "windows": self.windows,
+            "steps": self.steps,
+        }
