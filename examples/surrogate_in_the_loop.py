@@ -1,4 +1,4 @@
-"""Learned models in flight: wake-resolving loads, then an inverse controller on top of them.
+"""Learned models in flight: wake-resolving loads, then a control model on top of them.
 
 python examples/surrogate_in_the_loop.py
 """
@@ -22,7 +22,7 @@ def cruise(**physics):
 
 
 def climb(rates, **physics):
-    """The mean vertical velocity that the inverse controller reaches for each wanted one."""
+    """The mean vertical velocity that the control model reaches for each wanted one."""
     reference = np.tile(np.reshape(rates, (-1, 1)), 470)
     envs = gym.make_vec("FlapKAD-v0", len(rates), reference=reference, **physics)
     pilot, (observations, _) = flapenv.controller("inverse", envs), envs.reset(seed=0)

@@ -28,11 +28,11 @@ FORMAT_VERSION = 1
 DESCRIPTION, WEIGHTS, METRICS = "checkpoint.json", "weights.safetensors", "metrics.json"
 _MAX_BYTES = {DESCRIPTION: 2**24, WEIGHTS: 2**31}
 _T = TypeVar("_T")
-_Model = TypeVar("_Model", bound=BaseModel)
+_Description = TypeVar("_Description", bound=BaseModel)
 _Channels = Annotated[tuple[str, ...], Field(min_length=1, max_length=1024)]
 
 
-class Description(BaseModel, frozen=True):
+class ForecasterDescription(BaseModel, frozen=True):
     model: str
     options: dict[str, Annotated[int, Field(ge=0, le=4096)]]
     task: str
@@ -52,11 +52,13 @@ class Description(BaseModel, frozen=True):
 
 def describe(
     data: TaskData, model: str, options: dict[str, int], window: int, horizon: int, padded: bool
-) -> Description:
+) -> ForecasterDescription:
     source = {key: data.attributes.get(key) for key in ("sample_period", "vehicle", "config")}
     task = {"task": data.task, "inputs": data.inputs, "targets": data.targets}
     sizes = {"options": options, "window": window, "horizon": horizon}
-    return validated(Description, {"model": model, "padded": padded, **task, **sizes, **source})
+    return validated(
+        ForecasterDescription, {"model": model, "padded": padded, **task, **sizes, **source}
+    )
 
 
 class Checkpoint:
@@ -64,7 +66,7 @@ class Checkpoint:
 
     def __init__(
         self,
-        description: Description,
+        description: ForecasterDescription,
         network: nn.Module,
         input_scaler: Scaler,
         target_scaler: Scaler,
@@ -154,7 +156,7 @@ def _read(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
 def forecaster(fields: dict[str, Any], tensors: dict[str, Tensor]) -> Checkpoint:
     if "kind" in fields:
         raise ValueError(f"it is a {fields['kind']} model: open it with surrogates.load_any")
-    description = validated(Description, fields)
+    description = validated(ForecasterDescription, fields)
     shape = description.shape
     with torch.device("meta"):  # sizes without storage: the file must hold all that we allocate
         outline = models.build(description.model, shape, description.options).state_dict()
@@ -185,7 +187,7 @@ def check_tensors(tensors: dict[str, Tensor], expected: dict[str, tuple[int, ...
             raise ValueError(f"{key} holds NaN")
 
 
-def validated(kind: type[_Model], fields: dict[str, Any]) -> _Model:
+def validated(kind: type[_Description], fields: dict[str, Any]) -> _Description:
     try:
         return kind.model_validate(fields)
     except ValidationError as error:

@@ -42,7 +42,7 @@ class Scaler:
 
 
 @dataclass(frozen=True)
-class Episodes:
+class Split:
     """The valid rows of one split's episodes, end to end, normalised."""
 
     name: str
@@ -60,7 +60,7 @@ class TaskData:
     targets: tuple[str, ...]
     input_scaler: Scaler
     target_scaler: Scaler
-    splits: dict[str, Episodes]
+    splits: dict[str, Split]
     examples: tuple[Floats, Floats]  # the longest validation episode's physical inputs and targets
     attributes: dict[str, Any]
 
@@ -136,7 +136,7 @@ def read_task(
     longest = np.arange(start, start + val_lengths.max())
     examples = x["val"][longest], y["val"][longest]
     splits = {
-        name: Episodes(
+        name: Split(
             name,
             scalers[0].normalise(x.pop(name)),
             scalers[1].normalise(y.pop(name)),

@@ -11,8 +11,9 @@ from surrogates.data import Floats
 from surrogates.windows import Batch, Windows
 
 
-def forecast(model: nn.Module, batch: Batch) -> Tensor:
-    result: Tensor = model(batch.inputs) if batch.ends is None else model(batch.inputs, batch.ends)
+def forecast(network: nn.Module, batch: Batch) -> Tensor:
+    ends = () if batch.ends is None else (batch.ends,)
+    result: Tensor = network(batch.inputs, *ends)
     if result.shape != batch.targets.shape:  # broadcasting would hide this
         raise ValueError(
             f"the model returned shape {tuple(result.shape)}, not "
@@ -22,32 +23,32 @@ def forecast(model: nn.Module, batch: Batch) -> Tensor:
 
 
 def _errors(
-    model: nn.Module, windows: Windows, device: torch.device, limit: int | None = None
+    network: nn.Module, windows: Windows, device: torch.device, limit: int | None = None
 ) -> Iterator[Floats]:
-    model.eval()
+    network.eval()
     for batch in windows.in_order(8 if windows.stretches else 64, limit):
         with torch.no_grad():
-            error = forecast(model, batch.to(device)).cpu() - batch.targets
+            error = forecast(network, batch.to(device)).cpu() - batch.targets
         yield error.numpy().reshape(-1, error.shape[-1])
 
 
 def mean_square_error(
-    model: nn.Module, windows: Windows, device: torch.device, limit: int | None = None
+    network: nn.Module, windows: Windows, device: torch.device, limit: int | None = None
 ) -> float:
     total, count = 0.0, 0
-    for error in _errors(model, windows, device, limit):
+    for error in _errors(network, windows, device, limit):
         total += float(np.square(error, dtype=np.float64).sum())
         count += error.size
     return total / count
 
 
 def score(
-    model: nn.Module, windows: Windows, device: torch.device, names: Sequence[str], std: Floats
+    network: nn.Module, windows: Windows, device: torch.device, names: Sequence[str], std: Floats
 ) -> dict[str, Any]:
     """Score every window, pooled and by channel, normalised and (under "physical") not."""
     errors = np.empty((len(names), len(windows) * windows.horizon), np.float32)
     filled = 0
-    for error in _errors(model, windows, device):
+    for error in _errors(network, windows, device):
         errors[:, filled : filled + len(error)] = np.abs(error.T)
         filled += len(error)
     normalised = _summarise(errors, names)

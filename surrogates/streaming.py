@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from surrogates.data import Floats, Indices
-from surrogates.models.causal import CausalModel, History
+from surrogates.models.causal import CausalNetwork, History
 from surrogates.stepwise.runtime import BLOCK, Runner
 
 if TYPE_CHECKING:
@@ -74,7 +74,7 @@ class _OneRow(nn.Module):
         return forecast, torch.cat(rows, 1)
 
     def _forecast(self, row: Tensor, taps: _Taps) -> Tensor:
-        if isinstance(self.network, CausalModel):
+        if isinstance(self.network, CausalNetwork):
             return self.network.decode(self.network.encode(row, taps))
         window = taps.taps(row, self._shape.window, 1)
         forecast: Tensor = self.network(window.view(len(row), self._shape.window, -1))
@@ -123,7 +123,7 @@ class Stream:
         self._all, self._waiting = np.arange(n), np.ones(n, bool)
         self._latest = np.zeros((n, checkpoint.horizon, len(checkpoint.targets)), np.float32)
         # For one row, Torch's calls would cost more than their arithmetic.
-        causal = isinstance(checkpoint.network, CausalModel)
+        causal = isinstance(checkpoint.network, CausalNetwork)
         self._runner = Runner(self._network, min(n, BLOCK)) if causal else None
 
     def reset(self, first_row: ArrayLike, mask: ArrayLike | None = None) -> Floats:

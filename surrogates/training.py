@@ -20,7 +20,7 @@ from surrogates.data import Source, TaskData, read_task
 from surrogates.descent import check_optimiser
 from surrogates.forecasters import fit_forecaster
 from surrogates.metrics import score
-from surrogates.models.causal import CausalModel
+from surrogates.models.causal import CausalNetwork
 from surrogates.models.harmonics import SHORTEST_BEAT
 from surrogates.windows import Windows
 
@@ -70,7 +70,7 @@ def train(
 
     with torch_state(threads, seed):
         network = models.build(model, description.shape, sizes).to(place)
-        causal = isinstance(network, CausalModel)
+        causal = isinstance(network, CausalNetwork)
         test = Windows(data.splits["test"], window, horizon, stretches=causal)
         train_set, val_set = (
             Windows(data.splits[s], window, horizon, padded=padded, stretches=causal & causal_pass)

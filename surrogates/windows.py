@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from surrogates.data import Episodes, Floats, Indices
+from surrogates.data import Floats, Indices, Split
 
 _STRETCH = 512  # most windows in one causal pass, so that a long recording fits a batch
 
@@ -26,31 +26,31 @@ class Batch(NamedTuple):
 
 
 class Windows:
-    """Every window of some episodes, taken singly or, for a causal model, a stretch at a time.
+    """Every window of a split, taken singly or, for a causal model, a stretch at a time.
 
     With `padded`, windows may start before their episode, whose row 0 then fills the gap.
     """
 
     def __init__(
         self,
-        episodes: Episodes,
+        split: Split,
         window: int,
         horizon: int,
         *,
         padded: bool = False,
         stretches: bool = False,
     ) -> None:
-        self.episodes, self.window, self.horizon = episodes, window, horizon
+        self.split, self.window, self.horizon = split, window, horizon
         self.stretches = stretches
         lead = 0 if padded else window - 1
-        self._counts = np.maximum(episodes.lengths - horizon - lead, 0)
+        self._counts = np.maximum(split.lengths - horizon - lead, 0)
         if not self._counts.any():
             raise ValueError(
-                f"the {episodes.name} episodes are too short: the longest has "
-                f"{episodes.lengths.max()} rows, and a window of {window} with a horizon of "
+                f"the {split.name} episodes are too short: the longest has "
+                f"{split.lengths.max()} rows, and a window of {window} with a horizon of "
                 f"{horizon} needs {window + horizon}; choose a shorter window or horizon"
             )
-        self._first_row = np.cumsum(episodes.lengths) - episodes.lengths
+        self._first_row = np.cumsum(split.lengths) - split.lengths
         self._first_end = self._first_row + lead
         # An item is what a batch is made of: one window, or one stretch of them.
         self._span = _STRETCH if stretches else 1
@@ -67,12 +67,12 @@ class Windows:
         first, end = self._first_row[episode], self._first_end[episode] + offset
         if not self.stretches:
             rows = np.maximum(end[:, None] + np.arange(1 - self.window, 1), first[:, None])
-            return Batch(_gather(self.episodes.inputs, rows), self._targets(end))
+            return Batch(_gather(self.split.inputs, rows), self._targets(end))
         last = end + np.minimum(self._counts[episode] - offset, self._span) - 1
         start = np.maximum(end + 1 - self.window, first)
         rows = start[:, None] + np.arange((last - start).max() + 1)
         ends = np.flatnonzero((rows >= end[:, None]) & (rows <= last[:, None]))
-        inputs = _gather(self.episodes.inputs, np.minimum(rows, last[:, None]))
+        inputs = _gather(self.split.inputs, np.minimum(rows, last[:, None]))
         return Batch(inputs, self._targets(rows.ravel()[ends]), torch.from_numpy(ends))
 
     def in_order(self, size: int, limit: int | None = None) -> Iterator[Batch]:
@@ -93,7 +93,7 @@ class Windows:
                 yield self.fetch(order[start : start + size])
 
     def _targets(self, ends: Indices) -> Tensor:
-        return _gather(self.episodes.targets, ends[:, None] + np.arange(1, self.horizon + 1))
+        return _gather(self.split.targets, ends[:, None] + np.arange(1, self.horizon + 1))
 
 
 def _gather(values: Floats, rows: Indices) -> Tensor:

@@ -106,7 +106,7 @@ class WingbeatModel:
 
 
 @dataclass(frozen=True)
-class Fit:
+class CrossValidation:
     model: WingbeatModel  # trained on every case
     fold: NDArray[np.int64]  # (cases,): the fold that holds each case out
     held_out: Floats  # like `Cycles.curves`: each case, from the network that never saw it
@@ -121,7 +121,7 @@ def fit_wingbeat(
     folds: int = 5,
     epochs: int = EPOCHS,
     seed: int = 0,
-) -> Fit:
+) -> CrossValidation:
     """Cross-validate and train. Each fold's network and the final one are trained as one batch."""
     cases, steps, count = cycles.curves.shape
     if activation not in ACTIVATIONS:
@@ -165,7 +165,7 @@ def fit_wingbeat(
     held_out = np.empty(cycles.curves.shape)
     for k in range(folds):
         held_out[fold == k] = models[k].curves(cycles.parameters[fold == k], steps)
-    return Fit(models[-1], fold, held_out)
+    return CrossValidation(models[-1], fold, held_out)
 
 
 def _train(

@@ -31,7 +31,7 @@ LATTICE_STEPS = 48  # a beat, as in the envs
 
 
 @dataclass(frozen=True)
-class Study:
+class StrokeFamily:
     """Strokes, each picked out by one value of every parameter."""
 
     name: str
@@ -43,7 +43,7 @@ class Study:
     units: Mapping[str, float] | None = None  # "force_N" and "power_W" of one unit of those
 
 
-def butterfly_study(fixed_means: bool = False) -> Study:
+def butterfly_family(fixed_means: bool = False) -> StrokeFamily:
     """The paper's: `b` multiplies the body's pitch angle, and `w` the wings' rotation angle.
 
     The paper also calls them amplitudes. With `fixed_means` they scale only the oscillations.
@@ -65,12 +65,12 @@ def butterfly_study(fixed_means: bool = False) -> Study:
         "data is smoother in b and w than CFD, with no wake and no noise, so it is easier to learn."
     )
     name = "butterfly, fixed mean angles" if fixed_means else "butterfly"
-    return Study(name, {"b": (0, 2), "w": (0, 2)}, simulate, notes, units)
+    return StrokeFamily(name, {"b": (0, 2), "w": (0, 2)}, simulate, notes, units)
 
 
-def stroke_study(
+def vehicle_family(
     vehicle: VehicleLike, vary: Mapping[str, tuple[float, float]], aero: str = "blade-element"
-) -> Study:
+) -> StrokeFamily:
     """A vehicle's own stroke, with some of `VARIABLE` varied. Its body is held level."""
     nominal = load_vehicle(vehicle)
     for name in vary:
@@ -78,7 +78,7 @@ def stroke_study(
     lattice = checks.one_of("aero", aero, AERO_NAMES) == "vortex-lattice"
     if lattice and not nominal.stroke.speed:
         raise ValueError(f"the vortex lattice assumes attached flow, and {nominal.name} hovers")
-    model = VortexLattice().for_flight(LATTICE_STEPS) if lattice else aero
+    loads = VortexLattice().for_flight(LATTICE_STEPS) if lattice else aero
     phase = 2 * np.pi * _phase(LATTICE_STEPS if lattice else STEPS)
     units = _units(nominal, 2 * nominal.stroke.amplitude)
 
@@ -88,13 +88,13 @@ def stroke_study(
         flap = stroke.bias + stroke.amplitude * np.sin(phase)
         twist = stroke.twist_offset + stroke.twist_amplitude * np.sin(phase + stroke.twist_phase)
         axes = wing_axes(flap, twist, stroke_plane=changed.wing.stroke_plane)
-        return _last_beat(changed, axes, units, model)
+        return _last_beat(changed, axes, units, loads)
 
     notes = (
         f"The cycles come from the force stand ({aero}): the wings alone, on a level body in a "
         "steady wind, following the stroke exactly. Power is aerodynamic."
     )
-    return Study(nominal.name, vary, simulate, notes, units)
+    return StrokeFamily(nominal.name, vary, simulate, notes, units)
 
 
 def _phase(steps: int) -> Floats:

@@ -13,8 +13,8 @@ from scipy.optimize import differential_evolution
 from tqdm import tqdm
 
 from flapenv import checks
-from flapenv.design.families import Study, butterfly_study
-from flapenv.design.page import study_page
+from flapenv.design.families import StrokeFamily, butterfly_family
+from flapenv.design.page import optimize_page
 from flapenv.reports.folders import to_json
 from flaplog.files import new_folder, refuse_occupied
 from surrogates import wingbeat
@@ -30,7 +30,7 @@ GOALS: dict[str, Callable[[Means], Floats]] = {
 
 
 def optimize(
-    source: Study | Cycles | str | PathLike[str] | None = None,
+    source: StrokeFamily | Cycles | str | PathLike[str] | None = None,
     out: str | PathLike[str] = "wingbeat-study",
     *,
     parameters: Sequence[str] | None = None,
@@ -38,19 +38,19 @@ def optimize(
     progress: bool = False,
     **training: Any,
 ) -> dict[str, Any]:
-    """Run the study, and leave a page, the results and the model in the new folder `out`.
+    """Find the best strokes; leave a page, the results and the model in the new folder `out`.
 
-    `source` is a `Study` to simulate at `grid` values of each parameter (by default the paper's
-    butterfly), or finished cycles, or a table of them, of which `parameters` picks the columns.
+    `source` is a `StrokeFamily` to simulate at `grid` values of each parameter (by default the
+    paper's butterfly), or finished cycles, or a table of them, whose columns `parameters` picks.
     `training` goes to `surrogates.wingbeat.fit_wingbeat`: order, units, folds, epochs and seed.
     """
     folder = Path(out)
     refuse_occupied(folder)
-    source = butterfly_study() if source is None else source
-    study = source if isinstance(source, Study) else None
-    if isinstance(source, Study | Cycles) and parameters:
+    source = butterfly_family() if source is None else source
+    family = source if isinstance(source, StrokeFamily) else None
+    if isinstance(source, StrokeFamily | Cycles) and parameters:
         raise ValueError("parameters picks the columns of a table of cycles, and none was given")
-    if isinstance(source, Study):
+    if isinstance(source, StrokeFamily):
         name, cycles = source.name, _simulate(source, grid, progress)
     elif isinstance(source, Cycles):
         name, cycles = "cycles", source
@@ -66,11 +66,11 @@ def optimize(
     model, steps = fits["sigmoid"].model, cycles.curves.shape[1]
     order = model.series(cycles.parameters[0]).shape[0] // 2
     kept = wingbeat.to_curves(wingbeat.to_series(cycles.curves, order), steps)
-    best, checked = _best_strokes(model, cycles, study)
+    best, checked = _best_strokes(model, cycles, family)
     result = {
         "name": name,
-        "notes": study.notes if study else OWN_CYCLES,
-        "units": dict(study.units) if study and study.units else None,
+        "notes": family.notes if family else OWN_CYCLES,
+        "units": dict(family.units) if family and family.units else None,
         "ranges": dict(zip(cycles.names, model.bounds.T.tolist(), strict=True)),
         "cases": len(cycles.parameters),
         "steps": steps,
@@ -92,25 +92,25 @@ def optimize(
     with new_folder(folder) as draft:
         model.save(draft / "model.safetensors")
         (draft / "results.json").write_text(to_json(result))
-        if study:
+        if family:
             _table(cycles).to_csv(draft / "cycles.csv", index=False)
-        study_page(result, cycles, fits, GOALS, checked).write(draft / "report.html")
+        optimize_page(result, cycles, fits, GOALS, checked).write(draft / "report.html")
     return result | {"report": str(folder / "report.html")}
 
 
-def _simulate(study: Study, grid: int, progress: bool) -> Cycles:
+def _simulate(family: StrokeFamily, grid: int, progress: bool) -> Cycles:
     checks.whole("grid", grid, 2, MAX_CASES)
-    checks.whole("the number of cases", grid ** len(study.ranges), 2, MAX_CASES)
-    for name, (low, high) in study.ranges.items():
+    checks.whole("the number of cases", grid ** len(family.ranges), 2, MAX_CASES)
+    for name, (low, high) in family.ranges.items():
         if not -math.inf < low < high < math.inf:
             raise ValueError(f"the range of {name} must rise, not go from {low:g} to {high:g}")
-    axes = [np.linspace(low, high, grid).tolist() for low, high in study.ranges.values()]
+    axes = [np.linspace(low, high, grid).tolist() for low, high in family.ranges.values()]
     points = list(itertools.product(*axes))
     curves = [
-        study.simulate(**dict(zip(study.ranges, point, strict=True)))
+        family.simulate(**dict(zip(family.ranges, point, strict=True)))
         for point in tqdm(points, "simulating", leave=False, disable=not progress or None)
     ]
-    return Cycles(tuple(study.ranges), np.array(points), np.array(curves, float))
+    return Cycles(tuple(family.ranges), np.array(points), np.array(curves, float))
 
 
 def _table(cycles: Cycles) -> pd.DataFrame:
@@ -154,7 +154,7 @@ def _search(model: WingbeatModel, goal: Callable[[Means], Floats]) -> Floats:
 
 
 def _best_strokes(
-    model: WingbeatModel, cycles: Cycles, study: Study | None
+    model: WingbeatModel, cycles: Cycles, family: StrokeFamily | None
 ) -> tuple[dict[str, Any], dict[str, Floats]]:
     """Each goal's best stroke, and the simulator's curves there."""
 
@@ -183,8 +183,8 @@ def _best_strokes(
             "predicted": summary(model.means(point)),
             "simulated": None,
         }
-        if study:
-            truth = checked[name] = np.asarray(study.simulate(**stroke), float)
+        if family:
+            truth = checked[name] = np.asarray(family.simulate(**stroke), float)
             error = ((model.curves(point, len(truth)) - truth) ** 2).mean(axis=0)
             best[name]["simulated"] = summary(mean_of(truth))
             best[name]["mse"] = dict(zip(cycles.quantities, error.tolist(), strict=True))

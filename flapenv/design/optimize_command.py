@@ -41,13 +41,13 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     if len(vary) < len(args.vary or ()):
         raise ValueError("--vary names a parameter twice")
 
-    from flapenv.design.families import butterfly_study, stroke_study
+    from flapenv.design.families import butterfly_family, vehicle_family
     from flapenv.design.optimize import optimize
 
     if vary:
-        source = stroke_study(args.vehicle, vary, args.aero or "blade-element")
+        source = vehicle_family(args.vehicle, vary, args.aero or "blade-element")
     else:
-        source = args.cycles or butterfly_study(args.fixed_means)
+        source = args.cycles or butterfly_family(args.fixed_means)
     names = ("parameters", "grid", "order", "units", "folds", "epochs", "seed")
     options = {name: getattr(args, name) for name in names if getattr(args, name) is not None}
     return optimize(source, args.out, progress=True, **options)

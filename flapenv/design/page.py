@@ -1,4 +1,4 @@
-"""The page of a wingbeat study."""
+"""The page that `flapenv optimize` leaves."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from flapenv.reports.page import Page
-from surrogates.wingbeat import Fit, WingbeatModel, r2
+from surrogates.wingbeat import CrossValidation, WingbeatModel, r2
 from surrogates.wingbeat_cycles import Cycles, Floats
 
 Goal = Callable[[dict[str, Floats]], Floats]
@@ -69,14 +69,14 @@ def cautions(result: dict[str, Any]) -> list[str]:
     return [*notes, "The search does not ask the horizontal force to balance."]
 
 
-def study_page(
+def optimize_page(
     result: dict[str, Any],
     cycles: Cycles,
-    fits: Mapping[str, Fit],
+    fits: Mapping[str, CrossValidation],
     goals: Mapping[str, Goal],
     checked: Mapping[str, Floats],
 ) -> Page:
-    page, model = Page(f"Wingbeat study: {result['name']}"), fits["sigmoid"].model
+    page, model = Page(f"Best strokes: {result['name']}"), fits["sigmoid"].model
     page.text(introduction(result))
     page.heading("The best strokes")
     page.table(*best_rows(result))

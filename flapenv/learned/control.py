@@ -1,4 +1,4 @@
-"""A goal-conditioned inverse model as a controller."""
+"""A control model as a controller."""
 
 import math
 

@@ -7,14 +7,14 @@ from flapenv.learned.checkpoints import require_match
 from flapenv.vehicles.files import load_vehicle
 from flapenv.vehicles.vehicle import Vehicle
 from surrogates.checkpoint import Checkpoint
-from surrogates.stepwise.base import Origin
+from surrogates.stepwise.base import StepwiseDescription
 
 
-def require_same_vehicle(origin: Origin, engine: Engine, source: str) -> None:
+def require_same_vehicle(origin: StepwiseDescription, engine: Engine, source: str) -> None:
     require_match(cast(Checkpoint, origin), engine, source)  # it reads only what the two share
 
 
-def require_same_shape(origin: Origin, engine: Engine, source: str) -> None:
+def require_same_shape(origin: StepwiseDescription, engine: Engine, source: str) -> None:
     """Aerodynamic loads do not depend on masses or servos, so those may differ."""
     trained = load_vehicle(origin.vehicle)
     for design in engine.designs:

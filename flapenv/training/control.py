@@ -1,4 +1,4 @@
-"""Train a goal-conditioned inverse model for the vehicle of a dataset."""
+"""Train a control model for the vehicle of a dataset."""
 
 import math
 from os import PathLike
@@ -26,10 +26,10 @@ from flaplog.files import refuse_occupied
 from surrogates.budget import Budget
 from surrogates.data import Floats, Scaler
 from surrogates.stepwise.control import ControlDescription, ControlNetwork
-from surrogates.stepwise.practice import MEMORY_ROWS, fit_control
+from surrogates.stepwise.teaching import MEMORY_ROWS, fit_control
 from surrogates.training import check_settings, torch_state
 
-PRACTICE_ENVS, TEST_ENVS = 64, 128
+TRAINING_ENVS, TEST_ENVS = 64, 128
 _CONDITIONS = ("mount", "wind", "randomize", "substeps")
 
 
@@ -101,7 +101,7 @@ def train_control(
         # Seeds below the test's, and above those of any dataset that anyone will have collected.
         plant, val_plant = (
             SimulatedPlant(task, count, first + seed % 2**32 * 256, repeat, **keywords)
-            for count, first, repeat in ((PRACTICE_ENVS, 2**60, False), (32, 2**61, True))
+            for count, first, repeat in ((TRAINING_ENVS, 2**60, False), (32, 2**61, True))
         )
         scaler = Scaler.fit(recorded[:, : len(OBSERVED[task])])
         mean = torch.tensor([*scaler.mean[:-1], *[plant.goal_mean] * 2], dtype=torch.float32)

@@ -1,3 +1,3 @@
-from flapenv.design.families import Study
+from flapenv.design.families import StrokeFamily as Study
 
 __all__ = ["Study"]

@@ -38,7 +38,7 @@ class _LastRow(History):
         return x[:, step - 1 :: step]
 
 
-class CausalModel(nn.Module):
+class CausalNetwork(nn.Module):
     """A network that looks back at most `span` rows, the window rounded down to a power of two."""
 
     def __init__(self, shape: Shape) -> None:

@@ -3,7 +3,7 @@
 from torch import Tensor, nn
 
 from surrogates.models.base import Head, Shape
-from surrogates.models.causal import CausalModel, History
+from surrogates.models.causal import CausalNetwork, History
 
 _KERNEL = 3
 
@@ -27,7 +27,7 @@ class _Block(nn.Module):
         return (h + (x if self.skip is None else self.skip(x))).relu()
 
 
-class TCN(CausalModel):
+class TCN(CausalNetwork):
     """Residual blocks whose dilation doubles; they see `span - 3` rows, 253 of the usual 256."""
 
     learning_rate = 5e-3

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from surrogates import checkpoint
 
 
-class Origin(BaseModel, frozen=True):
+class StepwiseDescription(BaseModel, frozen=True):
     kind: str
     width: int = Field(ge=1, le=1024)
     sample_period: float = Field(gt=0, allow_inf_nan=False)
@@ -20,7 +20,7 @@ class Origin(BaseModel, frozen=True):
 class Stepwise(nn.Module):
     """A network whose `forward` takes one sample of a batch, with the carried state last."""
 
-    description: Origin
+    description: StepwiseDescription
     output_names: ClassVar[tuple[str, ...]]
 
     def blank(self, count: int) -> dict[str, Tensor]:

@@ -1,4 +1,4 @@
-"""The goal-conditioned inverse model: from the wanted response to a chunk of commands.
+"""The control model: from the wanted response to a chunk of commands.
 
 It counts no calls, and takes nothing for granted about its own commands. It is told how old its
 observation is, how long ago the last one was taken, and which commands will have acted since.
@@ -13,7 +13,7 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import linear, silu
 
-from surrogates.stepwise.base import Origin, Stepwise
+from surrogates.stepwise.base import Stepwise, StepwiseDescription
 
 QUEUED, WANTED = 48, 48  # samples: of commands before the chunk, and of the goal from its start
 TIMING = ("phase", "delay", "elapsed")  # of the stroke at the chunk's start (rad); samples
@@ -23,7 +23,7 @@ _MEMORIES = (2.0, 8.0, 32.0, 128.0)  # samples over which observations are avera
 _REACH = 0.1  # actions for a unit of the network's output
 
 
-class ControlDescription(Origin, frozen=True):
+class ControlDescription(StepwiseDescription, frozen=True):
     kind: Literal["control"] = "control"
     env: str
     observation: tuple[str, ...] = Field(min_length=1, max_length=256)  # the env's; the goal last

@@ -8,12 +8,12 @@ from torch import Tensor
 
 from surrogates import checkpoint
 from surrogates.checkpoint import Checkpoint
-from surrogates.stepwise.base import Origin, Stepwise
+from surrogates.stepwise.base import Stepwise, StepwiseDescription
 from surrogates.stepwise.control import ControlDescription, ControlNetwork
 from surrogates.stepwise.loads import LoadNetwork, LoadsDescription
 from surrogates.stepwise.policy import PolicyDescription, PolicyNetwork
 
-_KINDS: dict[str, tuple[type[Origin], Any]] = {
+_KINDS: dict[str, tuple[type[StepwiseDescription], Any]] = {
     "loads": (LoadsDescription, LoadNetwork),
     "control": (ControlDescription, ControlNetwork),
     "policy": (PolicyDescription, PolicyNetwork),

@@ -17,7 +17,7 @@ from torch.nn.functional import linear, silu
 from surrogates.budget import Budget
 from surrogates.data import Floats
 from surrogates.fitting import fit
-from surrogates.stepwise.base import Origin, Stepwise
+from surrogates.stepwise.base import Stepwise, StepwiseDescription
 
 # Of one wing: its hinge's velocity through the air and its spin, in its own axes; its angles; the
 # body's motion, in body axes; and the blade elements' loads on it. Loads are per unit of density.
@@ -48,7 +48,7 @@ _ELEMENTS = torch.kron(
 )
 
 
-class LoadsDescription(Origin, frozen=True):
+class LoadsDescription(StepwiseDescription, frozen=True):
     kind: Literal["loads"] = "loads"
     beat: float = Field(ge=1, le=1e6)  # samples in a nominal wingbeat
     residual: bool  # whether the network sees the blade elements, and gives only the difference

@@ -8,7 +8,7 @@ import torch
 from pydantic import Field, model_validator
 from torch import Tensor, nn
 
-from surrogates.stepwise.base import Origin, Stepwise
+from surrogates.stepwise.base import Stepwise, StepwiseDescription
 
 LAYERS = 2
 CLIP = 10.0  # standard deviations
@@ -17,7 +17,7 @@ _Names = Annotated[tuple[str, ...], Field(min_length=1, max_length=4096)]
 _Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 
-class PolicyDescription(Origin, frozen=True):
+class PolicyDescription(StepwiseDescription, frozen=True):
     kind: Literal["policy"] = "policy"
     algorithm: Literal["ppo", "sac"]
     step_samples: int = Field(ge=1)

@@ -12,7 +12,7 @@ from torch.testing import assert_close
 
 from surrogates import Shape, models
 from surrogates.models.autoformer import AutoCorrelation
-from surrogates.models.causal import CausalModel
+from surrogates.models.causal import CausalNetwork
 from surrogates.models.harmonics import Harmonics
 from surrogates.models.layers import EncoderLayer, decompose
 from surrogates.models.timesnet import TimesBlock
@@ -20,7 +20,7 @@ from surrogates.soap import Soap
 from surrogates.windows import Batch
 
 LEARNED = [name for name in models.MODELS if name not in models.BASELINES]
-CAUSAL = [name for name in LEARNED if issubclass(models.MODELS[name], CausalModel)]
+CAUSAL = [name for name in LEARNED if issubclass(models.MODELS[name], CausalNetwork)]
 
 
 @pytest.fixture(autouse=True)

@@ -4,7 +4,7 @@ import torch
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from surrogates.data import Episodes, read_task
+from surrogates.data import Split, read_task
 from surrogates.windows import Windows
 
 
@@ -12,7 +12,7 @@ def numbered(lengths):
     """Episodes whose one channel is 10,000 x episode + row."""
     rows = np.concatenate([10_000 * e + np.arange(n) for e, n in enumerate(lengths)])
     rows = rows.astype(np.float32)[:, None]
-    return Episodes("train", rows, -rows, np.array(lengths))
+    return Split("train", rows, -rows, np.array(lengths))
 
 
 def trailing(batch, window):

@@ -7,8 +7,9 @@ import pytest
 
 import flapenv
 from flapenv.cli.main import main
-from flapenv.design.families import Study, butterfly_study, stroke_study
+from flapenv.design.families import StrokeFamily, butterfly_family, vehicle_family
 from flapenv.design.optimize import optimize
+from flapenv.workflows import optimize_studies
 from surrogates.wingbeat import WingbeatModel
 from surrogates.wingbeat_cycles import read_cycles
 
@@ -31,13 +32,13 @@ def test_the_butterfly_has_the_papers_measurements():
     wing = butterfly.wing
     found = butterfly.mass, wing.area, wing.length, wing.mean_chord, wing.aspect_ratio
     assert found == pytest.approx((350e-6, 925e-6, 0.04604, 0.02011, 2.29), rel=0.002)
-    units = butterfly_study().units
+    units = butterfly_family().units
     reynolds = units["power_W"] / units["force_N"] * wing.mean_chord / 1.455e-5
     assert reynolds == pytest.approx(6130, rel=0.1)
 
 
 def test_both_readings_of_the_scales_hold_the_measured_stroke():
-    whole, fixed = butterfly_study().simulate, butterfly_study(fixed_means=True).simulate
+    whole, fixed = butterfly_family().simulate, butterfly_family(fixed_means=True).simulate
     assert fixed(b=1, w=1) == pytest.approx(whole(b=1, w=1))
     assert np.ptp(fixed(b=0, w=0)[:, 0]) > 5 * np.ptp(whole(b=0, w=0)[:, 0])
 
@@ -64,7 +65,7 @@ def test_its_files_read_back_and_its_page_renders(paper, open_page):
         read_cycles(folder / "cycles.csv"),
         WingbeatModel.load(folder / "model.safetensors"),
     )
-    assert cycles.curves[7] == pytest.approx(butterfly_study().simulate(b=0.5, w=1.0))
+    assert cycles.curves[7] == pytest.approx(butterfly_family().simulate(b=0.5, w=1.0))
     assert model.curves(cycles.parameters) == pytest.approx(cycles.curves, abs=0.1)
     page = open_page(result["report"])
     assert 'data-images="5"' in page and "CFD is not public" in page
@@ -74,7 +75,9 @@ def test_a_known_optimum_is_found_between_the_cases(tmp_path):
     def simulate(x):
         return np.column_stack([0 * WAVE, 1 - (x - 0.6) ** 2 + WAVE, WAVE, 1 + x + WAVE])
 
-    best = optimize(Study("hill", {"x": (0, 1)}, simulate), tmp_path, grid=8, epochs=1000)["best"]
+    best = optimize(StrokeFamily("hill", {"x": (0, 1)}, simulate), tmp_path, grid=8, epochs=1000)[
+        "best"
+    ]
     assert best["lift"]["parameters"]["x"] == pytest.approx(0.6, abs=0.02)
     assert best["lift_per_power"]["parameters"]["x"] == pytest.approx(1.56**0.5 - 1, abs=0.04)
     assert not best["lift"]["on_boundary"]
@@ -99,7 +102,7 @@ def test_a_vehicles_stroke_is_varied_in_three_parameters(tmp_path, capsys):
 
 def test_the_lattice_and_the_blade_elements_give_a_stroke_a_like_mean_lift():
     elements, lattice = (
-        stroke_study("ornithopter", {}, aero).simulate(twist_offset_deg=6).mean(axis=0)
+        vehicle_family("ornithopter", {}, aero).simulate(twist_offset_deg=6).mean(axis=0)
         for aero in ("blade-element", "vortex-lattice")
     )
     assert lattice[1] == pytest.approx(elements[1], rel=0.2)
@@ -122,6 +125,10 @@ def test_the_lattice_and_the_blade_elements_give_a_stroke_a_like_mean_lift():
 def test_bad_requests_name_their_cause_and_leave_nothing(words, message, tmp_path, capsys):
     code, _, error = command(capsys, *words.split(), "--out", tmp_path / "out")
     assert code == 1 and message in error and not (tmp_path / "out").exists()
+
+
+def test_the_released_name_of_a_family_still_imports():
+    assert optimize_studies.Study is StrokeFamily
 
 
 def test_an_earlier_study_is_not_overwritten(paper):

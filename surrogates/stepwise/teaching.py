@@ -2,7 +2,7 @@
 
 Many strokes give one response, so regressing commands on responses would average them into none.
 Here the model flies its own commands, and is corrected by the error in the response that came
-out. A learned forward model carries that error back to the commands, and need only get the slopes
+out. A learned one-step model carries that error back to the commands, and need only get the slopes
 roughly right, since the states themselves are the plant's.
 """
 
@@ -21,7 +21,7 @@ from surrogates.fitting import fit
 from surrogates.stepwise.control import LONG_AGO, MIRRORED, QUEUED, WANTED, ControlNetwork
 
 Mask = NDArray[np.bool_]
-# Our choices. Each stretch of practice draws a delay, and how much of each chunk is played.
+# Our choices. Each stretch draws a delay, and how much of each chunk is played.
 DELAYS = (0, 0, 0, 0, 0, 1, 2, 4, 8, 16, 32, QUEUED - 1)  # upper limits, in samples
 STRIDES = (1, 2, 2, 2, 4, 4, 8, 256)
 COMMAND_NOISE, SENSOR_NOISE = 0.02, 0.04  # the largest: in actions, and in standard deviations
@@ -30,7 +30,7 @@ TEACHER_RATES = (4e-3, 2e-3, 1e-3, 4e-4)  # for its first lessons; it goes on at
 
 
 class Plant(Protocol):
-    """A batch of vehicles to practise on."""
+    """A batch of vehicles to learn on."""
 
     names: tuple[str, ...]  # of the state's columns: what is observed, and more
     stretch: int  # samples flown for each correction
@@ -93,8 +93,8 @@ class Teacher(nn.Module):
         self.requires_grad_(False)
 
 
-class Practice:
-    """Flies a model in stretches, and keeps what one stretch needs of those before it."""
+class Pupil:
+    """A network flown in stretches, with what one stretch needs of those before it."""
 
     def __init__(
         self, network: ControlNetwork, plant: Plant, teacher: Teacher, std: Tensor
@@ -175,13 +175,13 @@ def fit_control(
 ) -> dict[str, Any]:
     """`recorded` rows start the `Teacher`. `val_plant` must restart to the same episodes."""
     teacher, count = Teacher(recorded), len(plant.clock())
-    practice, val = (Practice(network, each, teacher, std) for each in (plant, val_plant))
-    practice.restart(np.ones(count, bool))
+    pupil, val = (Pupil(network, each, teacher, std) for each in (plant, val_plant))
+    pupil.restart(np.ones(count, bool))
     # Smooth recorded strokes do not show what a sudden command does: shaken ones do.
     with torch.no_grad():
         for _ in range(math.ceil(MEMORY_ROWS / 2 / count / plant.stretch)):
-            practice.fly(plant.stretch, 0, network.description.horizon, 2.0)
-            practice.restart(np.zeros(count, bool))
+            pupil.fly(plant.stretch, 0, network.description.horizon, 2.0)
+            pupil.restart(np.zeros(count, bool))
     for teacher_rate in TEACHER_RATES:
         teacher.learn(150, teacher_rate)
 
@@ -193,9 +193,9 @@ def fit_control(
         longest = draw(DELAYS)
         delay = draw(tuple(range((longest + 1) // 2, longest + 1)))
         stride = min(draw(STRIDES), network.description.horizon)
-        practice.restart((torch.rand(count) < plant.stretch / plant.episode).numpy(), delay)
+        pupil.restart((torch.rand(count) < plant.stretch / plant.episode).numpy(), delay)
         # By its logarithm, a hard stretch weighs no more than an easy one.
-        return practice.fly(plant.stretch, delay, stride, 1.0).log(), count * plant.stretch
+        return pupil.fly(plant.stretch, delay, stride, 1.0).log(), count * plant.stretch
 
     def validate() -> float:
         val.restart(np.ones(len(val_plant.clock()), bool))
