@@ -12,6 +12,7 @@ from flapenv.engine.memory import Mask
 from flapenv.envs.core import Core
 from flapenv.learned.checkpoints import require_match, warn_if_unpadded
 from flapenv.learned.forward import ANGLES
+from flapenv.learned.smoothing import Smoother
 from surrogates.checkpoint import Checkpoint
 
 
@@ -21,7 +22,7 @@ class InverseController(BatchController):
     The model takes no goal and no feedback, so this flies open loop. `flight` is one or more
     episodes of a dataset, or an array of the model's inputs, (rows, channels) or one for each env.
     By default it is the validation episode kept in the checkpoint. After the flight's last row,
-    the last command holds.
+    the last forecast plays out, and its end holds.
     """
 
     def __init__(
@@ -45,27 +46,24 @@ class InverseController(BatchController):
         own = [name in checkpoint.targets for name in ANGLES]
         self._columns = [checkpoint.targets.index(ANGLES[k if own[k] else k - 2]) for k in range(4)]
         self._signs = np.array([1, 1, 1 if own[2] else -1, 1])
-        # The model gives realized angles, so commands must lead them by the servos' delay.
+        # The model gives realized angles, so commands must make up for the servos' lag.
         servos = (self._vehicle.servo.flap, self._vehicle.servo.twist) * 2
         rate = core.engine.sample_rate
-        self._lead = np.array([s.damping_ratio * rate / (math.pi * s.bandwidth) for s in servos])
-        self._depth = math.ceil(self._lead.max()) + 1
-        self._angles = np.zeros((self.size, self._depth, 4))  # of the rows up to `_fed` + 1
+        figures = [(servo.bandwidth / rate, servo.damping_ratio) for servo in servos]
+        beat = rate / self._vehicle.stroke.frequency
+        self._smoother = Smoother(self.size, checkpoint.horizon, beat, figures)
         self._fed = np.zeros(self.size, int)
 
     def act(self, observations: Floats, fresh: Mask) -> Floats:
         if fresh.any():
             self._fed[fresh] = 0
             first = self._stream.reset(self.flight[:, 0], fresh)
-            self._angles[fresh] = first[fresh, :1][..., self._columns]
-            for _ in range(self._depth - 2):
+            self._smoother.start(fresh, first[..., self._columns])
+            for _ in range(self._smoother.ahead - 1):
                 self._feed(fresh)
         for _ in range(self._step_samples):
             self._feed(np.ones(self.size, bool))
-        early, share = np.divmod(self._lead, 1)
-        before = self._angles[:, early.astype(int), range(4)]
-        after = self._angles[:, np.ceil(self._lead).astype(int), range(4)]
-        angles = self._signs * (before + share * (after - before))
+        angles = self._signs * self._smoother.commands()
         return scale_angles(self._vehicle, angles).clip(-1, 1).astype(np.float32)
 
     def forward_pass(self) -> None:
@@ -76,8 +74,7 @@ class InverseController(BatchController):
         more = mask & (self._fed < self.flight.shape[1] - 1)
         self._fed += more
         forecast = self._stream.step(self.flight[range(self.size), self._fed], more)
-        self._angles[mask, :-1] = self._angles[mask, 1:]
-        self._angles[mask, -1] = forecast[mask, 0][:, self._columns]
+        self._smoother.add(mask, forecast[..., self._columns], more)
 
 
 def _wanted(checkpoint: Checkpoint, flight: Any, count: int) -> Floats:

@@ -93,17 +93,21 @@ def test_the_controller_flies_its_own_example_by_default(demo, record):
     assert flight.flap_left.std() > 0.02
 
 
-def test_with_a_perfect_inverse_model_the_wanted_flight_is_flown(demo):
-    """This isolates the controller's own part: timing, the servos' lead, and scaling."""
+@pytest.mark.parametrize("jitter", [0, 0.02])
+def test_with_a_true_inverse_model_the_wanted_flight_is_flown(demo, jitter):
+    """This isolates the controller's own part: timing, the servos' lag, smoothing and scaling."""
     wanted = flaplog.open(demo[0] / "flights.zarr").isel(episode=0).load()
     angles, model = (
         np.column_stack([wanted[name] for name in ANGLES]),
         surrogates.load(demo[0] / "inverse"),
     )
 
+    noise = np.random.default_rng(0)
+
     class Oracle:
         def reset(self, rows, mask):
-            return angles[None, None, min(int(rows[0, 0]) + 1, 469)]
+            ahead = (int(rows[0, 0]) + 1 + np.arange(model.horizon)).clip(max=469)
+            return noise.normal(angles[None, ahead], jitter)
 
         step = reset
 
@@ -114,4 +118,6 @@ def test_with_a_perfect_inverse_model_the_wanted_flight_is_flown(demo):
     seen = [env.reset(seed=int(wanted.seed))[0]]
     for _ in range(460):
         seen.append(env.step(pilot(seen[-1]))[0])
-    assert np.abs(np.array(seen)[10:, :2] - angles[10:461]).max() < 0.02
+    assert np.abs(np.array(seen)[10:, :2] - angles[10:461]).max() < 0.02 + jitter
+    flown = np.array(seen)[48:, env.unwrapped.observation_names.index("cz_total")]
+    assert np.mean((flown - wanted.cz_total.values[48:461]) ** 2) < 0.05 * flown.var()
