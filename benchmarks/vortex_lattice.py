@@ -1,5 +1,7 @@
 """A step of the vortex lattice against Ptera Software 5.1, on the same flapping case.
 
+Ours runs Ptera's scheme, which costs the same as the default.
+
 One thread each, CPU time, as a mean over three beats from rest. Our time is the whole call of the
 force stand. Ptera runs in the Python that PTERA_PYTHON names, or else in this one.
 """
@@ -66,10 +68,12 @@ def ptera(case, wake_rows):
 
 def measure() -> dict[str, float]:
     flying = flapenv.VortexLattice().for_flight(BEAT)
-    cut = flapenv.VortexLattice(wake_rows=flying.wake_rows, free_rows=flying.free_rows)
+    cut = flapenv.VortexLattice(
+        wake_rows=flying.wake_rows, free_rows=flying.free_rows, scheme="ptera"
+    )
     runs = {
-        "full_wake": ours(CASE, "vortex-lattice"),
-        "one_beat_wake": ours(CASE, flapenv.VortexLattice(wake_rows=BEAT)),
+        "full_wake": ours(CASE, flapenv.VortexLattice(scheme="ptera")),
+        "one_beat_wake": ours(CASE, flapenv.VortexLattice(wake_rows=BEAT, scheme="ptera")),
         "env_wake": ours(CASE, cut),
     }
     result = {f"{name}_step_ms": 1e3 * seconds / STEPS for name, (_, seconds) in runs.items()}

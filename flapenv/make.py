@@ -128,11 +128,11 @@ def _each(name: str, read: Callable[[Any], T], source: Any, count: int) -> list[
 
 
 def _refuse_lattice(aero: object) -> None:
+    """The lattice judges each motion itself, but cannot see that a hover is what is wanted."""
     if isinstance(aero, str) and aero == "vortex-lattice":
-        raise ValueError(
-            "the vortex lattice assumes attached flow, and a hovering wing's is separated: use "
-            "the blade elements, or pass aero=flapenv.VortexLattice() to fly it regardless"
-        )
+        from flapenv.aero.lattice import regime
+
+        raise regime.refusal(airspeed=0.0)
 
 
 def _plain(value: Any) -> Any:

@@ -1,7 +1,7 @@
 """The protocol by which other aerodynamics plug into an env or the force stand."""
 
-from dataclasses import dataclass, fields
-from typing import Protocol, runtime_checkable
+from dataclasses import dataclass, fields, replace
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +23,9 @@ class Loads:
     wing_moment: Floats  # (n, W, 3), about each wing's hinge
     tail_force: Floats  # (n, 3), on all the surfaces together; body drag is the engine's own
     tail_moment: Floats  # (n, 3), about the body's centre of mass
+
+    def __getitem__(self, rows: Any) -> "Loads":
+        return Loads(*(getattr(self, field.name)[rows] for field in fields(self)))
 
 
 @dataclass(frozen=True)
@@ -83,6 +86,28 @@ def query(model: LoadModel, motion: Motion) -> Loads:
     return loads
 
 
+def play(model: LoadModel, record: Motion, time: Floats) -> Loads:
+    """One vehicle's loads over time, from a `Motion` whose first axis is time, not the batch."""
+    from flapenv.aero.lattice.model import VortexLattice  # which is written against this module
+
+    if isinstance(model, VortexLattice):
+        return model.play(record, time)
+    return step_through(model, record, time)
+
+
+def step_through(model: LoadModel, record: Motion, time: Floats) -> Loads:
+    """Give a plug-in each sample of a record in turn, as a batch of one."""
+    series = {name: v for name, v in vars(record).items() if isinstance(v, np.ndarray | Loads)}
+    answers = {name: np.empty(v.shape) for name, v in vars(record.blade_element).items()}
+    model.reset(np.ones(1, bool))
+    for t, dt in enumerate(np.diff(time, prepend=2 * time[0] - time[1])):
+        now: dict[str, Any] = {name: values[t : t + 1] for name, values in series.items()}
+        loads = query(model, replace(record, dt=dt, **now))
+        for name, answer in answers.items():
+            answer[t] = getattr(loads, name)[0]
+    return Loads(**answers)
+
+
 def resolve(
     aero: object, *, samples_per_beat: float | None = None, threads: int = 1
 ) -> LoadModel | None:
@@ -98,7 +123,7 @@ def resolve(
     if isinstance(aero, str) and aero in AERO_NAMES:
         if aero == "blade-element":
             return None
-        aero = VortexLattice()
+        aero = VortexLattice.guarded()
     if isinstance(aero, VortexLattice) and samples_per_beat is not None:
         return aero.for_flight(samples_per_beat, threads)
     if not isinstance(aero, LoadModel) or isinstance(aero, type):

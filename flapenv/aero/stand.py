@@ -11,7 +11,7 @@ from flapenv import checks
 from flapenv.aero import blade_element as element
 from flapenv.aero.kinematics import Floats, Kinematics, derivative, dots, wing_axes
 from flapenv.aero.polars import Polar, make_polar
-from flapenv.aero.protocol import LoadModel, Loads, Motion, query, resolve
+from flapenv.aero.protocol import LoadModel, Loads, Motion, play, resolve
 from flapenv.aero.strips import cut
 from flapenv.jit import inline, kernel
 from flapenv.vectors import Vec
@@ -84,8 +84,6 @@ def force_stand(
     moments = np.stack([moment for _, moment in sides], axis=1)
     summed = (sides[0][0] + sides[1][0] if mirrored else terms).transpose(1, 0, 2)
     named = dict(zip(element.Terms._fields, summed, strict=True))
-    if aero == "vortex-lattice":
-        _refuse_hover(wing, motion)
     if plugin is not None:
         forces, moments = _plug_in(plugin, wing, motion, density, forces, moments)
         named["plug_in"] = forces.sum(axis=1) - summed.sum(axis=0)
@@ -195,19 +193,6 @@ def _integrate(
                 _add(loads, t, strip, element.revolving(polar, strength, chord, u, w, spin[1]))
 
 
-def _refuse_hover(wing: Wing, motion: Kinematics) -> None:
-    """In all but still air, at a mean angle of attack over 25 degrees, the flow is separated."""
-    flight = motion.in_wing_axes(motion.hinge_velocity - motion.wind)
-    u, _, w = (flight + np.cross(motion.spin, [0, wing.gyration_radius, 0])).T
-    squared = u * u + w * w
-    still = np.sum(flight**2) < 0.01 * squared.sum()
-    if still and np.abs(np.arctan2(w, u)) @ squared > math.radians(25) * squared.sum():
-        raise ValueError(
-            "the vortex lattice assumes attached flow, and this wing hovers: give a wind, use "
-            'aero="blade-element", or pass aero=flapenv.VortexLattice() to run it anyway'
-        )
-
-
 def _plug_in(
     model: LoadModel,
     wing: Wing,
@@ -217,42 +202,33 @@ def _plug_in(
     moments: Floats,
 ) -> tuple[Floats, Floats]:
     """Play the motion to a plug-in as a batch of one, with a body that stands still."""
-    wings = forces.shape[1]
+    count, wings = forces.shape[:2]
 
     def pair(values: Floats, mirror: Floats) -> Floats:
-        return np.stack([values, values * mirror][:wings], axis=1)[:, None]
+        return np.stack([values, values * mirror][:wings], axis=1)
 
-    axes, hinges = pair(motion.axes, MIRROR), pair(motion.hinge, MIRROR)
-    velocities = pair(motion.hinge_velocity, MIRROR)
-    spins = pair(motion.in_world_axes(motion.spin), -MIRROR)
-    steps = np.diff(motion.time, prepend=2 * motion.time[0] - motion.time[1])
-    active, zero, none = np.ones(1, bool), np.zeros((1, 3)), np.zeros((1, 0, 3))
-    gap = abs(float(motion.hinge[0, 1])) if wings == 2 else math.inf
-    answers = np.empty((2, *forces.shape))
-    model.reset(active)
-    for t, dt in enumerate(steps):
-        now = Motion(
-            active=active,
-            dt=dt,
-            wings=(wing,) * wings,
-            root_gaps=(gap,) * wings,
-            surfaces=(),
-            density=np.full(1, density),
-            wind=motion.wind[t, None],
-            wing_axes=axes[t],
-            hinge_position=hinges[t],
-            hinge_velocity=velocities[t],
-            wing_angular_velocity=spins[t],
-            surface_axes=np.zeros((1, 0, 3, 3)),
-            surface_position=none,
-            surface_velocity=none,
-            surface_angular_velocity=none,
-            body_axes=np.eye(3)[None],
-            body_position=zero,
-            body_velocity=zero,
-            body_angular_velocity=zero,
-            blade_element=Loads(forces[t, None], moments[t, None], zero, zero),
-        )
-        loads = query(model, now)
-        answers[:, t] = loads.wing_force[0], loads.wing_moment[0]
-    return answers[0], answers[1]
+    zero, none = np.zeros((count, 3)), np.zeros((count, 0, 3))
+    record = Motion(
+        active=np.ones(count, bool),
+        dt=math.nan,
+        wings=(wing,) * wings,
+        root_gaps=(float(abs(motion.hinge[:, 1]).min()) if wings == 2 else math.inf,) * wings,
+        surfaces=(),
+        density=np.full(count, density),
+        wind=motion.wind,
+        wing_axes=pair(motion.axes, MIRROR),
+        hinge_position=pair(motion.hinge, MIRROR),
+        hinge_velocity=pair(motion.hinge_velocity, MIRROR),
+        wing_angular_velocity=pair(motion.in_world_axes(motion.spin), -MIRROR),
+        surface_axes=np.zeros((count, 0, 3, 3)),
+        surface_position=none,
+        surface_velocity=none,
+        surface_angular_velocity=none,
+        body_axes=np.tile(np.eye(3), (count, 1, 1)),
+        body_position=zero,
+        body_velocity=zero,
+        body_angular_velocity=zero,
+        blade_element=Loads(forces, moments, zero, zero),
+    )
+    loads = play(model, record, motion.time)
+    return np.asarray(loads.wing_force), np.asarray(loads.wing_moment)

@@ -78,7 +78,7 @@ def vehicle_family(
     lattice = checks.one_of("aero", aero, AERO_NAMES) == "vortex-lattice"
     if lattice and not nominal.stroke.speed:
         raise ValueError(f"the vortex lattice assumes attached flow, and {nominal.name} hovers")
-    loads = VortexLattice().for_flight(LATTICE_STEPS) if lattice else aero
+    loads = VortexLattice.guarded().for_flight(LATTICE_STEPS) if lattice else aero
     phase = 2 * np.pi * _phase(LATTICE_STEPS if lattice else STEPS)
     units = _units(nominal, 2 * nominal.stroke.amplitude)
 

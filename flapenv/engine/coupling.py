@@ -33,6 +33,7 @@ POSITION, VELOCITY, SPIN, WIND, FORCE, MOMENT, TAIL, DENSITY, VECTORS = (
     25,
     26,
 )
+_CROSS = np.cross(np.eye(3)[:, None], np.eye(3))  # b x a = a @ (_CROSS @ b); np.cross is slow
 _LOADS = [field.name for field in fields(Loads)]
 
 
@@ -89,8 +90,8 @@ class Coupling(Stepper):
             wing_angular_velocity=table[:, WING_SPIN:BODY_AXES],
             surface_axes=frames[:, :, :3],
             surface_position=table[:, None, POSITION] + arms,
-            surface_velocity=table[:, None, VELOCITY] + np.cross(spin, arms),
-            surface_angular_velocity=np.broadcast_to(spin, arms.shape),
+            surface_velocity=table[:, None, VELOCITY] + arms @ (_CROSS @ spin[..., None])[..., 0],
+            surface_angular_velocity=spin.repeat(arms.shape[1], axis=1),
             body_axes=table[:, BODY_AXES:POSITION],
             body_position=table[:, POSITION],
             body_velocity=table[:, VELOCITY],

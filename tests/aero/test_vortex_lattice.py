@@ -48,9 +48,9 @@ def long_wing(panels, chords, scheme="ptera", **motion):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_the_default_matches_ptera_over_the_last_beat(name):
+def test_pteras_scheme_matches_ptera_over_the_last_beat(name):
     wanted = pd.read_csv(DATA / f"{name}.csv")[-48:]
-    force = flap(CASES[name], "vortex-lattice").force[-48:]
+    force = flap(CASES[name], VortexLattice(scheme="ptera")).force[-48:]
     assert rms_error(force[:, 2], wanted.lift_N) < 0.025
     assert rms_error(force[:, 0], wanted.thrust_N) < 0.025
     assert np.abs(force[:, 1]).max() < 1e-3 * np.abs(force).max()
@@ -175,7 +175,7 @@ def test_any_outline_keeps_its_area_and_lifts(seed):
 
 
 def test_the_wake_is_bounded_and_keeps_the_circulation_it_was_shed_with():
-    lattice = VortexLattice(2, 3, wake_rows=10)
+    lattice = VortexLattice(2, 3, wake_rows=10, scheme="ptera")
     flap(CASES["cruise"], lattice, beats=0.5)
     (corners, circulation), _ = lattice.sheets()
     assert corners.shape == (13, 4, 3)

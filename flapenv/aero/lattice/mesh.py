@@ -1,4 +1,4 @@
-"""Panels on the wings and on the fixed surfaces, each in the axes that it moves with."""
+"""Panels on the wings and on the other surfaces, each in the axes that it moves with."""
 
 import math
 from typing import NamedTuple
@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from flapenv.vehicles.vehicle import Surface
 from flapenv.vehicles.wing import Wing
 
 Floats = NDArray[np.float64]
@@ -28,7 +27,6 @@ SURFACE_ASPECT_RATIOS = (0.25, 20.0)
 class Panels(NamedTuple):
     grid: Floats  # (chordwise + 1, spanwise + 1, FIELDS)
     width: float  # of a panel
-    fixed: bool  # to the body
 
     @property
     def area(self) -> float:
@@ -58,26 +56,24 @@ def wing_panels(wing: Wing, chordwise: int, spanwise: int, gap: float | None = N
         stations = inside
     chord = np.maximum(leading - trailing, NARROWEST * wing.mean_chord)
     x = (leading + trailing) / 2 + chord * np.linspace(0.5, -0.5, chordwise + 1)[:, None]
-    return _panels(np.stack(np.broadcast_arrays(x, stations, 0.0), axis=-1), fixed=False)
+    return _panels(np.stack(np.broadcast_arrays(x, stations, 0.0), axis=-1))
 
 
-def surface_panels(surface: Surface, quarter_chord: Floats) -> Panels:
-    """A rectangle of this surface's area and incidence, around a point in body axes.
+def surface_panels(area: float, lift_slope: float, quarter_chord: float) -> Panels:
+    """A rectangle whose quarter chord is this far ahead of the origin.
 
-    Its aspect ratio is the one at which Helmbold's formula gives the surface's lift slope.
+    Its aspect ratio is the one at which Helmbold's formula gives the lift slope.
     """
-    share = min(surface.lift_slope / (2 * math.pi), 0.99)
+    share = min(lift_slope / (2 * math.pi), 0.99)
     ratio = float(np.clip(4 * share / (1 - share**2), *SURFACE_ASPECT_RATIOS))
-    chord = math.sqrt(surface.area / ratio)
-    across = np.array([0.0, 1.0, 0.0] if surface.orientation == "horizontal" else [0.0, 0.0, -1.0])
-    forward = np.cross(across, surface.normal)
+    chord = math.sqrt(area / ratio)
     chordwise, spanwise = SURFACE_PANELS
-    x = chord * np.linspace(0.25, -0.75, chordwise + 1)
+    x = quarter_chord + chord * np.linspace(0.25, -0.75, chordwise + 1)[:, None]
     y = ratio * chord * np.linspace(-0.5, 0.5, spanwise + 1) * spanwise / (spanwise + 2 * INSET)
-    return _panels(quarter_chord + x[:, None, None] * forward + y[:, None] * across, fixed=True)
+    return _panels(np.stack(np.broadcast_arrays(x, y, 0.0), axis=-1))
 
 
-def _panels(corners: Floats, fixed: bool) -> Panels:
+def _panels(corners: Floats) -> Panels:
     def middle(points: Floats) -> Floats:
         return (points[:, 1:] + points[:, :-1]) / 2
 
@@ -93,4 +89,4 @@ def _panels(corners: Floats, fixed: bool) -> Panels:
     width = float(np.linalg.norm(np.cross(across[0, 0], along[0, 0])) / chords[0])
     # A core as wide as its panel would let the air through.
     grid[..., CORE] = (CORE_SHARE * np.minimum(chords, 2 * width)) ** 2
-    return Panels(grid, width, fixed)
+    return Panels(grid, width)

@@ -1,27 +1,31 @@
 """The vortex lattice as a load plug-in: its options, its state, and the poses that drive it."""
 
 import copy
+import functools
 from typing import Self
 
 import numpy as np
 
 from flapenv import checks
-from flapenv.aero.lattice import induction, mesh
-from flapenv.aero.lattice.wakes import Sheet, Wakes, surface_sheet
-from flapenv.aero.polars import ATTACHED_ZERO_LIFT_DRAG
-from flapenv.aero.protocol import Floats, Loads, Mask, Motion
+from flapenv.aero.lattice import induction, mesh, regime, roots, sampling
+from flapenv.aero.lattice.wakes import Wakes, surface_sheet, wing_sheet
+from flapenv.aero.protocol import Floats, Loads, Mask, Motion, step_through
 
 MAX_PANELS = 1024  # on one wing
 MAX_WAKE_ROWS = 8192
 STAND_FREE_ROWS = 192  # four beats of 48 samples; the cost of a sample grows as its square
 STARTS = ("impulsive", "steady")
-SCHEMES = ("ptera", "corrected")
-# Levi-Civita, signed so that a x b = a @ (_CROSS @ b). On a few vectors np.cross is far slower.
-_CROSS = np.cross(np.eye(3), np.eye(3)[:, None])
+SCHEMES = ("corrected", "ptera")
+_LEVI_CIVITA = np.cross(np.eye(3), np.eye(3)[:, None]).reshape(3, 9)
+
+
+def _crossing(b: Floats) -> Floats:
+    """The matrices by which a x b = a @ _crossing(b). On a few vectors np.cross is far slower."""
+    return (b @ _LEVI_CIVITA).reshape(*b.shape, 3)
 
 
 class VortexLattice:
-    """Wake-resolving loads on the wings and the fixed surfaces. It assumes attached flow.
+    """Wake-resolving loads on the wings and the tail surfaces. It assumes attached flow.
 
     Pass one as `aero=` to change the defaults of `aero="vortex-lattice"`. An option left at None
     takes the default of the place where the lattice is used:
@@ -31,7 +35,7 @@ class VortexLattice:
     free_rows   of these, how many roll up (0: prescribed)     192           half of them
     viscous     add the blade elements' profile drag           False         True
     start       with no wake, or with a straight, steady one   "impulsive"   "steady"
-    scheme      Ptera Software's, or a more accurate one       "ptera"       "corrected"
+    scheme      "corrected", or "ptera" to compare with it     "corrected"   "corrected"
     """
 
     def __init__(
@@ -59,28 +63,72 @@ class VortexLattice:
         self.wake_rows, self.free_rows, self.viscous = wake_rows, free_rows, viscous
         self.start, self.scheme = start, scheme
         self._threads, self._flying = 1, False
+        self._guarded = False
+        self._substeps: int | None = None  # in each sample, while a record is played
+        self._watch: regime.Watch | None = None
         self._wakes: Wakes | None = None
-        self._last = np.zeros(0)  # each frame's axes and velocity at the last sample
+        self._last = np.zeros(0)  # each sheet's axes and velocity at the last sample
         self._wind, self._half_chord = np.zeros(0), 0.0
+
+    @classmethod
+    def guarded(cls) -> Self:
+        """What `aero="vortex-lattice"` means: the defaults, kept out of hover and tail winds."""
+        lattice = cls()
+        lattice._guarded = True
+        return lattice
 
     def for_flight(self, samples_per_beat: float, threads: int = 1) -> Self:
         """A new lattice with no past, whose unset options have the envs' defaults."""
         beat = round(checks.positive("samples_per_beat", samples_per_beat))
+        if beat < sampling.ENOUGH and self.scheme != "ptera":
+            raise ValueError(
+                f"at {samples_per_beat:.3g} samples a wingbeat the vortex lattice's mean lift can "
+                f"be over 2% off: raise sample_rate to give it {sampling.ENOUGH} or more"
+            )
         flying = copy.copy(self)
-        flying._wakes, flying._flying = None, True
+        flying._wakes, flying._watch, flying._flying = None, None, True
         flying._threads = checks.whole("threads", threads, 1, 256)
         flying.wake_rows = self.wake_rows or min(max(beat, 1), MAX_WAKE_ROWS)
         if self.free_rows is None:
             flying.free_rows = min((flying.wake_rows + 1) // 2, STAND_FREE_ROWS)
         flying.viscous = self.viscous is None or self.viscous
-        flying.start, flying.scheme = self.start or "steady", self.scheme or "corrected"
+        flying.start = self.start or "steady"
         return flying
 
     def reset(self, mask: Mask) -> None:
         if np.all(mask):
-            self._wakes = None  # the next motion may be another wing's
+            self._wakes = self._watch = None  # the next motion may be another wing's
         elif self._wakes is not None:
             self._wakes.ages[np.asarray(mask, bool)] = 0
+            if self._watch:
+                self._watch.reset(np.asarray(mask, bool))
+
+    def info(self) -> dict[str, Floats]:
+        """The lattice's least share of the loads in each episode so far: see `regime.Watch`."""
+        return {"lattice_share": self._watch.lowest} if self._watch else {}
+
+    def play(self, record: Motion, time: Floats) -> Loads:
+        """The loads over a prescribed motion, which is checked first and stepped finely enough."""
+        time = np.asarray(time, float)
+        if self._guarded:
+            regime.check_record(record, time)
+        roots.check_record(record, time)
+        parts = 1 if self.scheme == "ptera" else sampling.substeps(record, time)
+        if parts > 1:
+            record, time = sampling.refine(record, time, parts)
+        elif self.scheme != "ptera":
+            record = sampling.even_end(record, time)
+        self._substeps = parts
+        try:
+            loads = step_through(self, record, time)
+        finally:
+            self._substeps = None
+        if self._wakes and self._wakes.overlap[0] > roots.MOST_OVERLAP:
+            raise ValueError(
+                f"the mirrored wings pass through each other, by {self._wakes.overlap[0]:.0%} of "
+                "each: move the hinge out, or give them less flap or twist"
+            )
+        return loads[::parts]
 
     def __call__(self, motion: Motion) -> Loads:
         wakes = self._wakes = self._wakes or self._build(motion)
@@ -89,41 +137,59 @@ class VortexLattice:
                 f"this VortexLattice holds the wakes of {len(wakes.ages)} vehicles, not "
                 f"{len(motion.active)}: reset all of them first"
             )
+        active, trust = motion.active, self._watch(motion) if self._watch else None
+        if trust is not None:
+            active = active & (trust > 0)
+            wakes.ages[trust == 0] = 0  # a wake shed upstream would spoil the return to flight
         poses, drifts = self._follow(motion, wakes.ages > 0)
-        loads = wakes.advance(motion.active, poses, drifts, motion.dt, self._threads)
-        loads *= motion.density[:, None, None]
-        return Loads(loads[:, :-1, :3], loads[:, :-1, 3:], loads[:, -1, :3], loads[:, -1, 3:])
+        left = motion.body_axes[:, 1]
+        sheets = wakes.advance(active, poses, drifts, left, motion.dt, self._threads)
+        sheets *= motion.density[:, None, None]
+        wings, tails = sheets[:, : len(motion.wings)], sheets[:, len(motion.wings) :]
+        if motion.surfaces:
+            arms = motion.surface_position - motion.body_position[:, None]
+            tails[..., 3:] += (arms[:, :, None] @ _crossing(tails[..., :3]))[:, :, 0]
+        tail = tails.sum(axis=1)
+        loads = Loads(wings[..., :3], wings[..., 3:], tail[:, :3], tail[:, 3:])
+        return loads if trust is None else regime.blend(loads, motion.blade_element, trust)
 
     def sheets(self, vehicle: int = 0) -> list[tuple[induction.Array, induction.Array]]:
         """Each surface with its wake, wings first, as of the last sample.
 
-        Gives the rings' corners (rows + 1, columns + 1, 3), in world axes from the point between
+        Gives the rings' corners (rows + 1, columns + 1, 3), in world axes from the mean of
         the hinges, and their circulation (rows, columns). The surface's own rows come first.
         """
         wakes = self._wakes
         if wakes is None or not wakes.ages[vehicle]:
             raise ValueError("the lattice has no wake yet: pass it to force_stand first")
         found = []
-        for sheet, (m, n, limit, _) in zip(wakes.nodes[vehicle], wakes.lattice.sizes, strict=True):
+        for sheet, (m, n, limit) in zip(wakes.nodes[vehicle], wakes.lattice.sizes, strict=True):
             nodes = sheet[: m + 1 + min(limit, wakes.ages[vehicle] - 1), : n + 1].copy()
             found.append((nodes[..., :3], nodes[:-1, :-1, induction.STRENGTH]))
         return found
 
     def _build(self, motion: Motion) -> Wakes:
         size, wings = motion.wing_axes.shape[:2]
-        rows, viscous = self.wake_rows or MAX_WAKE_ROWS, bool(self.viscous)
-        steady, corrected = self.start == "steady", self.scheme == "corrected"
-        panels = mesh.wing_panels(
-            motion.wing, self.chordwise, self.spanwise, motion.root_gaps[0] if corrected else None
-        )
-        friction = viscous * ATTACHED_ZERO_LIFT_DRAG * motion.wing.coefficients.zero_lift_drag
-        friction *= motion.wing.area / panels.area
-        sheets = [Sheet(panels, rows, frame, friction) for frame in range(wings)]
-        sheets += [surface_sheet(surface, rows, wings, viscous) for surface in motion.surfaces]
-        free_rows = STAND_FREE_ROWS if self.free_rows is None else self.free_rows
-        self._last = np.zeros((size, wings + 1, 4, 3))
-        self._wind, self._half_chord = np.zeros((size, 3)), motion.wing.mean_chord / 2
-        return Wakes(sheets, size, min(free_rows, rows), steady, corrected)
+        if not wings == len(motion.wings) == len(motion.root_gaps) > 0:
+            raise ValueError(
+                f"the lattice needs a wing, and an outline and a root gap for each: {wings} wings "
+                f"have {len(motion.wings)} outlines and {len(motion.root_gaps)} root gaps"
+            )
+        parts, viscous = self._substeps or 1, bool(self.viscous)
+        rows = min(parts * (self.wake_rows or MAX_WAKE_ROWS), MAX_WAKE_ROWS)
+        steady, corrected = self.start == "steady", self.scheme != "ptera"
+        panels = functools.cache(mesh.wing_panels)
+        sheets = []
+        for wing, gap in zip(motion.wings, motion.root_gaps, strict=True):
+            grid = panels(wing, self.chordwise, self.spanwise, gap if corrected else None)
+            sheets.append(wing_sheet(wing, grid, rows, viscous))
+        sheets += [surface_sheet(surface, rows, viscous) for surface in motion.surfaces]
+        free_rows = min(STAND_FREE_ROWS if self.free_rows is None else parts * self.free_rows, rows)
+        self._last = np.zeros((size, len(sheets), 4, 3))
+        self._wind = np.zeros((size, 3))
+        self._half_chord = float(np.mean([wing.mean_chord for wing in motion.wings])) / 2
+        self._watch = regime.Watch(motion) if self._guarded and not self._substeps else None
+        return Wakes(sheets, roots.pairs(motion), size, free_rows, steady, corrected)
 
     def _felt_wind(self, motion: Motion, started: Mask) -> Floats:
         """The wind, lagged by the time that a gust takes to reach mid-chord.
@@ -131,6 +197,8 @@ class VortexLattice:
         An env's turbulence is a new value in each sample. Felt over the whole wing at once, its
         steps would be white noise in the added mass, and louder at every higher sample rate.
         """
+        if (self._wind == motion.wind).all():
+            return motion.wind
         behind = np.where(started[:, None], self._wind - motion.wind, 0)
         speed = np.linalg.norm([motion.wind - motion.body_velocity, behind], axis=2).sum(axis=0)
         felt = motion.wind + behind * np.exp(-speed * motion.dt / self._half_chord)[:, None]
@@ -138,31 +206,32 @@ class VortexLattice:
         return np.asarray(felt)
 
     def _follow(self, motion: Motion, started: Mask) -> tuple[mesh.Floats, mesh.Floats]:
-        """The poses of the wings and the body, and how far the air has drifted past them."""
+        """The poses of the wings and the surfaces, and how far the air has drifted past them."""
 
-        def frames(wings: Floats, body: Floats) -> mesh.Floats:
-            return np.concatenate([wings, body[:, None]], axis=1, dtype=np.float64)
+        def frames(wings: Floats, surfaces: Floats) -> mesh.Floats:
+            return np.concatenate([wings, surfaces], axis=1, dtype=np.float64)
 
-        axes = frames(motion.wing_axes, motion.body_axes)
-        position = frames(motion.hinge_position, motion.body_position)
-        velocity = frames(motion.hinge_velocity, motion.body_velocity)
-        spin = frames(motion.wing_angular_velocity, motion.body_angular_velocity)
+        axes = frames(motion.wing_axes, motion.surface_axes)
+        position = frames(motion.hinge_position, motion.surface_position)
+        velocity = frames(motion.hinge_velocity, motion.surface_velocity)
+        spin = frames(motion.wing_angular_velocity, motion.surface_angular_velocity)
         wind = (self._felt_wind(motion, started) if self._flying else motion.wind)[:, None]
         now = np.concatenate([axes, velocity[:, :, None]], axis=2)
         started = started[:, None, None, None]
         last = np.where(started, self._last, now)
-        self._last[motion.active] = now[motion.active]
+        np.copyto(self._last, now, where=motion.active[:, None, None, None])
         # From velocities: differences of positions would be rounding noise far from the origin.
         travel = (velocity + last[:, :, 3]) / 2 - wind
 
+        wings = len(motion.wings)
         poses = np.empty((*axes.shape[:2], 2, 4, 3))
         place, stream = poses[:, :, 0], poses[:, :, 1]
         place[:, :, :3] = axes
-        place[:, :, 3] = position - (position[:, :1] + position[:, -2:-1]) / 2
-        stream[:, :, :3] = axes @ np.einsum("ijk,nfk->nfij", _CROSS, spin)
-        if self.scheme == "corrected":
+        place[:, :, 3] = position - position[:, :wings].sum(1, keepdims=True) / wings
+        stream[:, :, :3] = axes @ _crossing(spin)
+        if self.scheme != "ptera":
             stream[:, :, 3] = wind - velocity
         else:
             np.copyto(stream[:, :, :3], (last[:, :, :3] - axes) / motion.dt, where=started)
             stream[:, :, 3] = -travel
-        return poses, -motion.dt * (travel[:, 0] + travel[:, -2]) / 2
+        return poses, travel[:, :wings].sum(1) * (-motion.dt / wings)
