@@ -7,6 +7,7 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from flapenv import Motion, VortexLattice, Wing, load_vehicle
+from flapenv.aero.lattice import roots
 
 TAIL = load_vehicle("ornithopter").surfaces[0]
 SPEED, DT, MIRROR = 6.0, 1 / 192, np.array([1, -1, 1])
@@ -24,7 +25,6 @@ class Part:
     shape: object
     place: tuple
     pitch: float = 0.08
-    roll: float = 0.0
     roll_by: float = 0.0
     pitch_by: float = 0.0
     gap: float = np.inf
@@ -32,7 +32,7 @@ class Part:
 
     def frame(self, time):
         wave, rate = np.sin(8 * np.pi * time), 8 * np.pi * np.cos(8 * np.pi * time)
-        angles = [self.roll + self.roll_by * wave, -self.pitch - self.pitch_by * wave]
+        angles = [self.roll_by * wave, -self.pitch - self.pitch_by * wave]
         axes = Rotation.from_euler("XY", angles).as_matrix().T
         spin = rate * (np.array([self.roll_by, 0, 0]) - self.pitch_by * axes[1])
         return (axes * MIRROR, spin * -MIRROR) if self.right else (axes, spin)
@@ -107,6 +107,12 @@ def test_the_order_of_the_wings_does_not_matter():
     assert found == pytest.approx(wanted, abs=1e-3 * abs(wanted).max())
 
 
+def test_an_x_wing_whose_four_wings_share_a_hinge_is_paired_rightly():
+    wings = pair(BIG, (0, 0, 0), 0.0, roll_by=0.4) + pair(BIG, (0, 0, 0), 0.0, roll_by=-0.4)
+    found = roots.pairs(motion([wings[k] for k in (3, 0, 2, 1)], (), 0.05))
+    assert sorted(found.tolist()) == [[1, 3], [2, 0]]
+
+
 def test_a_hind_wing_loses_the_lift_that_lifting_line_theory_gives():
     y = np.sin(np.linspace(0, np.pi / 2, 60))
     chord = 0.12 * np.sqrt(1 - y * y)
@@ -119,9 +125,9 @@ def test_a_hind_wing_loses_the_lift_that_lifting_line_theory_gives():
 
 
 def test_a_wake_passes_over_a_hind_wing_without_spikes():
-    wings = pair(BIG, (0, 0, 0), **STROKE) + pair(SMALL, (-0.2, 0, 0), roll_by=-0.3)
+    wings = pair(BIG, (0, 0, 0), **STROKE) + pair(SMALL, (-0.3, 0, 0))
     lift = fly(wings, samples=60)[0][12:, 2, 2]
-    assert abs(np.diff(lift, 2)).max() < 0.05 * np.ptp(lift)
+    assert abs(np.diff(lift, 2)).max() < 0.02 * np.ptp(lift)
 
 
 FAR = [Part(BIG, (0, 0, 50))]

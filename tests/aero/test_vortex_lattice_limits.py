@@ -28,8 +28,8 @@ def test_the_stands_default_is_the_accurate_scheme():
 
 
 def test_the_last_sample_is_as_good_as_the_others():
-    lift, longer = stand(flap=30), stand(flap=30, beats=3)
-    assert abs(lift - longer)[-1] < 0.015 * abs(longer).max()
+    longer = stand(beats=1.5)
+    assert stand(beats=1)[-1] == pytest.approx(longer[-25], abs=0.005 * longer.max())
 
 
 @pytest.mark.parametrize("scheme", ["corrected", "ptera"])
@@ -39,6 +39,11 @@ def test_loads_are_smooth_and_continuous_as_the_roots_meet(scheme):
     assert abs(lifts[1] - lifts[0]).max() < 0.002 * lifts.max()
     assert abs(np.diff(lifts, axis=0)).max() < 0.06 * lifts.max()
     assert abs(np.diff(lifts, 2)).max() < 0.04 * lifts.max()
+
+
+def test_a_narrow_gaps_root_vortices_raise_no_noise_on_a_fine_mesh():
+    lift = stand(VortexLattice(8, 8, wake_rows=48, free_rows=48), 0.002, samples=96)
+    assert abs(np.diff(lift, 2)).max() < 0.01 * np.ptp(lift)
 
 
 def test_roots_that_cut_into_each_other_lift_as_one_wing_of_that_shape():

@@ -119,7 +119,7 @@ def test_a_killed_worker_loses_nothing_and_doubles_nothing(cluster, tmp_path, mo
 
 
 def test_local_workers_write_the_same_bytes(tmp_path):
-    command = ["collect", "--episodes", "10", "--aero", "vortex-lattice", "--duration", "0.25"]
+    command = ["collect", "--episodes", "9", "--aero", "vortex-lattice", "--sample-rate", "165.24"]
     assert main([*command, str(tmp_path / "one.zarr")]) == 0
     assert main([*command, str(tmp_path / "two.zarr"), "--workers", "2"]) == 0
     assert files(tmp_path / "two.zarr") == files(tmp_path / "one.zarr")
