@@ -2,12 +2,12 @@
 
 import collections
 import contextlib
-import multiprocessing
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExecutor
+from concurrent.futures import BrokenExecutor, Future
 from typing import Any
 
 from flapenv import checks
+from flapenv.processes import Processes
 
 Map = Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]
 MAX_WORKERS = 1024
@@ -25,21 +25,14 @@ def spread(workers: int | None = None, scheduler: str | None = None) -> Iterator
             yield cluster_map
     elif workers is not None:
         count = checks.whole("workers", workers, 1, MAX_WORKERS)
-        others = set(multiprocessing.active_children())
-        pool = ProcessPoolExecutor(count, multiprocessing.get_context("spawn"))
         try:
-            yield _ordered(pool, lambda: count)
-        except BaseException as error:
-            for process in set(multiprocessing.active_children()) - others:
-                process.kill()  # or Ctrl-C would wait for its job
-            if isinstance(error, BrokenExecutor):
-                raise OSError(
-                    "a worker process died: perhaps it ran out of memory, or the script lacks "
-                    '`if __name__ == "__main__":`. What was finished is kept.'
-                ) from None
-            raise
-        finally:
-            pool.shutdown(cancel_futures=True)
+            with Processes(count) as pool:
+                yield _ordered(pool.submit, lambda: count)
+        except BrokenExecutor:
+            raise OSError(
+                "a worker process died: perhaps it ran out of memory, or the script lacks "
+                '`if __name__ == "__main__":`. What was finished is kept.'
+            ) from None
     else:
         yield map
 
@@ -54,16 +47,16 @@ def _cluster(address: str) -> Iterator[Map]:
     with distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False) as client:
         try:
             executor = client.get_executor(pure=False)
-            yield _ordered(executor, lambda: max(1, sum(client.nthreads().values())))
+            yield _ordered(executor.submit, lambda: max(1, sum(client.nthreads().values())))
         except distributed.KilledWorker as error:
             raise OSError(f"one job killed several workers: {error}") from None
 
 
-def _ordered(executor: Executor, count_workers: Callable[[], int]) -> Map:
+def _ordered(submit: Callable[..., Future[Any]], count_workers: Callable[[], int]) -> Map:
     def run(function: Callable[[Any], Any], jobs: Iterable[Any]) -> Iterator[Any]:
         running: collections.deque[Future[Any]] = collections.deque()
         for job in jobs:
-            running.append(executor.submit(function, job))
+            running.append(submit(function, job))
             while len(running) >= JOBS_AHEAD * count_workers():
                 yield running.popleft().result()
         while running:

@@ -5,11 +5,14 @@ Each of `COMMANDS` names a module beside its feature, with a docstring (its help
 """
 
 import argparse
+import signal
 import sys
 import warnings
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 from importlib import import_module
+
+from flapenv.cli.stopping import Stop
 
 COMMANDS = {
     "demo": "tour.command",
@@ -47,28 +50,38 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    args = build_parser().parse_args(argv)
+    """Without `argv` it is the whole program, and takes over the signals that stop one."""
+    stop, name = Stop(), "flapenv"
 
     def tell(message: object, *_: object, **__: object) -> None:
-        print(f"flapenv {args.command}: {' '.join(str(message).splitlines())}", file=sys.stderr)
+        print(f"{name}: {' '.join(str(message).splitlines())}", file=sys.stderr)
 
     try:
+        if argv is None:
+            stop.watch()
+        args = build_parser().parse_args(argv)
+        name += f" {args.command}"
         # Standard output carries the result alone, whatever a library prints.
         with redirect_stdout(sys.stderr), warnings.catch_warnings():
             warnings.showwarning = tell
             result = args.module.run(args)
+        if stop.received:  # a solver took it as the end of its search
+            raise KeyboardInterrupt
         if args.json:
             from flapenv.reports.folders import to_json
 
             print(to_json(result, indent=None))
         else:
             print(args.module.describe(result))
-    except (ValueError, OSError, ImportError) as error:
+    except (Exception, KeyboardInterrupt) as error:
+        # Libraries turn an interruption into errors of their own.
+        if stop.received or isinstance(error, KeyboardInterrupt):
+            tell("interrupted")
+            return 128 + (stop.received or signal.SIGINT)
+        if not isinstance(error, ValueError | OSError | ImportError):
+            raise
         tell(error)
         return 1
-    except KeyboardInterrupt:
-        tell("interrupted")
-        return 130
     return 0
 
 

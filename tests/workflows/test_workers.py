@@ -35,13 +35,16 @@ def files(folder):
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
-    """A scheduler's address and its two workers. They have a folder of their own to work in."""
+    """A scheduler's address and its two workers, each of several threads as by default.
+
+    They have a folder of their own to work in.
+    """
     folder = tmp_path_factory.mktemp("cluster")
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{probe.getsockname()[1]}"
     local = ["--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
-    worker = ["worker", address, "--host", "127.0.0.1", "--nthreads", "1", "--no-nanny"]
+    worker = ["worker", address, "--host", "127.0.0.1", "--nthreads", "3", "--no-nanny"]
     with contextlib.ExitStack() as stack:
         processes = []
         for arguments in (["scheduler", "--host", address], worker, worker):
@@ -128,3 +131,23 @@ def test_local_workers_write_the_same_bytes(tmp_path):
 def test_a_dead_local_worker_is_an_error():
     with pytest.raises(OSError, match="a worker process died"), spread(workers=1) as map_jobs:
         list(map_jobs(os._exit, [1]))
+
+
+def test_a_worker_that_dies_while_it_answers_is_an_error():
+    """The job cuts its worker's reply short, as a kill in the middle of a large one does."""
+    half_a_reply = """
+import multiprocessing.connection as c
+c.Connection._send = lambda self, data, os=__import__("os"): (
+    os.write(self.fileno(), data[:-1]), os._exit(1)
+)
+"""
+    with pytest.raises(OSError, match="a worker process died"), spread(workers=1) as map_jobs:
+        list(map_jobs(exec, [half_a_reply]))
+
+
+def test_a_jobs_error_reaches_the_caller_after_the_results_before_it():
+    with spread(workers=2) as map_jobs:
+        results = map_jobs(int, ["1", "2", "three"])
+        assert [next(results), next(results)] == [1, 2]
+        with pytest.raises(ValueError, match="three"):
+            next(results)
