@@ -15,8 +15,9 @@ from flaplog.files import lock, made_elsewhere, new_file, write_folder
 from surrogates.budget import Budget
 from surrogates.checkpoint import METRICS, describe
 from surrogates.data import TASKS, Source, TaskData, read_task
-from surrogates.models import MODELS, register, resolve_options
+from surrogates.models import MODELS, resolve_options
 from surrogates.results import FORMAT_VERSION, read_json
+from surrogates.torch_state import TURN
 from surrogates.training import check_settings, pick_device, train
 from surrogates.windows import Windows
 
@@ -109,11 +110,11 @@ def run_grid(
 def _run(job: tuple[Any, ...]) -> dict[str, bytes]:
     """One checkpoint's files. A worker shares neither the caller's disk nor its own models."""
     data, name, factory, horizon, seed, optimiser, settings = job
-    if name not in MODELS:
-        register(name, factory)
     own = {"model": name, "horizon": horizon, "seed": seed}
     own["optimiser"] = optimiser or getattr(factory, "optimiser", "adam")
-    return made_elsewhere(lambda out: train(data, out=out, **own, **settings))[1]
+    with TURN:
+        MODELS[name] = factory  # a worker may remember another of this name, from an earlier job
+        return made_elsewhere(lambda out: train(data, out=out, **own, **settings))[1]
 
 
 def _fingerprint(data: TaskData) -> str:

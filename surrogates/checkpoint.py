@@ -23,6 +23,7 @@ from surrogates import models
 from surrogates.data import Floats, Scaler, TaskData
 from surrogates.models.base import Shape
 from surrogates.streaming import Stream, checked
+from surrogates.torch_state import torch_state
 
 FORMAT_VERSION = 1
 DESCRIPTION, WEIGHTS, METRICS = "checkpoint.json", "weights.safetensors", "metrics.json"
@@ -131,7 +132,8 @@ def read(
         if (path / name).stat().st_size > limit:
             raise ValueError(f"{path / name} is over the limit of {limit >> 20} MiB")
     try:
-        return build(*_read(path))
+        with torch_state():  # loading leaves the caller's random numbers alone
+            return build(*_read(path))
     except (ValueError, RuntimeError, safetensors.SafetensorError) as error:
         raise ValueError(f"cannot load the checkpoint {path}: {error}") from error
 
@@ -167,8 +169,7 @@ def forecaster(fields: dict[str, Any], tensors: dict[str, Tensor]) -> Checkpoint
         expected |= {f"{side}.mean": (size,), f"{side}.std": (size,)}
     check_tensors(tensors, expected)
 
-    with torch.random.fork_rng(devices=[]):  # loading leaves the caller's random numbers alone
-        network = models.build(description.model, shape, description.options)
+    network = models.build(description.model, shape, description.options)
     network.load_state_dict({key: tensors[f"network.{key}"] for key in outline})
     input_scaler, target_scaler = (
         Scaler(tensors[f"{side}.mean"].float().numpy(), tensors[f"{side}.std"].float().numpy())

@@ -12,6 +12,7 @@ from torch.nn.functional import pad
 from surrogates.data import Floats, Indices
 from surrogates.models.causal import CausalNetwork, History
 from surrogates.stepwise.runtime import BLOCK, Runner
+from surrogates.torch_state import TURN
 
 if TYPE_CHECKING:
     from surrogates.checkpoint import Checkpoint
@@ -56,7 +57,7 @@ class _OneRow(nn.Module):
     def __init__(self, checkpoint: "Checkpoint") -> None:
         super().__init__()
         self.network, self._shape = checkpoint.network, checkpoint.description.shape
-        with torch.inference_mode():
+        with TURN, torch.inference_mode():
             self._forecast(torch.zeros(1, self._shape.inputs), taps := _Taps(None))
         self.layers, self.width = taps.layers, max(row.shape[1] for row in taps.rows)
         self._sizes = [(count - 1) * self.width for count, _ in self.layers]

@@ -4,8 +4,7 @@ import math
 import os
 import statistics
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +21,7 @@ from surrogates.forecasters import fit_forecaster
 from surrogates.metrics import score
 from surrogates.models.causal import CausalNetwork
 from surrogates.models.harmonics import SHORTEST_BEAT
+from surrogates.torch_state import torch_state
 from surrogates.windows import Windows
 
 
@@ -135,19 +135,6 @@ def check_settings(
         raise ValueError(f"the seed must be from 0 to 2**63 - 1, not {seed}")
     if threads is not None and not 1 <= threads <= 1024:
         raise ValueError(f"threads must be from 1 to 1024, not {threads}")
-
-
-@contextmanager
-def torch_state(threads: int | None, seed: int) -> Iterator[None]:
-    """Set Torch's global thread count and seed, and give the caller's back afterwards."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(threads or before)
-    try:
-        with torch.random.fork_rng(devices=range(torch.cuda.device_count())):
-            torch.manual_seed(seed)
-            yield
-    finally:
-        torch.set_num_threads(before)
 
 
 def _latency_ms(checkpoint: Checkpoint) -> float:

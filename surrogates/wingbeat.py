@@ -16,6 +16,7 @@ from torch import nn
 from flaplog.files import new_file
 from surrogates.budget import Budget
 from surrogates.fitting import fit
+from surrogates.torch_state import torch_state
 from surrogates.wingbeat_cycles import STEPS, Cycles, Floats
 
 FORMAT_VERSION = 1
@@ -186,9 +187,7 @@ def _train(
         outputs = weight * _forward(layers, activation, x)
         return nn.functional.mse_loss(outputs, y, reduction="sum"), len(inputs)
 
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)  # networks this small only lose time to more
-    try:
+    with torch_state(threads=1):  # networks this small only lose time to more
         # Neither validated nor clipped: both would let a fold's held-out cases reach its network.
         fit(
             nn.ParameterList(layers),
@@ -201,8 +200,6 @@ def _train(
             schedule=lambda spent: min(1, 2 * (1 - spent)),
             clip=False,
         )
-    finally:
-        torch.set_num_threads(threads)
     return [layer.detach().double().numpy() for layer in layers]
 
 

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from stable_baselines3.common.logger import Logger, TensorBoardOutputFormat
 from torch import Tensor
 from tqdm import tqdm
@@ -22,6 +21,7 @@ from flapenv.rl.learner import Learner
 from flapenv.rl.recipes import recipe_for, task_id
 from flapenv.rl.run import STATE, Run, open_run
 from flaplog.files import lock, refuse_occupied
+from surrogates.torch_state import torch_state
 
 VALIDATIONS, VALIDATION_EPISODES = 6, 32
 SAVE_EVERY_SECONDS = 30.0
@@ -83,7 +83,9 @@ def train(
         then, now = earlier.settings(), run.settings()
         if changed := [name for name in now if now[name] != then.get(name)]:
             raise ValueError(f"the run in {out} began with another {changed[0]}: leave it out")
-    return _Session(folder, earlier or run, keywords).finish(tensors, progress)
+    # These networks are too small to share: Torch's threads would only hinder the env's.
+    with torch_state(threads=1):
+        return _Session(folder, earlier or run, keywords).finish(tensors, progress)
 
 
 class _Session:
@@ -104,9 +106,6 @@ class _Session:
             run.save(
                 folder, self._learner.state()
             )  # first, so that whatever follows can be resumed
-            # These networks are too small to share: Torch's threads would only hinder the env's.
-            stack.callback(torch.set_num_threads, torch.get_num_threads())
-            torch.set_num_threads(1)
             self._logger.output_formats = [TensorBoardOutputFormat(str(folder / "tensorboard"))]
             stack.callback(self._logger.close)
             layout = "{l_bar}{bar}| {elapsed}<{remaining}{postfix}"

@@ -27,7 +27,8 @@ from surrogates.budget import Budget
 from surrogates.data import Floats, Scaler
 from surrogates.stepwise.control import ControlDescription, ControlNetwork
 from surrogates.stepwise.teaching import MEMORY_ROWS, fit_control
-from surrogates.training import check_settings, torch_state
+from surrogates.torch_state import torch_state
+from surrogates.training import check_settings
 
 TRAINING_ENVS, TEST_ENVS = 64, 128
 _CONDITIONS = ("mount", "wind", "randomize", "substeps")

@@ -16,6 +16,7 @@ from flapenv.learned.shipped import POLICIES, SHIPPED, locate
 from flaplog.files import new_file, refuse_existing
 from surrogates.stepwise.runtime import to_onnx
 from surrogates.stepwise.window import WindowStep
+from surrogates.torch_state import TURN
 
 
 def export_onnx(model: str | PathLike[str], out: str | PathLike[str]) -> dict[str, Any]:
@@ -26,11 +27,11 @@ def export_onnx(model: str | PathLike[str], out: str | PathLike[str]) -> dict[st
     loaded = surrogates.load_any(locate("model", model, (*SHIPPED, *POLICIES)))
     network = WindowStep(loaded) if isinstance(loaded, surrogates.Checkpoint) else loaded
     inputs, names = network.blank(2), network.output_names
-    with torch.no_grad():
+    with TURN, torch.no_grad():
         outputs = dict(zip(names, network(*inputs.values()), strict=True))
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # or it misses torchvision aloud
     try:
-        with contextlib.redirect_stderr(io.StringIO()):  # a failure prints the whole graph
+        with TURN, contextlib.redirect_stderr(io.StringIO()):  # a failure prints the whole graph
             graph = onnx.load_from_string(to_onnx(network, inputs, names, trace=network is loaded))
     except torch.onnx.OnnxExporterError as error:
         raise ValueError(

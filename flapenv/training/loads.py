@@ -21,7 +21,8 @@ from flapenv.vehicles.vehicle import Vehicle
 from flaplog.files import refuse_occupied
 from surrogates.budget import Budget
 from surrogates.stepwise.loads import LoadEpisode, LoadNetwork, LoadsDescription, fit_loads, scored
-from surrogates.training import check_settings, torch_state
+from surrogates.torch_state import torch_state
+from surrogates.training import check_settings
 
 Source = str | PathLike[str]
 MAX_ROWS = 5_000_000  # which take about 5 GB

@@ -3,7 +3,6 @@
 import os
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from surrogates import checkpoint
@@ -31,8 +30,7 @@ def _build(fields: dict[str, Any], tensors: dict[str, Tensor]) -> Checkpoint | S
     if str(fields["kind"]) not in _KINDS:
         raise ValueError(f"this release knows no model of kind {fields['kind']!r}: upgrade flapenv")
     description, build = _KINDS[fields["kind"]]
-    with torch.random.fork_rng(devices=[]):
-        network: Stepwise = build(checkpoint.validated(description, fields))
+    network: Stepwise = build(checkpoint.validated(description, fields))
     checkpoint.check_tensors(tensors, {k: tuple(v.shape) for k, v in network.state_dict().items()})
     network.load_state_dict(tensors)
     return network.eval().requires_grad_(False)

@@ -10,6 +10,8 @@ import onnxruntime
 import torch
 from torch import Tensor, nn
 
+from surrogates.torch_state import TURN
+
 BLOCK = 128  # vehicles in one pass, so that its activations stay in the cache
 
 
@@ -23,7 +25,7 @@ def to_onnx(
     """
     file, arguments = io.BytesIO(), tuple(inputs.values())
     options: dict[str, Any] = {"input_names": list(inputs), "output_names": list(outputs)}
-    with warnings.catch_warnings():
+    with TURN, warnings.catch_warnings():  # either exporter keeps its state in globals
         warnings.simplefilter("ignore")
         if not trace:
             shapes = [{0: "batch"}] * len(arguments)
@@ -48,7 +50,7 @@ class Runner:
         example = network.blank(2)
         self._model = to_onnx(network, example, network.output_names, trace=True)
         self._inputs = set(example)
-        with torch.no_grad():
+        with TURN, torch.no_grad():
             example |= zip(network.output_names, network(*example.values()), strict=True)
         self.arrays = {
             name: np.zeros((count, *value.shape[1:]), np.float32) for name, value in example.items()
