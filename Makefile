@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint pytest bench
+.PHONY: demo test lint pytest floors bench
 
 demo: .venv/installed
 	$(BIN)/flapenv demo
@@ -17,6 +17,14 @@ lint: .venv/installed
 
 pytest: .venv/installed
 	OMP_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist loadfile
+
+# The tests on the oldest release of every library that pyproject.toml allows. It needs uv.
+# The second install adds only the test tools. Old libraries may use what newer ones deprecate.
+floors:
+	uv venv --quiet --clear --python $(PYTHON) .venv-floors
+	uv pip install --python .venv-floors --resolution lowest-direct --editable ".[cluster,rl,video]"
+	uv pip install --python .venv-floors --quiet --editable ".[dev]"
+	OMP_NUM_THREADS=1 .venv-floors/bin/pytest --quiet -W ignore::DeprecationWarning $(TESTS)
 
 bench: .venv/installed
 	$(BIN)/python benchmarks/run.py
