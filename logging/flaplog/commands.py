@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flaplog.channels import ANGLES
-from flaplog.naming import doubt_angles, recognise
+from flaplog.naming import doubt_angles, named_columns
 from flaplog.tables import Table, read_table
 
 _EXPECTED = (
@@ -50,8 +50,8 @@ def _missing(table: Table, name: str) -> ValueError:
 
 def _find(table: Table, channel: str) -> tuple[int, float] | None:
     """The column named for this channel, and its factor to SI."""
-    found = enumerate(map(recognise, table.names))
-    matches = [(i, named.factor) for i, named in found if named and named.channel == channel]
+    found = named_columns(table.names).items()
+    matches = [(i, named.factor) for i, named in found if named.channel == channel]
     if len(matches) > 1:
         names = " and ".join(repr(table.names[column]) for column, _ in matches)
         raise ValueError(f"{table.source}: columns {names} give the same quantity: keep one")
@@ -59,7 +59,9 @@ def _find(table: Table, channel: str) -> tuple[int, float] | None:
         return None
     column, factor = matches[0]
     if factor is None:
-        raise ValueError(f"{table.where(column)}: the name gives no unit; {_EXPECTED}")
+        raise ValueError(
+            f"{table.where(column)}: the name gives no unit that is known; {_EXPECTED}"
+        )
     return column, factor
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from flaplog.channels import ANGLES, CHANNELS, describe
 from flaplog.tables import Floats, warn
-from flaplog.units import factor, words
+from flaplog.units import factor, size, size_in_name, split_unit, words
 
 # Roll is right wing down, pitch is nose up and yaw is to the left. They become the attitude.
 EULER = ("body_roll", "body_pitch", "body_yaw")
@@ -32,7 +32,7 @@ _FILLERS = {"angle", "wing", "in"}
 
 class Named(NamedTuple):
     channel: str
-    factor: float | None  # to SI; None if the name gives no unit
+    factor: float | None  # to SI; None if the name gives no unit, or one that is not understood
 
 
 def _key(parts: list[str]) -> tuple[str, ...]:
@@ -40,6 +40,7 @@ def _key(parts: list[str]) -> tuple[str, ...]:
 
 
 _BY_WORDS = {_key(words(name)): name for name in SI_UNITS}
+_BY_WORDS[_key(words("X_Value"))] = "time"  # LabVIEW's
 
 
 def recognise(name: str) -> Named | None:
@@ -47,12 +48,22 @@ def recognise(name: str) -> Named | None:
     parts = words(name)
     if parts[:1] == ["extra"] and describe(own := "_".join(parts)):
         return Named(own, 1.0)
-    for end in range(len(parts), max(len(parts) - 4, 0), -1):
+    stem, unit = split_unit(name)
+    own_words = words(stem)
+    for end in range(len(parts), max(len(own_words) - 4, 0), -1):
         if channel := _BY_WORDS.get(_key(parts[:end])):
-            size = factor(parts[end:], SI_UNITS[channel])
-            if size or end == len(parts):
-                return Named(channel, size)
+            si, rest = SI_UNITS[channel], own_words[end:]
+            if not rest or factor(rest, si):
+                wrong = si == "1" and end < len(parts) and not size(unit or "", si)
+                return Named(channel, None if wrong else size_in_name(name, si))
     return None
+
+
+def named_columns(names: list[str]) -> dict[int, Named]:
+    """The columns that are named like channels. "flap (raw)" gives way to "flap (deg)"."""
+    found = {i: named for i, name in enumerate(names) if (named := recognise(name))}
+    sized = {named.channel for named in found.values() if named.factor}
+    return {i: named for i, named in found.items() if named.factor or named.channel not in sized}
 
 
 def doubt_angles(source: str, channels: Mapping[str, Floats]) -> None:
@@ -60,8 +71,8 @@ def doubt_angles(source: str, channels: Mapping[str, Floats]) -> None:
     angles = {name: channels[name] for name in ANGLES if name in channels}
     angles = {name: values for name, values in angles.items() if np.isfinite(values).all()}
     if "flap_left" in angles and "flap_right" in angles:
-        left, right = angles["flap_left"], angles["flap_right"]
+        left, right = angles["flap_left"][: 2**17], angles["flap_right"][: 2**17]
         if np.std(left - right) < 0.1 * np.std(left + right):
             warn(f"{source}: one wing rises as the other falls; in mirrored flight right = -left")
-    if 0 < max((abs(angle).max() for angle in angles.values()), default=0) < np.radians(np.pi):
+    if 0 < max((max(a.max(), -a.min()) for a in angles.values()), default=0) < np.radians(np.pi):
         warn(f"{source}: no angle reaches 3.14 degrees; are they radians declared as degrees?")

@@ -6,28 +6,40 @@ import csv
 import io
 import re
 import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from os import PathLike
 from pathlib import Path
-from statistics import median_high
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from flaplog.units import is_unit, with_unit, words
+from flaplog.dialect import (
+    COMMENT,
+    GROUPED,
+    SPACES,
+    Dialect,
+    Hints,
+    NoDataError,
+    filled,
+    find_dialect,
+    is_word,
+    ragged,
+    records,
+)
+from flaplog.units import words
 
 MAX_BYTES = 2**32
 GAP_STEPS = 3.5  # loggers drop a sample or two; a longer gap would be filled with invented motion
 LABELS = ("episode", "split", "end_reason", "seed")  # columns that are kept as written
 _CHUNK_CELLS = 2**21  # parsed at a time
 _HEAD_BYTES, _HEAD_LINES = 2**20, 500  # the header and the first numbers lie within these
-_WHITESPACE = r"\s+"
-_SEPARATORS = ("\t", ";", ",", "|", _WHITESPACE)
-_NUMBER = re.compile(r"[-+\u2212]?(\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?|[-+]?(nan|inf)", re.I)
-
-# A line that starts with #, unless that is a spreadsheet's #N/A, #DIV/0! or ####.
-_COMMENT = r'(?m)^[ \t"]*#(?!N/A|[A-Z/0]+[!?]|#+[,;\t])[^\r\n]*'
+_FOOTER_ROWS = 20
+_ENCODINGS = ["utf-8", "windows-1252"]  # after a byte-order mark's
+_VECTOR = re.compile(rb"(?m)^[-+.\de]+[ \t]+\(+([-+.\de]+ ){2}[-+.\de]+\)")  # as OpenFOAM's (1 2 3)
+_DIGITS = re.compile(r"[-+\u2212(]?[.,]?\d")
 
 Floats = NDArray[np.floating[Any]]
 Indices = NDArray[np.intp]
@@ -35,10 +47,6 @@ Indices = NDArray[np.intp]
 
 class TableWarning(UserWarning):
     """A file was read, but rows were dropped or something in it looks wrong."""
-
-
-class NoDataError(ValueError):
-    """A file or sheet without a table of numbers."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +59,7 @@ class Table:
     decimal: str = "."
     texts: dict[int, Any] = field(default_factory=dict)  # by column: a Series of cells, by line
     dropped: tuple[int, ...] = ()  # the numbers of rows that were left out, but for empty ones
+    blank: tuple[int, ...] = ()  # and those of the empty ones
 
     def where(self, column: int, row: int | None = None) -> str:
         """The start of a message about a column, or about one of its cells."""
@@ -101,6 +110,11 @@ class Table:
             found = "the value is missing or NaN"
             if cell := str(self.written(column, bad[:1])[0]).strip():
                 found = f"{cell[:40]!r} is not a finite number written like 1234{self.decimal}5"
+            if GROUPED.fullmatch(cell):
+                found = (
+                    f"the mark in {cell!r} could set off thousands or decimals: save the file "
+                    "with none for thousands, or name the decimal mark with decimal in a mapping"
+                )
             raise ValueError(
                 f"{self.where(column, bad[0])}: {found} ({len(bad)} of {len(values)} rows lack one)"
             )
@@ -114,7 +128,7 @@ class Table:
         turns: float = 0.5,
     ) -> Floats:
         """Refuse a column whose angles, as declared, go beyond so many turns."""
-        if len(rows := np.flatnonzero((abs(radians) > 6.3 * turns) > exempt)):
+        if len(rows := np.flatnonzero(beyond(radians, 6.3 * turns) > exempt)):
             raise ValueError(
                 f"{self.where(column, rows[0])}: {self.columns[column][rows[0]]:g} is over "
                 f"{360 * turns:g} degrees; are these degrees declared as radians?"
@@ -122,16 +136,16 @@ class Table:
         return radians
 
     def clock(
-        self, column: int, starts: Indices | None = None, gap: float = GAP_STEPS
+        self, column: int, starts: Indices | None = None, gap: float = GAP_STEPS, advice: str = ""
     ) -> NDArray[np.float64]:
         """A column of times, which must rise without a gap, except at episodes' `starts`."""
         times = self.numbers(column).astype(np.float64, copy=False)
         steps = np.diff(times)
         if starts is not None:
             steps[starts[1:] - 1] = np.nan
-        if np.isnan(steps).all():
+        if not len(inside := steps[~np.isnan(steps)]):
             raise ValueError(f"{self.where(column)}: a series needs at least two rows")
-        usual = usual_step(steps[~np.isnan(steps)])
+        usual = usual_step(inside)
 
         def at(rows: Indices, fault: str) -> str:
             before, after = times[rows[0] : rows[0] + 2]
@@ -141,10 +155,15 @@ class Table:
         if len(rows := np.flatnonzero(steps <= 0)):
             raise ValueError(at(rows, "runs backwards" if steps[rows[0]] else "stands still"))
         if len(rows := np.flatnonzero(steps > gap * usual)):
-            raise ValueError(at(rows, f"has a gap among steps of {usual:.6g}"))
+            raise ValueError(at(rows, f"has a gap among steps of {usual:.6g}") + advice)
         if len(rows := np.flatnonzero(steps > 1.75 * usual)):
             warn(at(rows, f"skips a sample among steps of {usual:.6g}"))
         return times
+
+
+def beyond(values: Floats, limit: float) -> NDArray[np.bool_]:
+    """Where the magnitude is over a limit, with no copy of a long column."""
+    return (values > limit) | (values < -limit)
 
 
 def usual_step(steps: Floats) -> float:
@@ -160,171 +179,175 @@ def check_size(path: Path, size: int) -> None:
         raise ValueError(f"{path} holds over the limit of {MAX_BYTES >> 30} GB for one file")
 
 
-def read_table(path: str | PathLike[str]) -> Table:
-    """Read a UTF-8 table, finding its separator, decimal mark and header.
+def read_utf8(path: Path) -> bytes:
+    """A file that is in UTF-8 or as Excel saves it on Windows, in the form that pandas reads."""
+    from bs4 import UnicodeDammit
 
-    Titles above the header, `#` comments and empty rows are skipped. Rows with no number and a
-    last line that is cut short are dropped with a `TableWarning`.
-    """
-    path = Path(path)
     check_size(path, path.stat().st_size)
-    with path.open("rb") as file:
-        return parse_table(file, str(path))
+    found = UnicodeDammit(path.read_bytes() or b"\n", user_encodings=_ENCODINGS)
+    text, encoding = found.unicode_markup or "", found.original_encoding or ""
+    exact = encoding.startswith(("utf", *_ENCODINGS)) and not found.contains_replacement_characters
+    if not exact or "\0" in text[:4096]:
+        raise ValueError(f"{path} is not text in UTF-8 or Windows-1252: save it as CSV (UTF-8)")
+    return found.markup if encoding == "utf-8" else text.encode()
 
 
-def parse_table(file: BinaryIO, path: str, separators: tuple[str, ...] = _SEPARATORS) -> Table:
+def read_table(path: str | PathLike[str], hints: Hints | None = None) -> Table:
+    """Read a table, finding its separator, decimal mark and header unless they are given.
+
+    Titles above the header, `#` comments and empty rows are skipped. Rows with no number, a
+    summary at the foot and a last line that is cut short are dropped with a `TableWarning`.
+    """
+    return parse_table(read_utf8(Path(path)), str(path), hints or Hints())
+
+
+def parse_table(body: bytes, path: str, hints: Hints) -> Table:
+    if re.search(_VECTOR, body[: 2**14]):
+        body = body.translate(bytes.maketrans(b"()\t", b"   "))
+    head = body[:_HEAD_BYTES].splitlines(keepends=True)
+    head = head[: min(_HEAD_LINES + (hints.header_row or 0), len(head) - (len(body) > _HEAD_BYTES))]
+    lines = [line.decode().strip("\r\n") for line in head]
+    dialect = find_dialect(path, lines, hints)
+    start = sum(map(len, head[: dialect.first]))
+    if body.find(b"#", start) >= 0:  # cut short, not removed, so that rows keep their numbers
+        body, start = re.sub(COMMENT.encode(), b"#", body[start:]), 0
+    table, odd = _parse(body, start, path, dialect, thousands=hints.decimal is not None)
+    written = _odd_rows(body, start, table, odd, dialect)
+    return _samples(table, written, body[-(2**16) :], dialect, hints.skip_rows)
+
+
+def _parse(
+    body: bytes, start: int, path: str, dialect: Dialect, thousands: bool
+) -> tuple[Table, NDArray[np.bool_]]:
+    """Every line under the header, and which of them may not be whole rows."""
     import pandas as pd
 
-    start = file.read(_HEAD_BYTES)
-    if b"\0" in start[:4096]:
-        raise ValueError(f"{path} is not UTF-8 text: save it as CSV (UTF-8)")
-    head = start.splitlines(keepends=True)[:_HEAD_LINES]
-    lines = [line.decode("utf-8-sig", "replace").strip("\r\n") for line in head]
-    separator, decimal, names, first = _layout(path, lines, separators)
-
-    # Skipped lines are emptied, not removed, so that rows keep their numbers.
-    file.seek(sum(map(len, head[:first])))
-    body = file.read(-1)
-    if b"#" in body:
-        body = re.sub(_COMMENT.encode(), b"", body)
-    width = max(len(names), len(_split(lines[first], separator))) + 1
-    blocks, numbered, wordy = [], [], []
+    names, file = dialect.names, io.BytesIO(body)
+    file.seek(start)
+    blocks, odd = [], []
     texts: dict[int, list[Any]] = {}
     try:
         for cells in pd.read_csv(
-            io.BytesIO(body),
-            sep=separator,
-            decimal=decimal,
-            names=range(width),
+            file,
+            sep=r"\s+" if dialect.separator == SPACES else dialect.separator,
+            decimal=dialect.decimal,
+            names=range(dialect.width + 1),
             dtype={i: object for i, name in enumerate(names) if "_".join(words(name)) in LABELS},
+            na_values=["#"],
             index_col=False,
             skip_blank_lines=False,
             skipinitialspace=True,
-            chunksize=max(_CHUNK_CELLS // width, 1),
+            chunksize=max(_CHUNK_CELLS // (dialect.width + 1), 1),
             low_memory=False,
-            encoding="utf-8-sig",
-            encoding_errors="replace",
         ):
-            cells.index += first + 1
-            values = [_numeric(cells[column], decimal) for column in cells]
-            if len(extra := np.flatnonzero(np.isfinite(values[len(names) :]).any(axis=0))):
-                raise ValueError(
-                    f"{path}, row {cells.index[extra[0]]}: more numbers than the {len(names)} "
-                    "columns of the header (decimal commas need another separator, such as ;)"
-                )
-            keep = ~np.all([np.isnan(column) for column in values], axis=0)
-            wordy += cells.index[~keep].tolist()
-            blocks.append([column[keep] for column in values[: len(names)]])
-            numbered.append(cells.index.to_numpy()[keep])
-            for column in (column for column in cells if cells[column].dtype.kind not in "fiu"):
+            cells.index += dialect.first + 1
+            block = [_numeric(cells[i], dialect.decimal, thousands) for i in range(len(names))]
+            void = cells.iloc[:, len(names) - 1 :].isna().to_numpy()
+            odd.append(np.isnan(block[dialect.lead]) | void[:, 0] | ~void[:, 1:].all(axis=1))
+            blocks.append(block)
+            for column in (i for i in range(len(names)) if cells[i].dtype.kind not in "fiu"):
                 texts.setdefault(column, []).append(cells[column].astype(object))
     except pd.errors.ParserError as error:
         cause = str(error).rpartition("error: ")[2].strip()
-        cause = re.sub(r"(?<=line )\d+", lambda line: str(int(line[0]) + first), cause)
+        if line := re.search(r"in line (\d+), saw (\d+)", cause):
+            raise ragged(path, int(line[1]) + dialect.first, int(line[2]), len(names)) from None
         raise ValueError(f"{path} is not a table of {len(names)} columns: {cause}") from None
-    if wordy:  # of the rows with no number, the empty ones go without saying
-        written = body.splitlines()
-        wordy = [row for row in wordy if written[row - first - 1].strip(b' \t,;|"')]
-        del written
-    end, body = body[-_HEAD_BYTES:], b""
-    columns = [np.concatenate([block.pop(0) for block in blocks]) for _ in names]
-
-    rows = np.concatenate(numbered)
-    if wordy:
-        warn(f"{path}: dropped {len(wordy)} row(s) with no number, the first at row {wordy[0]}")
-    open_end = len(rows) > 1 and rows[-1] == cells.index[-1] and end[-1:] not in b"\r\n"
-    cut = open_end and not _ends_whole(path, end, separator, [c[-20:] for c in columns])
-    kept = slice(len(rows) - cut)
-    return Table(
-        path,
-        names,
-        [column[kept] for column in columns],
-        rows[kept],
-        decimal=decimal,
-        texts={column: pd.concat(parts) for column, parts in texts.items()},
-        dropped=(*wordy, *rows[kept.stop :].tolist()),
-    )
+    columns: list[Floats] = [np.concatenate([block.pop(0) for block in blocks]) for _ in names]
+    rows = dialect.first + 1 + np.arange(len(columns[0]))
+    kept = {column: pd.concat(parts) for column, parts in texts.items()}
+    return Table(path, names, columns, rows, None, dialect.decimal, kept), np.concatenate(odd)
 
 
-def _split(line: str, separator: str) -> list[str]:
-    if separator == _WHITESPACE:  # a unit in brackets stays with its name
-        return [cell.strip('"') for cell in re.findall(r'"[^"]*"|\S+(?: [(\[]\S+[)\]])?', line)]
-    reader = csv.reader(
-        [line[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True
-    )
-    return [cell.strip() for cell in next(reader)]
-
-
-def _numbers(line: str, separator: str) -> list[str]:
-    cells = [] if re.match(_COMMENT, line) else _split(line, separator)
-    return [cell for cell in cells if _NUMBER.fullmatch(cell)]
-
-
-def _layout(
-    path: str, lines: list[str], separators: tuple[str, ...]
-) -> tuple[str, str, list[str], int]:
-    """The separator, the decimal mark, the column names and the index of the first row."""
-
-    def fit(separator: str) -> tuple[float, int, int]:
-        rows = [(len(_numbers(line, separator)), _split(line, separator)) for line in lines]
-        share = sum(count / sum(map(bool, cells)) for count, cells in rows if count > 1)
-        return share, sum(count for count, _ in rows), sum(len(cells) for n, cells in rows if n)
-
-    separator = max(separators, key=fit)
-    numbers = [_numbers(line, separator) for line in lines]
-    counts = [len(row) for row in numbers if len(row) > 1]
-    lone = [1 for row in numbers if row]
-    # A number or two among several lines of words are notes, not a column.
-    if not counts and (len(lone) > 2 or sum(bool(line.strip()) for line in lines) == len(lone) + 1):
-        counts = lone
-    if not counts:
-        raise NoDataError(f"{path} holds no data: no rows of numbers near its top")
-    usual = median_high(counts)
-    first = next(i for i, row in enumerate(numbers) if len(row) >= usual)
-    written = "".join(cell for row in numbers[first:] for cell in row)
-    decimal = "," if written.count(",") > written.count(".") else "."
-
-    # The header is the last line of words, above the numbers, that could name them all.
-    names: list[str] = []
-    for index, line in enumerate(lines[:first]):
-        line = line.removeprefix("#").removeprefix("%")
-        cells = _split(line, separator)
-        if _numbers(line, separator):
-            continue
-        if names and index == first and any(cells) and all(is_unit(c) for c in cells if c):
-            units = cells + [""] * len(names)
-            names = [with_unit(name, unit) for name, unit in zip(names, units, strict=False)]
-            first = index + 1
-        elif sum(map(bool, cells)) >= min(usual, max(2, usual // 2)):  # stray commas double a row
-            names, first = cells, index + 1
-    while not names and first and 2 * len(numbers[first - 1]) > usual:
-        first -= 1  # a row that lacks a number, not a title
-    while not lines[first].strip() or re.match(_COMMENT, lines[first]):
-        first += 1
-    names = names or [""] * len(_split(lines[first], separator))
-    return separator, decimal, [name or f"column {i + 1}" for i, name in enumerate(names)], first
-
-
-def _numeric(cells: Any, decimal: str) -> NDArray[np.float64]:
+def _numeric(cells: Any, decimal: str, thousands: bool) -> NDArray[np.float64]:
     import pandas as pd
 
     if cells.dtype.kind in "fiu":
         return np.asarray(cells, np.float64)
     codes, unique = pd.factorize(cells, use_na_sentinel=False)
     unique = unique.astype(str).str.strip().str.replace("\u2212", "-")
-    if decimal == ",":  # a point then marks thousands or is a slip: neither is guessed
-        unique = unique.str.replace(".", "?").str.replace(",", ".")
+    other = "." if decimal == "," else ","
+    if thousands:
+        grouped = unique.str.fullmatch(rf"[-+]?[1-9]\d{{0,2}}([{other}]\d{{3}})+([{decimal}]\d*)?")
+        unique = unique.where(~grouped, unique.str.replace(other, ""))
+    unique = unique.str.replace(other, "?").str.replace(",", ".")
     return np.asarray(pd.to_numeric(unique, errors="coerce").take(codes), np.float64)
 
 
-def _ends_whole(path: str, end: bytes, separator: str, columns: list[Floats]) -> bool:
-    """Whether to keep a last line that has no line end, as when a logger was stopped."""
-    filled = np.isfinite(columns).sum(axis=0)
-    if filled[-1] < filled[:-1].min():
-        warn(f"{path}: dropped 1 row, the last, which is cut short")
-        return False
-    lines = end.decode(errors="replace").splitlines()[-20:]
-    *above, last = [(_numbers(line, separator) or [""])[-1] for line in lines]
-    if len(last) + 2 < min(map(len, above), default=0):
-        warn(f"{path}: kept the last row, but its last number, {last}, may be cut short")
-    return True
+def _odd_rows(
+    body: bytes, start: int, table: Table, odd: NDArray[np.bool_], dialect: Dialect
+) -> Iterator[tuple[int, list[str]]]:
+    """The odd rows as they are written, since pandas pads a short row without a word."""
+    if not odd.any():
+        return
+    file = io.BytesIO(body)
+    file.seek(start)
+    text = io.TextIOWrapper(file, "utf-8", newline="")
+    try:
+        for row, cells in compress(enumerate(records(text, dialect.separator)), odd.tolist()):
+            yield row, [cell.strip() for cell in cells]
+    except csv.Error as error:
+        raise ValueError(f"{table.source} is not a table: {error}") from None
+
+
+def _samples(
+    table: Table, odd: Iterator[tuple[int, list[str]]], end: bytes, dialect: Dialect, skip: int
+) -> Table:
+    """Less the rows that are no samples. A sample must have a cell under each name."""
+    path, names, lines = table.source, table.names, table.lines
+    keep = np.ones(len(lines), bool)
+    blank: list[int] = []
+    wordy: list[int] = []
+    faults = {}
+    for row, cells in odd:
+        if not any(map(_DIGITS.match, cells)):
+            keep[row] = False
+            if cells != ["#"]:
+                (wordy if any(cells) else blank).append(int(lines[row]))
+            if len(names) == filled(cells) > 1 and all(map(is_word, cells[: len(names)])):
+                pairs = zip(cells, names, strict=False)
+                if any(set(words(cell)) - set(words(name)) for cell, name in pairs):
+                    faults[row] = ValueError(
+                        f"{path}, row {lines[row]}: another header begins here. Keep one table to "
+                        "a file, or skip to it with header_row in a mapping"
+                    )
+        elif filled(cells) > len(names) or len(cells) < dialect.width:
+            faults[row] = ragged(path, lines[row], len(cells), len(names))
+    if wordy:
+        warn(f"{path}: dropped {len(wordy)} row(s) with no number, the first at row {wordy[0]}")
+
+    rows = np.flatnonzero(keep)
+    if not len(rows):
+        raise NoDataError(f"{path} holds no data: no rows of numbers")
+    if foot := _footer(table, rows, dialect):
+        warn(f"{path}: dropped {foot} row(s) that sum up the others, from row {lines[rows[-foot]]}")
+    elif len(rows) > 1 and keep[-1] and end[-1:] not in b"\r\n":
+        foot = _is_cut(table, rows[-20:], end, dialect.separator, len(lines) - 1 in faults)
+    tail = rows[len(rows) - foot :]
+    keep[tail] = False
+    for row, fault in faults.items():
+        if (rows[:skip][-1] if skip else -1) < row <= rows[-foot - 1]:
+            raise fault
+    table = table if keep.all() else table.only(keep)
+    return replace(table, dropped=(*wordy, *lines[tail].tolist()), blank=tuple(blank))
+
+
+def _footer(table: Table, rows: Indices, dialect: Dialect) -> int:
+    """How many last rows start, unlike the rest, with a word such as Mean or with nothing."""
+    first, *last = map(str, table.written(0, np.append(rows[0], rows[:0:-1][:_FOOTER_ROWS])))
+    unlike = [
+        (is_word(cell) and not is_word(first)) or (not cell and dialect.lead == 0) for cell in last
+    ]
+    return unlike.index(False) if False in unlike else 0
+
+
+def _is_cut(table: Table, rows: Indices, end: bytes, separator: str, short: bool) -> bool:
+    """Whether a last line that has no line end lacks cells, as when a logger was stopped."""
+    counts = np.isfinite([column[rows] for column in table.columns]).sum(axis=0)
+    if short or counts[-1] < counts[:-1].min():
+        warn(f"{table.source}: dropped 1 row, the last, which is cut short")
+        return True
+    cells = [line.rpartition(separator.encode())[2] for line in end.splitlines()[-len(rows) :]]
+    *above, last = (cell.strip() for cell in cells)
+    if last[-1:].isdigit() and len(last) + 2 < min(map(len, above), default=0):
+        warn(f"{table.source}: kept the last row, but {last.decode()} at its end may be cut short")
+    return False

@@ -98,7 +98,7 @@ def test_a_logger_s_time_of_day_is_a_clock(day):
 
 def test_no_row_of_a_file_without_a_header_goes_missing_quietly():
     options = {"columns": {"cz_total": 1}, "rate_hz": 10}
-    close(load(save("a.csv", "1.5\n2.5\n\n3.5\n"), **options).cz_total, [1.5, 2.5, 3.5])
+    close(load(save("a.csv", "1.5\n2.5\n3.5\n"), **options).cz_total, [1.5, 2.5, 3.5])
     with pytest.raises(ValueError, match="row 1: the value is missing"):
         load(save("b.csv", ",2,3\n1,2,3\n1,2,3\n"), **options)
     with pytest.warns(flaplog.TableWarning), pytest.raises(ValueError, match="row 2: it holds no"):

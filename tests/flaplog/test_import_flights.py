@@ -77,8 +77,8 @@ def test_short_faults_anywhere_are_bridged_and_counted(load, fault, euler):
             data = load((names, TIME[order], values[order]))
     else:
         data = load((names, TIME[order], values[order]))
-        counted = "dropped_rows" if fault == "doubled" else "bridged_rows"
-        assert data.attrs["imported"][0][counted] == len(bad)
+    counted = "dropped_rows" if fault == "doubled" else "bridged_rows"
+    assert data.attrs["imported"][0][counted] == len(bad)
     check(data)
     assert abs(np.diff(rows(data, "attitude", "wxyz"), axis=0)).max() < 0.05
 

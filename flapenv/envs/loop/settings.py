@@ -97,16 +97,22 @@ def _trace(value: Any) -> Any:
     if not isinstance(value, str | os.PathLike):
         return value.tolist() if isinstance(value, np.ndarray) else value
     from flaplog.tables import read_table
-    from flaplog.units import TIME_UNITS, words
+    from flaplog.units import size_in_name, words
 
     table = read_table(value)
-    named = [(k, words(name)) for k, name in enumerate(table.names)]
-    timed = [(k, parts) for k, parts in named if parts and parts[-1] in TIME_UNITS]
-    timed = [(k, parts) for k, parts in timed if "compute" in parts] or timed
-    if len(timed) != 1:
+    sizes = [size_in_name(name, "s") for name in table.names]
+    columns = [k for k, name in enumerate(table.names) if "compute" in words(name)]
+    if columns:
+        columns = [k for k in columns if sizes[k]] or columns
+    else:  # any other time will do, but not a clock, which rises
+        steps = [np.diff(column) for column in table.columns]
+        clock = [(step > 0).sum() > 9 * (step < 0).sum() for step in steps]
+        columns = [k for k, size in enumerate(sizes) if size and not clock[k]]
+    if len(columns) != 1:
         raise ValueError(
             f"{value} needs one column of compute times with its unit, such as compute_ms; "
             f"it has {', '.join(table.names[:20])}"
         )
-    column, parts = timed[0]
-    return (table.numbers(column) * (TIME_UNITS[parts[-1]] * 1000)).tolist()
+    if not (size := sizes[columns[0]]):
+        raise ValueError(f"{table.where(columns[0])} has no unit: end its name in _ms or _us")
+    return (table.numbers(columns[0]) * (size * 1000)).tolist()

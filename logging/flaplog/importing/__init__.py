@@ -176,8 +176,9 @@ def _summary(episodes: list[_Episode]) -> dict[str, Any]:
     known = channels_among(episodes[0][0])
     ranges: dict[str, dict[str, Any]] = {}
     for name in known | episodes[0][0]:
-        values = np.concatenate([channels[name] for channels, _ in episodes])
-        values = values[np.isfinite(values)]
+        parts = [channels[name] for channels, _ in episodes]
+        values = np.concatenate(parts) if len(parts) > 1 else parts[0]
+        values = values if (finite := np.isfinite(values)).all() else values[finite]
         figures = (values.min(), values.mean(dtype=float), values.max()) if len(values) else ()
         ranges[name] = {"units": known[name].units if name in known else "1"}
         ranges[name] |= dict(zip(("min", "mean", "max"), map(float, figures), strict=False))

@@ -2,7 +2,6 @@
 
 import math
 import re
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +10,7 @@ from flaplog.importing.runs import JITTER, Run
 from flaplog.naming import ACTION, QUATERNION, SI_UNITS
 from flaplog.signals import held_mean, interpolate, low_pass, same_hemisphere
 from flaplog.tables import Floats
+from flaplog.units import words
 
 ANTI_ALIAS = 0.4  # the filter's cutoff, as a share of the rate that it downsamples to
 MAX_VALUES = 2**29  # in one resampled episode
@@ -38,23 +38,31 @@ def group(runs: list[Run]) -> list[tuple[Run, ...]]:
                     f"cannot join {both}: the files like them hold {len(earlier)} and "
                     f"{len(later)} episodes"
                 )
-            _check_numbers([run.origin.file for run in earlier], [r.origin.file for r in later])
+            _check_names([run.origin.file for run in earlier], [r.origin.file for r in later])
     return list(zip(*lists, strict=True))
 
 
-def _check_numbers(first: list[str], second: list[str]) -> None:
+def _check_names(first: list[str], second: list[str]) -> None:
     """Refuse to join motion_2 with force_3 when there is a force_2."""
-    ones, others = (
-        [tuple(map(int, re.findall(r"\d+", Path(name).name))) for name in names]
-        for names in (first, second)
-    )
+    kinds = _marks(first), _marks(second)
+    common = set.intersection(*({mark for own in kind for mark in own} for kind in kinds))
+    ones, others = ([tuple(m for m in own if m in common) for own in kind] for kind in kinds)
     shared = set(ones) & set(others) - {()}
     for i, (one, other) in enumerate(zip(ones, others, strict=True)):
         if one != other and shared & {one, other}:
             raise ValueError(
-                f"{first[i]} would be joined with {second[i]}, whose number differs: "
+                f"{first[i]} would be joined with {second[i]}, though their names say otherwise: "
                 "give each kind of file in the same order"
             )
+
+
+def _marks(files: list[str]) -> list[list[str]]:
+    """The words and numbers that tell each file from the others of its kind."""
+    parts = [re.findall(r"0*(\d+|[^\W\d_]+)", " ".join(words(file))) for file in files]
+    for _ in ("the start that they share", "and the end"):
+        same = [len(set(column)) == 1 for column in zip(*parts, strict=False)]
+        parts = [own[[*same, False].index(False) :][::-1] for own in parts]
+    return parts
 
 
 def common_step(runs: list[Run]) -> float:

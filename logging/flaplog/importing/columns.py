@@ -1,16 +1,24 @@
 """Which of a table's columns is which channel, and its values in SI and our axes."""
 
 import re
-from itertools import pairwise
 
 import numpy as np
 
 from flaplog.importing.mapping import DIRECTIONS, Column, FileOptions
 from flaplog.importing.runs import Origin
 from flaplog.importing.tracking import POSE, TRACKED, Mask
-from flaplog.naming import ACTION, EULER, QUATERNION, SI_UNITS, SIDELESS, doubt_angles, recognise
-from flaplog.tables import Floats, Table
-from flaplog.units import SPELLINGS, factor, words
+from flaplog.naming import (
+    ACTION,
+    EULER,
+    QUATERNION,
+    SI_UNITS,
+    SIDELESS,
+    doubt_angles,
+    named_columns,
+    recognise,
+)
+from flaplog.tables import Floats, Table, beyond
+from flaplog.units import SPELLINGS, size, size_in_name, split_unit, words
 
 Picks = dict[str, tuple[int, Column]]  # by channel
 _AXIAL = ("moment", "angular_velocity", "attitude")  # these change sign in a mirror
@@ -19,13 +27,15 @@ _EULER_AXES = dict(zip(EULER, (("x", 1), ("y", -1), ("z", 1)), strict=True))
 
 
 def locate(table: Table, key: str | int) -> int | None:
-    """A column by its place, or by its name in any letter case, spacing and brackets."""
+    """A column by its place, or by its name in any letter case and spacing, or less its unit."""
     if isinstance(key, int):
         if f"column {key}" in table.names:
             return table.names.index(f"column {key}")
         return key - 1 if key <= len(table.names) else None
     found = [i for i, name in enumerate(table.names) if name == key]
     found = found or [i for i, name in enumerate(table.names) if words(name) == words(key)]
+    stems = [words(split_unit(name)[0]) for name in table.names]
+    found = found or [i for i, stem in enumerate(stems) if stem == words(key)]
     if len(found) > 1:
         places = " and ".join(str(i + 1) for i in found)
         raise ValueError(f"{table.source}: columns {places} are both named {key!r}: give a number")
@@ -43,8 +53,9 @@ def choose(table: Table, options: FileOptions) -> Picks:
         if rule and (column := locate(table, rule.key(name))) is not None:
             picks[name] = column, rule
     mapped, taken = set(picks), {column for column, _ in picks.values()}
+    by_name = named_columns(table.names)
     for column, header in enumerate(table.names):
-        if named := recognise(header):
+        if named := by_name.get(column):
             name = SIDELESS.get(named.channel, named.channel)
         elif (
             header.lower().startswith(ACTION) and locate(table, "end_reason") is not None
@@ -80,8 +91,8 @@ def read_channels(
         if rule.range:
             zero, gain = sum(rule.range) / 2, 2 / (rule.range[1] - rule.range[0])
         else:
-            size = _size(table, column, name, rule)
-            zero, gain = rule.zero, size * (rule.scale or 1.0) * rule.sign * sign
+            unit = _size(table, column, name, rule)
+            zero, gain = rule.zero, unit * (rule.scale or 1.0) * rule.sign * sign
         if target in origin.columns:
             raise ValueError(
                 f"{table.where(column)} and {origin.columns[target]} are both {target}"
@@ -93,10 +104,11 @@ def read_channels(
         if tracked:
             zeros[target] = values == 0
         with np.errstate(over="ignore"):
-            values = values if (zero, gain) == (0, 1) else (values - zero) * gain
-        _refuse(table, column, (abs(values) > np.finfo("f4").max) > exempt, "is too large")
+            values = values - zero if zero else values
+            values = values if gain == 1 else values * gain
+        _refuse(table, column, beyond(values, float(np.finfo("f4").max)) > exempt, "is too large")
         if rule.range:
-            _refuse(table, column, abs(values) > 1 + 1e-6, f"is outside range = {[*rule.range]}")
+            _refuse(table, column, beyond(values, 1 + 1e-6), f"is outside range = {[*rule.range]}")
             values = values.clip(-1, 1)
         if name == "airborne" and not exported:
             _refuse(table, column, (values != 0) & (values != 1), "is neither 0 nor 1")
@@ -129,24 +141,25 @@ def _check_quaternion(table: Table, picks: Picks, channels: dict[str, Floats]) -
 
 def _size(table: Table, column: int, name: str, rule: Column) -> float:
     """The column's unit in SI: the declared one, or else the one in its name."""
-    si = SI_UNITS.get(name, "1")
+    si, header, where = SI_UNITS.get(name, "1"), table.names[column], table.where(column)
     if rule.unit is not None:
-        if (size := factor(words(rule.unit), si)) is None:
-            raise ValueError(
-                f"{table.where(column)}: {name} cannot be in {rule.unit!r}; give {SPELLINGS[si]}"
-            )
-        return size
-    parts = words(table.names[column])[1:]
-    endings = [parts[-count:] for count in (3, 2, 1)]
-    if si in ("s", "rad"):  # as in beta_deg_fore; other units look like too many other words
-        endings += [[part] for part, after in pairwise(parts) if after != "s"]
-    sizes = [size for ending in endings if (size := factor(ending, si))]
-    if not sizes and si != "1" and rule.scale is None:
+        if (declared := size(rule.unit, si)) is None:
+            raise ValueError(f"{where}: {name} cannot be in {rule.unit!r}; give {SPELLINGS[si]}")
+        return declared
+    if name not in SI_UNITS:  # a user's own stays in its units
+        return 1.0
+    named = recognise(header)
+    found = named.factor if named and named.channel == name else size_in_name(header, si)
+    if rule.scale is None and found is None:
         raise ValueError(
-            f"{table.where(column)}: the name gives no unit for {name}; end it in one "
-            f"({SPELLINGS[si]}), or give a unit in the mapping"
+            f"{where}: the name gives no unit that is known for {name} ({SPELLINGS[si]}): "
+            "end it in one, or give unit or scale in the mapping"
         )
-    return sizes[0] if sizes else 1.0
+    if rule.scale is not None and found not in (None, 1.0):
+        raise ValueError(
+            f"{where}: scale could lead to the unit in this name or to {si}: say which with unit"
+        )
+    return found or 1.0
 
 
 def _reorient(name: str, options: FileOptions, where: str) -> tuple[str, int]:

@@ -1,6 +1,5 @@
-"""Workbooks and files of arrays, brought to the same tables as text."""
+"""Files of arrays, brought to the same tables as text."""
 
-import io
 import zipfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -12,62 +11,24 @@ from numpy.typing import NDArray
 
 from flaplog.importing.mapping import FileOptions
 from flaplog.naming import recognise
-from flaplog.tables import NoDataError, Table, check_size, parse_table
+from flaplog.tables import Table, check_size
 
-WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 Reader = Callable[[Path], Any]  # gives an array, a list of episodes' arrays, or dicts of those
 Arrays = dict[str, NDArray[Any] | list[NDArray[Any]]]
 
 
 @contextmanager
-def _reading(path: Path) -> Iterator[None]:
+def reading(path: Path) -> Iterator[None]:
     check_size(path, path.stat().st_size)
     try:
         if zipfile.is_zipfile(path):
             with zipfile.ZipFile(path) as archive:
                 check_size(path, sum(member.file_size for member in archive.infolist()))
         yield
+    except ModuleNotFoundError as error:
+        raise ValueError(f"{path} needs {error.name}: pip install 'flapenv[formats]'") from None
     except Exception as error:  # each library has its own errors for a damaged file
         raise ValueError(f"cannot read {path}: {error}") from error
-
-
-def read_sheets(path: Path, wanted: str | tuple[str, ...]) -> dict[str, Table]:
-    """The tables on these sheets or, if none is named, on the only sheet that has one."""
-    from python_calamine import CalamineWorkbook
-
-    with _reading(path):
-        book = CalamineWorkbook.from_path(path)
-    wanted = (wanted,) if isinstance(wanted, str) else wanted
-    tables = {}
-    with book:
-        sheets = {name.strip().casefold(): name for name in book.sheet_names}
-        if odd := [name for name in wanted if name.strip().casefold() not in sheets]:
-            raise ValueError(f"{path} has no sheet {odd[0]!r}; it has {book.sheet_names}")
-        for name in [sheets[name.strip().casefold()] for name in wanted] or book.sheet_names:
-            with _reading(path):
-                sheet = book.get_sheet_by_name(name, load_merged_cells=False)
-                rows = sheet.to_python(skip_empty_area=False, preserve_errors=True)
-            # As text, a sheet gets the same search for its header as any other table.
-            text = "".join("\t".join(map(_cell, row)) + "\n" for row in rows)
-            label = f"{path}:{name}" if wanted else str(path)
-            try:
-                tables[name] = parse_table(io.BytesIO(text.encode()), label, ("\t",))
-            except NoDataError:
-                if wanted:
-                    raise
-    if not tables:
-        raise NoDataError(f"{path} holds no data: no sheet has rows of numbers near its top")
-    if len(tables) > 1 and not wanted:
-        raise ValueError(
-            f"{path} has data on several sheets: choose in the mapping, as in sheet = {[*tables]}"
-        )
-    return tables
-
-
-def _cell(value: object) -> str:
-    if isinstance(value, float):
-        return repr(value).removesuffix(".0")
-    return " ".join(str(getattr(value, "value", value)).replace('"', "").split())  # .value: #N/A
 
 
 def _read_numpy(path: Path) -> Any:
@@ -84,8 +45,10 @@ def _read_matlab(path: Path) -> Any:
 
     try:
         variables = loadmat(path, simplify_cells=True)
-    except NotImplementedError:
-        raise ValueError("it is in MATLAB's format 7.3; save it again with -v7") from None
+    except NotImplementedError:  # format 7.3, which is HDF5
+        from pymatreader import read_mat
+
+        variables = read_mat(path)
     return {name: value for name, value in variables.items() if not name.startswith("__")}
 
 
@@ -94,7 +57,7 @@ READERS: dict[str, Reader] = {".npz": _read_numpy, ".npy": _read_numpy, ".mat": 
 
 def read_arrays(path: Path, reader: Reader) -> Arrays:
     """A file's arrays by name. Fields of structures are named as in `log.force`."""
-    with _reading(path):
+    with reading(path):
         return dict(_flatten("", reader(path)))
 
 

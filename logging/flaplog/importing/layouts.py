@@ -30,6 +30,8 @@ _BAYIZ_CHENG: dict[str, dict[str, dict[str, Any]]] = {
     },
 }
 
+PX4 = FileOptions(axes=("forward", "right", "down"))
+
 
 def bayiz_cheng(arrays: Arrays, options: FileOptions) -> FileOptions | None:
     """The mapping of their `.mat` file, or of one of its two arrays saved alone, and unmapped."""

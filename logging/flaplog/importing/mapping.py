@@ -20,7 +20,9 @@ from pydantic import (
 )
 
 from flaplog.channels import describe
+from flaplog.dialect import Hints
 from flaplog.naming import ACTION, SI_UNITS, SIDELESS, recognise
+from flaplog.tables import read_utf8
 
 MAX_MAPPING_BYTES = 1_000_000
 # Each direction's axis of ours, and its sign.
@@ -127,6 +129,9 @@ class FileOptions(_Keys):
     columns: dict[str, Annotated[Column | None, BeforeValidator(_column)]] = {}
     constants: dict[str, float] = {}  # by channel, in SI and our axes
     sheet: str | tuple[str, ...] = ()
+    separator: Literal["\t", ";", "|", ",", " "] | None = None
+    decimal: Literal[".", ","] | None = None
+    header_row: Annotated[int, Field(ge=0)] | None = None
     skip_rows: Annotated[int, Field(ge=0)] = 0
     episode_column: str | int | None = None
     split_at_gaps: bool = False
@@ -167,6 +172,10 @@ class FileOptions(_Keys):
                 raise ValueError(f"{key} needs a unit in its name, such as _deg")
             pairs.append((name, value * (size or 1.0)))
         return _once(pairs)
+
+    @property
+    def hints(self) -> Hints:
+        return Hints(self.separator, self.decimal, self.header_row, self.skip_rows)
 
     def over(self, base: "FileOptions") -> "FileOptions":
         """These options, with those of `base` where none is given."""
@@ -216,9 +225,9 @@ def load_mapping(source: MappingLike) -> tuple[ImportMapping, Path]:
         if Path(source).stat().st_size > MAX_MAPPING_BYTES:
             raise ValueError(f"{name}: a mapping may hold at most {MAX_MAPPING_BYTES:,} bytes")
         try:
-            data = tomllib.loads(Path(source).read_text(encoding="utf-8-sig"))
+            data = tomllib.loads(b"\n".join(read_utf8(Path(source)).splitlines()).decode())
         except (ValueError, RecursionError) as error:
-            raise ValueError(f"{name} is not valid UTF-8 TOML: {error}") from None
+            raise ValueError(f"{name} is not valid TOML: {error}") from None
     try:
         return ImportMapping.model_validate(data), folder
     except ValidationError as error:

@@ -12,7 +12,6 @@ from flaplog.importing import tracking
 from flaplog.importing.columns import Picks, choose, listing, locate, read_channels, time_gain
 from flaplog.importing.mapping import Column
 from flaplog.importing.runs import Origin, Run
-from flaplog.naming import ACTION
 from flaplog.tables import GAP_STEPS, LABELS, Floats, Indices, Table, usual_step
 
 
@@ -45,15 +44,13 @@ def table_runs(table: Table, origin: Origin) -> list[Run]:
     if clock := picks.pop("time", None):
         table, clock = _read_dates(table, *clock)
         table = _without_doubles(table, clock[0], [i for i in used if i is not None])
-    elif inside := [row for row in table.dropped if table.lines[0] < row < table.lines[-1]]:
-        raise ValueError(
-            f"{table.source}, row {inside[0]}: it holds no number, and with no time column "
-            "dropping it would shift the rows after it"
-        )
     origin.dropped_rows = len(table.dropped)
     starts, time = _starts(table, episode), None
     if clock:
         time, starts = _time(table, clock, starts, picks, origin)
+    else:
+        _refuse_holes(table, starts)
+        _refuse_labels(table)
     # A simulated vehicle that diverged has values that are not finite on its last row.
     exempt: Any = False
     if (reasons := labels["end_reason"]) is not None:
@@ -65,8 +62,8 @@ def table_runs(table: Table, origin: Origin) -> list[Run]:
     given = {name: _labels(table, name, i, starts) for name, i in labels.items() if i is not None}
     for i, (first, last) in enumerate(pairwise([*starts, len(table.lines)])):
         series = {name: values[first:last] for name, values in channels.items()}
-        if not exported:  # a log has the command given at a row; we, that on the way to it
-            series |= {n: np.append(0, v[:-1]) for n, v in series.items() if n.startswith(ACTION)}
+        # A log has the command that was given at a row; a dataset, that on the way to it.
+        series |= {n: np.append(0, series[n][:-1]) for n, (_, rule) in picks.items() if rule.range}
         own = np.arange(last - first) / (options.rate_hz or 1) if time is None else time[first:last]
         runs.append(
             Run(origin, own.astype(float, copy=False), series, {n: given[n][i] for n in given})
@@ -74,6 +71,26 @@ def table_runs(table: Table, origin: Origin) -> list[Run]:
         if zeros:
             tracking.repair(runs[-1], {name: zero[first:last] for name, zero in zeros.items()})
     return runs
+
+
+def _refuse_holes(table: Table, starts: Indices) -> None:
+    """With no clock, an empty row may be a lost sample, unless every row is followed by one."""
+    spaced = len(table.lines) > 3 and (np.diff(table.lines) == 2).all()
+    holes = np.array([*table.dropped, *(() if spaced else table.blank)], int)
+    after = np.searchsorted(table.lines, holes)
+    if table.episodes is None and len(
+        inside := holes[~np.isin(after, [*starts, len(table.lines)])]
+    ):
+        raise ValueError(
+            f"{table.source}, row {inside.min()}: it holds no number, and with no time column "
+            "dropping it would shift the rows after it. Delete it if no sample was lost there"
+        )
+
+
+def _refuse_labels(table: Table) -> None:
+    """With no clock to give it away, a row of means would pass for a sample."""
+    if 0 in table.texts and np.isfinite(table.columns[0]).mean() > 0.5:
+        table.numbers(0, table.empty(0))
 
 
 def _without_doubles(table: Table, clock: int, used: list[int]) -> Table:
@@ -99,8 +116,11 @@ def _time(
         if len(steps) and (usual := usual_step(steps)) > 0:
             if tracker and not origin.options.split_at_gaps:
                 gap = tracking.longest_gap(origin.options, usual * gain) + 1.5
+                short = steps[(steps > 1.75 * usual) & (steps <= gap * usual)]
+                origin.bridged_rows += int((short / usual - 1).round().sum())
             starts = np.union1d(starts, np.flatnonzero(steps > gap * usual) + 1)
-    return (table.clock(column, starts, gap) - rule.zero) * gain, starts
+    times = table.clock(column, starts, gap, "; split_at_gaps = true starts an episode there")
+    return (times - rule.zero) * gain, starts
 
 
 def _read_dates(table: Table, column: int, rule: Column) -> tuple[Table, tuple[int, Column]]:
@@ -115,6 +135,11 @@ def _read_dates(table: Table, column: int, rule: Column) -> tuple[Table, tuple[i
         else:
             dates = pd.to_datetime(cells.str.strip(), format="ISO8601", utc=True, errors="coerce")
             since = dates - pd.Timestamp(0, tz="UTC")
+        if since.isna().all():
+            raise ValueError(
+                f"{table.where(column, 0)}: write {first[:40]!r} as 2025-03-14 09:26:53.589, or "
+                "as 09:26:53.589; in other dates the day and the month could be either"
+            )
         columns = table.columns.copy()
         columns[column] = since.dt.total_seconds().to_numpy()
         table, rule = replace(table, columns=columns), rule.model_copy(update={"unit": "s"})

@@ -1,21 +1,24 @@
 """Reading each file that is given, with its part of the mapping and its tare."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 
-from flaplog.importing import formats, layouts
+from flaplog.importing import formats, instruments, layouts, workbooks
 from flaplog.importing.clocks import sample
 from flaplog.importing.columns import listing, locate
-from flaplog.importing.mapping import FileOptions, ImportMapping
+from flaplog.importing.mapping import Column, FileOptions, ImportMapping
 from flaplog.importing.rows import table_runs
 from flaplog.importing.runs import JITTER, Origin, Run
 from flaplog.signals import interpolate
 from flaplog.tables import Table, read_table
 
 _LOADS = ("force_left", "force_right", "force_total", "force_body", "moment_", "cz_")
+_CONVENTIONS = ("axes", "flap", "tare_s", "tare_file", "tare_run", "low_pass_hz")
 
 
 @dataclass
@@ -25,6 +28,7 @@ class Sources:
     readers: Mapping[str, formats.Reader]
     found: set[str] = field(default_factory=set)  # channels of the top [columns] met so far
     patterns: set[str] = field(default_factory=set)  # tables under [files] used so far
+    unmatched: set[str] = field(default_factory=set)  # files that none of those applies to
     seen: list[str] = field(default_factory=list)  # names of columns
 
     def read_all(self, paths: list[Path]) -> list[Run]:
@@ -39,20 +43,44 @@ class Sources:
                     f"{listing(list(map(str, paths)))}: no column {rule.key(channel)!r} for "
                     f"{channel} among {listing(list(dict.fromkeys(self.seen)))}"
                 )
+        self._refuse_strays(runs)
         return runs
+
+    def _refuse_strays(self, runs: list[Run]) -> None:
+        """A file that no pattern names, among others like it that a pattern reads another way."""
+        kinds = {
+            run.origin.file: (run.origin.options, {re.sub("_[xyz]$", "", n) for n in run.channels})
+            for run in runs
+        }
+        strays = {frozenset(kinds[file][1]): file for file in kinds if file in self.unmatched}
+        for (channels, stray), (file, (options, own)) in product(strays.items(), kinds.items()):
+            theirs = kinds[stray][0]
+            keys = [key for key in _CONVENTIONS if getattr(options, key) != getattr(theirs, key)]
+            keys += [
+                f"columns.{name}"
+                for name, rule in options.columns.items()
+                if rule and _gain(rule) != _gain(theirs.columns.get(name) or Column())
+            ]
+            if keys and own & channels and file not in self.unmatched:
+                raise ValueError(
+                    f"{stray} matches no pattern under [files], so it would lack the {keys[0]} of "
+                    f"{file}, which is like it: widen the pattern, or give it a table of its own"
+                )
 
     def _read(self, path: Path, like: Path) -> list[Run]:
         """A file's runs, read as the mapping says of the file `like`."""
         names = [like.name, like.as_posix()]
         options, suffix = self.mapping.own_options(*names).over(self.mapping), path.suffix.lower()
-        if suffix in formats.WORKBOOKS:
+        if suffix in workbooks.WORKBOOKS or suffix in instruments.INSTRUMENTS:
+            book, known = suffix in workbooks.WORKBOOKS, layouts.PX4 if suffix == ".ulg" else None
+            tables = (workbooks.read_sheets if book else instruments.read_instrument)(path, options)
             return [
                 run
-                for sheet, table in formats.read_sheets(path, options.sheet).items()
-                for run in self._runs(table, [*names, f"{like.name}:{sheet}"])
+                for sheet, table in tables.items()
+                for run in self._runs(table, [*names, f"{like.name}:{sheet}"], known)
             ]
         if suffix not in self.readers:
-            return self._runs(read_table(path), names)
+            return self._runs(read_table(path, options.hints), names)
         arrays = formats.read_arrays(path, self.readers[suffix])
         if layouts.is_export(arrays):
             self.patterns.update(self.mapping.matching(*names))
@@ -77,6 +105,8 @@ class Sources:
         own, present = self.mapping.own_options(*names), table.names + (unused or [])
         self.patterns.update(self.mapping.matching(*names))
         self.seen += present
+        if not self.mapping.matching(*names):
+            self.unmatched.add(table.source)
         options = own.over(self.mapping.over(known or FileOptions()))
         for channel, rule in options.columns.items():
             if rule is None:
@@ -123,6 +153,10 @@ class Sources:
         if others or not set(loads) <= tare.channels.keys():
             raise ValueError(f"{path}: a tare must be one episode, with {', '.join(loads)}")
         return tare
+
+
+def _gain(rule: Column) -> tuple[float, float, float]:
+    return rule.sign, rule.scale or 1.0, rule.zero
 
 
 def _subtract_run(run: Run, tare: Run, loads: list[str]) -> None:
