@@ -162,10 +162,12 @@ def _are_units(cells: list[str]) -> bool:
 def _separator(lines: list[str], decimal: str | None) -> str:
     """The first that parts the rows into numbers, however many titles another one parts."""
 
-    def rows(separator: str) -> int:
+    def rows(separator: str) -> float:
         parted = (split(line, separator) for line in lines if separator in line + SPACES)
         return sum(
-            any(map(_NUMBER.fullmatch, r)) and not any(map(_NUMBERS.fullmatch, r)) for r in parted
+            0.1 if is_word(row[0]) else 1  # most such lines are notes, as "Rate: 100"
+            for row in parted
+            if any(map(_NUMBER.fullmatch, row)) and not any(map(_NUMBERS.fullmatch, row))
         )
 
     counts, enough = {}, sum(bool(line.strip()) for line in lines)

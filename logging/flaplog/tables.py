@@ -39,6 +39,7 @@ _HEAD_BYTES, _HEAD_LINES = 2**20, 500  # the header and the first numbers lie wi
 _FOOTER_ROWS = 20
 _ENCODINGS = ["utf-8", "windows-1252"]  # after a byte-order mark's
 _VECTOR = re.compile(rb"(?m)^[-+.\de]+[ \t]+\(+([-+.\de]+ ){2}[-+.\de]+\)")  # as OpenFOAM's (1 2 3)
+_SUMMARY = re.compile(r"(mean|average|median|m(in|ax)(imum)?|count|sum|total|std|sd|stdev)\b", re.I)
 _DIGITS = re.compile(r"[-+\u2212(]?[.,]?\d")
 
 Floats = NDArray[np.floating[Any]]
@@ -335,7 +336,10 @@ def _footer(table: Table, rows: Indices, dialect: Dialect) -> int:
     """How many last rows start, unlike the rest, with a word such as Mean or with nothing."""
     first, *last = map(str, table.written(0, np.append(rows[0], rows[:0:-1][:_FOOTER_ROWS])))
     unlike = [
-        (is_word(cell) and not is_word(first)) or (not cell and dialect.lead == 0) for cell in last
+        (is_word(cell) and not is_word(first))
+        or (not cell and dialect.lead == 0)
+        or bool(_SUMMARY.match(cell) and not _SUMMARY.match(first))
+        for cell in last
     ]
     return unlike.index(False) if False in unlike else 0
 

@@ -143,7 +143,7 @@ def size_in_name(name: str, si: str) -> float | None:
 
 def is_unit(cell: str) -> bool:
     """Whether a cell could stand in a row of units under the header."""
-    return _is_known(cell) or re.fullmatch(r"\(.*\)|\[.*\]|[%-]", cell) is not None
+    return _is_known(cell) or is_scaled(cell) or bool(re.fullmatch(r"\(.*\)|\[.*\]|-", cell))
 
 
 def with_unit(name: str, unit: str) -> str:

@@ -67,10 +67,10 @@ def test_short_faults_anywhere_are_bridged_and_counted(load, fault, euler):
         values[bad] = pose(euler, flipped)[1][bad] + np.eye(len(names))[2] / 20
     elif fault == "stale":
         for row in bad:
-            values[row, :3] = values[row - 1, :3]
+            values[row] = values[row - 1]
     else:
         order = np.sort([*order, *bad]) if fault == "doubled" else np.delete(order, bad)
-    if not euler:
+    if not euler and fault != "stale":
         values[rng.random(120) < 0.3, 3:] *= -1
     if fault == "skipped":
         with pytest.warns(flaplog.TableWarning, match="skips a sample"):

@@ -96,6 +96,8 @@ def test_a_clock_is_never_a_trace_of_compute_times(tmp_path):
         (LIFT.replace("_N\n", "\n,N\n"), {}),
         ("Rate,10\nGain,2\n" + LIFT, {}),
         (LIFT.replace("_N\n", "_N\n0.2\noffset,7\n"), {"skip_rows": 2}),
+        ("".join(f"Gain {i}: 2\n" for i in range(20)) + LIFT, {}),
+        ("wing,force_total_z_N\na,1.5\na,2.5\na,3.5\na,4.5\nMean,3\n", {"rate_hz": 10}),
         ("10,2\n" + LIFT, {"header_row": 2}),
         (
             LIFT.replace("_N", "_N,note"),
@@ -149,6 +151,7 @@ def test_notes_summaries_and_settled_doubts_change_nothing(load, text, keys):
         ("t_s\tcz_left\n0\t950\n1\t1 250\n2\t1 300\n3\t1 350\n", {}, "row 3: '1 250' is not"),
         (LIFT.replace("0,1.5", "about 0,1.5"), {}, "row 2: 'about 0' is not"),
         ("time,cz_left\n1/2/2025 9:00:00,1\n1/2/2025 9:00:01,2\n", {}, "the day and the month"),
+        (LIFT.replace("_N\n", "_N\n,x1000\n"), {}, "x1000.*no unit that is known"),
         (LIFT.encode() + b"\x81\n", {}, "not text in UTF-8 or Windows-1252"),
     ],
 )

@@ -56,7 +56,9 @@ def repair(run: Run, zeros: Mapping[str, Mask]) -> None:
         flipped = _flips(_quaternions(channels), unturned, limit)
         unplaced, unturned = unplaced | flipped, unturned | flipped
     if len(place) == len(POSITION):
-        unplaced |= _stale(stack(place), limit)
+        unplaced |= (stale := _stale(stack(place), limit))
+        if turn:
+            unturned |= stale & (np.diff(stack(turn), axis=0, prepend=np.nan) == 0).all(axis=1)
     if place and origin.options.spike_m and not unplaced.all():
         unplaced |= _spikes(_bridge(run.time, stack(place), unplaced), origin.options.spike_m)
 
