@@ -9,7 +9,7 @@ from typing import Any
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("files", nargs="+", metavar="FILE", help="text, .xlsx, .mat, .lvm and others")
+    parser.add_argument("files", nargs="+", metavar="FILE", help="text, .xlsx, .mat, .lvm and more")
     parser.add_argument("--out", metavar="OUT.zarr", help="the new dataset")
     parser.add_argument("--map", metavar="MAP.toml", help="columns, units, signs, clocks and tare")
     parser.add_argument("--dry-run", action="store_true", help="show what was understood, only")
