@@ -109,6 +109,7 @@ def new_folder(path: str | PathLike[str]) -> Iterator[Path]:
     draft.mkdir(parents=True)
     try:
         yield draft
+        list(in_threads(sync, [*draft.rglob("*"), draft]))  # or a power cut could leave them empty
     except BaseException:
         shutil.rmtree(draft)
         raise
