@@ -56,7 +56,6 @@ def test_the_files_do_not_depend_on_how_episodes_arrive(tmp_path, episodes):
 def test_a_stop_at_every_write_leaves_whole_appends_and_resumes(tmp_path, episodes, monkeypatch):
     """A copy of the folder, taken half way through a write, is what a kill there would leave."""
     path, stops, write_bytes = tmp_path / "data", [], Path.write_bytes
-    monkeypatch.setattr(os, "fsync", lambda _: None)  # slow, and a kill cannot tell
 
     def copy_then_write(file, content):
         write_bytes(file, content[: len(content) // 2])
