@@ -16,7 +16,6 @@ import mujoco.batch
 import numpy as np
 
 import flapenv
-from flapenv.engine import layout
 from flapenv.engine.batch import Engine
 
 THREADS = len(os.sched_getaffinity(0))
@@ -37,8 +36,8 @@ def seconds_per_call(call, budget=1.5):
 
 def mujoco_rate(name, count, threads):
     vehicle = flapenv.load_vehicle(name)
-    servos, wing, stroke = Engine([vehicle]).get(layout.SERVOS)[0, 0], vehicle.wing, vehicle.stroke
-    spec = mujoco.MjSpec.from_string(flapenv.to_mjcf(vehicle, [servos[:2], servos[6:8]]))
+    gains, wing, stroke = Engine([vehicle]).get("gains")[0], vehicle.wing, vehicle.stroke
+    spec = mujoco.MjSpec.from_string(flapenv.to_mjcf(vehicle, gains))
     for geom in list(spec.geoms):
         if geom.type == mujoco.mjtGeom.mjGEOM_MESH:
             chord, side = 4 / np.pi * wing.mean_chord, 1 if geom.name == "wing_left" else -1

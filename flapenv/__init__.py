@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from flapenv.datasets.importing import import_files as import_files
     from flapenv.datasets.replay import replay as replay
     from flapenv.design.optimize import optimize as optimize
+    from flapenv.engine.state import State as State
     from flapenv.engine.trim import CannotFly as CannotFly
     from flapenv.engine.trim import trim as trim
     from flapenv.envs.loop.settings import Loop as Loop
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from flapenv.envs.options import Wind as Wind
     from flapenv.envs.record import Record as Record
     from flapenv.evaluation.evaluate import evaluate as evaluate
+    from flapenv.tasks.base import Task as Task
     from flapenv.timing.run import timing_study as timing_study
     from flapenv.tour.demo import demo as demo
     from flapenv.training.control import train_control as train_control
@@ -49,6 +51,8 @@ _HOMES = {
     "Randomization": "envs.options",
     "Record": "envs.record",
     "Sensors": "envs.options",
+    "State": "engine.state",
+    "Task": "tasks.base",
     "Vehicle": "vehicles.vehicle",
     "VortexLattice": "aero.lattice.model",
     "Wind": "envs.options",
@@ -79,6 +83,10 @@ for _id in ENV_IDS:
     gymnasium.register(
         _id, "flapenv.make:Env", vector_entry_point="flapenv.make:VectorEnv", kwargs={"task": _id}
     )
+
+
+# For a task of the user's own, given as task=.
+gymnasium.register("FlapTask-v0", "flapenv.make:Env", vector_entry_point="flapenv.make:VectorEnv")
 
 
 def __getattr__(name: str) -> Any:

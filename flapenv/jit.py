@@ -1,6 +1,7 @@
 """How the project compiles with Numba, and keeps its cache from going stale."""
 
 import contextlib
+import functools
 import hashlib
 import sys
 from collections.abc import Callable
@@ -10,6 +11,9 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from llvmlite import ir
+from numba.core.caching import FunctionCache
+from numba.core.ccallback import CFunc
 from numba.extending import intrinsic, register_jitable
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -32,13 +36,21 @@ def inline(function: _Function) -> _Function:
     return cast(_Function, register_jitable(forceinline=True, **OPTIONS)(function))
 
 
+class _Cache(FunctionCache):  # type: ignore[misc]
+    """Numba's own lets a full disk stop the program."""
+
+    def save_overload(self, signature: Any, data: Any) -> None:
+        with contextlib.suppress(OSError):
+            super().save_overload(signature, data)
+
+
 def kernel(function: _Function) -> _Function:
     """An entry point from Python: cached on disk, and free of the interpreter lock."""
     # Numba names its cache files after the function, and watches only the function's own file.
     function.__qualname__ += "_" + _fingerprint(function.__module__)
     compiled = numba.njit(nogil=True, **OPTIONS)(function)
     with contextlib.suppress(RuntimeError):  # no folder can be written: compile in each process
-        compiled.enable_caching()
+        compiled._cache = _Cache(function)
     return cast(_Function, compiled)
 
 
@@ -53,6 +65,35 @@ def _pointer(context: Any, array: Any, offset: Any) -> Any:
 # pointer(array, offset) indexes like array[offset:], in compiled code only. Without an array's
 # test for negative indices, loops over it vectorise and compile in half the time.
 pointer = cast(Callable[[Any, int], Any], intrinsic(_pointer))
+
+
+def _call(context: Any, address: Any, block: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind = ir.FunctionType(ir.VoidType(), [arguments[1].type])
+        builder.call(builder.inttoptr(arguments[0], kind.as_pointer()), arguments[1:])
+        return context.get_dummy_value()
+
+    return numba.void(numba.types.int64, block), build
+
+
+# call(address, pointer) runs machine code that takes one pointer, in compiled code only.
+call = cast(Callable[[int, Any], None], intrinsic(_call))
+
+
+def callback(function: Callable[[Any], None]) -> Callable[[], int]:
+    """Gives the address, for `call`, of a function of a float32 pointer. It compiles on demand."""
+    function.__qualname__ += "_" + _fingerprint(function.__module__)
+
+    @functools.cache
+    def compiled() -> Any:
+        signature = ((numba.types.CPointer(numba.float32),), numba.void)
+        made = CFunc(function, signature, locals={}, options=OPTIONS)
+        with contextlib.suppress(RuntimeError):
+            made._cache = _Cache(function)
+        made.compile()
+        return made
+
+    return lambda: int(compiled().address)
 
 
 def _fingerprint(root: str) -> str:

@@ -24,6 +24,7 @@ from flapenv.vehicles.files import VehicleLike, load_vehicle
 from flapenv.vehicles.schema import Settings
 
 T = TypeVar("T")
+TaskLike = str | type[Task]
 TASKS: dict[str, type[Task]] = {
     "FlapKAD-v0": Acquisition,
     "FlapHover-v0": Hover,
@@ -34,14 +35,14 @@ TASKS: dict[str, type[Task]] = {
 
 
 class Env(FlapEnv):
-    def __init__(self, task: str, render_mode: str | None = None, **keywords: Any) -> None:
+    def __init__(self, task: TaskLike, render_mode: str | None = None, **keywords: Any) -> None:
         super().__init__(build(task, 1, **keywords), render_mode)
 
 
 class VectorEnv(FlapVectorEnv):
     def __init__(
         self,
-        task: str,
+        task: TaskLike,
         num_envs: int = 1,
         render_mode: str | None = None,
         autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
@@ -53,7 +54,7 @@ class VectorEnv(FlapVectorEnv):
 
 
 def build(
-    task: str,
+    task: TaskLike,
     num_envs: int,
     /,
     *,
@@ -77,9 +78,9 @@ def build(
     **task_options: Any,
 ) -> Core:
     """The batch behind an env. `docs/environments.md` describes the keywords."""
-    kind = TASKS[checks.one_of("task", task, TASKS)]
+    kind, called = _task(task)
     for name in task_options:
-        checks.one_of(f"{task} keyword", name, _keywords(build) + _keywords(kind))
+        checks.one_of(f"{called} keyword", name, _keywords(build) + _keywords(kind))
     count = checks.whole("num_envs", num_envs, 1, MAX_VEHICLES)
     settings: dict[str, Any] = {
         "action": kind.action if action is None else action,
@@ -103,13 +104,26 @@ def build(
     loops = None if loop is None else _each("loop", read_loop, loop, count)
     if kind is Hover or not vehicles[0].stroke.speed:
         _refuse_lattice(aero)
-    core = Core(kind, vehicles, task_options, threads=threads, loops=loops, **settings)
+    core = Core(kind(**task_options), vehicles, threads=threads, loops=loops, **settings)
     core.engine.stepper = physics.stepper(core.engine)
     sources = {"engine": engine, "aero": aero, "surrogate": surrogate, "scene": scene}
     settings["loop"] = loops[0] if loops and len(set(map(id, loops))) == 1 else loops
     keywords = {name: _plain(value) for name, value in (sources | settings | task_options).items()}
-    core.config = {"id": task, **keywords}
+    core.config = {"id": called, **keywords}
     return core
+
+
+def _task(task: TaskLike) -> tuple[type[Task], str]:
+    """The class, and the name under which it is stored. A name is never imported here."""
+    if not (isinstance(task, type) and issubclass(task, Task)):
+        if isinstance(task, str) and ":" in task:
+            raise ValueError(f"this was made with the task {task}, which you must give again")
+        return TASKS[checks.one_of("task", task, TASKS)], str(task)
+    if missing := sorted(task.__abstractmethods__):
+        raise ValueError(f"the task {task.__name__} needs {' and '.join(missing)}")
+    ours = [name for name, kind in TASKS.items() if issubclass(task, kind)]
+    own = task.__module__.startswith("flapenv.")
+    return task, ours[0] if ours and own else f"{task.__module__}:{task.__qualname__}"
 
 
 def _keywords(function: Callable[..., Any]) -> list[str]:

@@ -6,8 +6,9 @@ So an episode depends on its seed alone, never on the batch, the threads or what
 import math
 
 import numpy as np
+from numpy.typing import NDArray
 
-from flapenv.jit import inline
+from flapenv.jit import inline, kernel
 from flapenv.vectors import Vec
 
 
@@ -53,7 +54,14 @@ def normal(key: int, counter: int) -> float:
     return math.sqrt(-2 * math.log(abs(size))) * math.cos(math.pi * turn)
 
 
-@inline
-def normal_vector(key: int, counter: int) -> Vec:
-    key = scramble(key, counter)
-    return (normal(key, 0), normal(key, 1), normal(key, 2))
+def scrambled(keys: NDArray[np.int64], counter: int) -> NDArray[np.int64]:
+    """`scramble` for an array of keys."""
+    result = np.empty_like(keys)
+    _scramble_each(keys, counter, result)
+    return result
+
+
+@kernel
+def _scramble_each(keys: NDArray[np.int64], counter: int, result: NDArray[np.int64]) -> None:
+    for n in range(len(keys)):
+        result[n] = scramble(keys[n], counter)

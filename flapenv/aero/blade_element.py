@@ -1,43 +1,52 @@
-"""The loads on one blade element. Both engines and the force stand call these functions.
+"""The loads on blade elements, as plain mathematics on NumPy arrays or on CasADi symbols.
 
-Wing axes: x to the leading edge, y to the tip, z = x cross y. `u` and `w` are the velocity of the
-element's mid-chord through the air along x and z, and `pitch` its angular velocity about y.
+Wing axes: x to the leading edge, y to the tip, z out of the top side. `u` and `w` are the velocity
+of an element's mid-chord through the air along x and z, and `pitch` its angular velocity about y.
 Loads are per unit of density and area, with no acceleration terms: see `added_inertia` for those.
+Constant factors stand first in each product, where the compiler can work them out once.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from flapenv.aero.polars import Polar
-from flapenv.jit import HALF, ONE, ZERO, f32, inline
-from flapenv.vectors import Mat, Vec, add, clip, dot, outer, plus_diagonal, scale
 
-QUARTER = f32(0.25)
-STILL = f32(1e-12)  # m2/s2: keeps the direction of no flow defined
-SLOW_SHARE = f32(0.33)  # of the lag, in R. T. Jones's fit: 0.165 of 0.5
+Value = Any  # a number, an array or a symbol
+Vector = Any  # three values
+STILL = 1e-12  # m2/s2: keeps the direction of no flow defined
+SLOW_SHARE = 0.33  # of the lag, in R. T. Jones's fit: 0.165 of 0.5
 # Our estimates. The normal force falls to a separated plate's near 35 degrees, well after the
 # suction has gone, and a leading-edge vortex holds the centre of pressure forward.
-DEEP_STALL = f32((math.sin(math.radians(20)) / math.sin(math.radians(35))) ** 6)
-VORTEX_ARM = f32(0.35)  # chords ahead of mid-chord, at small angles
+DEEP_STALL = (math.sin(math.radians(20)) / math.sin(math.radians(35))) ** 6
+VORTEX_ARM = 0.35  # chords ahead of mid-chord, at small angles
+ENTRAINED = [5, 0, 1]  # where (w, spin x, spin y) stand in a spatial vector (angular, linear)
 
 
 class Strip(NamedTuple):
-    radius: float
-    area: float
-    chord: float
-    middle: float  # mid-chord, ahead of the twist axis
+    radius: Value
+    area: Value
+    chord: Value
+    middle: Value  # mid-chord, ahead of the twist axis
 
 
 class Terms(NamedTuple):
     """Each is (force along x, force along z, moment about y at mid-chord)."""
 
-    translational: Vec
-    rotational: Vec
-    added_mass: Vec
+    translational: Vector
+    rotational: Vector
+    added_mass: Vector
+
+    def total(self) -> Vector:
+        return tuple(a + b + c for a, b, c in zip(*self, strict=True))
 
 
-@inline
-def local_flow(strip: Strip, hinge_velocity: Vec, spin: Vec) -> tuple[float, float]:
+def clip(x: Value, low: Value, high: Value) -> Value:
+    return x.fmax(low).fmin(high) if hasattr(x, "fmax") else np.clip(x, low, high)
+
+
+def local_flow(strip: Strip, hinge_velocity: Vector, spin: Vector) -> tuple[Value, Value]:
     """`u` and `w`, from the wing's motion through the air in its own axes."""
     return (
         hinge_velocity[0] - spin[2] * strip.radius,
@@ -45,119 +54,108 @@ def local_flow(strip: Strip, hinge_velocity: Vec, spin: Vec) -> tuple[float, flo
     )
 
 
-@inline
-def about_hinge(strip: Strip, density: float, load: Vec) -> tuple[Vec, Vec]:
-    """An element's load as force and moment at the hinge, in newtons and newton metres."""
-    x, z, pitching = scale(density * strip.area, load)
-    return (x, ZERO, z), (strip.radius * z, pitching - strip.middle * z, -strip.radius * x)
+def about_hinge(strip: Strip, density: Value, load: Vector) -> tuple[Value, ...]:
+    """An element's load at the hinge, in N and N m: force along x and z, moment about x, y, z."""
+    x, z, pitching = load
+    scale = density * strip.area
+    arm = scale * strip.radius
+    return scale * x, scale * z, arm * z, scale * (pitching - strip.middle * z), -arm * x
 
 
-@inline
-def total(terms: Terms) -> Vec:
-    return add(add(terms.translational, terms.rotational), terms.added_mass)
-
-
-@inline
-def added_inertia(strip: Strip, density: float, polar: Polar) -> Mat:
+def added_inertia(strip: Strip, density: Value, polar: Polar) -> list[list[Value]]:
     """The matrix that turns the rates of (hinge w, spin x, spin y) into minus (Fz, Mx, My)."""
     mass = density * strip.area * _entrained(polar, strip.chord)
-    lever = (ONE, strip.radius, -strip.middle)
-    own = mass * strip.chord * strip.chord * f32(1 / 32)
-    return plus_diagonal(outer(scale(mass, lever), lever), (ZERO, ZERO, own))
+    lever = (1, strip.radius, -strip.middle)
+    matrix = [[mass * (a * b) for b in lever] for a in lever]
+    matrix[2][2] = matrix[2][2] + mass * strip.chord * strip.chord / 32
+    return matrix
 
 
-@inline
-def _entrained(polar: Polar, chord: float) -> float:
-    return polar.added_mass * f32(math.pi / 4) * chord
+def _entrained(polar: Polar, chord: Value) -> Value:
+    return math.pi / 4 * polar.added_mass * chord
 
 
-@inline
-def _rotational_drag(polar: Polar, chord: float, w: float, pitch: float) -> Vec:
-    """Cross-flow drag summed along the chord, less what the mid-chord flow already gives."""
-    edge = pitch * chord * f32(1 / 6)
-    crossflow = math.sqrt(w * w + edge * edge + STILL)
-    drag = HALF * polar.rotational_drag * edge
-    return (ZERO, f32(-3) * drag * edge * w / crossflow, -drag * chord * crossflow)
+def _rotational_drag(polar: Polar, chord: Value, w: Value, pitch: Value) -> tuple[Value, Value]:
+    """Force and moment of cross-flow drag along the chord, less what the mid-chord flow gives."""
+    edge = chord * chord / 36 * (pitch * pitch)  # the square of a mean edge's speed
+    crossflow = (w * w + STILL + edge) ** 0.5
+    drag = polar.rotational_drag
+    return -1.5 * drag * edge * w / crossflow, -drag / 12 * chord * chord * pitch * crossflow
 
 
-@inline
-def vortex_strength(polar: Polar, hinge_velocity: Vec) -> float:
+def vortex_strength(polar: Polar, hinge_velocity: Vector) -> Value:
     """Lee et al.'s Rossby-number factor. Flight speed raises that number, as a longer arm would."""
-    advance = dot(hinge_velocity, hinge_velocity) / (polar.sweep_speed * polar.sweep_speed)
-    x = f32(0.587) * (polar.rossby * math.sqrt(ONE + advance) - f32(3.105))
-    x = clip(x, f32(-1e6), f32(1e6))
-    arctan = f32(math.pi**2) * x / (f32(4) + math.sqrt(f32(34) + f32(4 * math.pi**2) * x * x))
-    return f32(0.870) - f32(0.205) * arctan
+    speed = sum(hinge_velocity[k] * hinge_velocity[k] for k in range(3))
+    advance = 1 / (polar.sweep_speed * polar.sweep_speed) * speed
+    x = clip(0.587 * polar.rossby * (1 + advance) ** 0.5 - 0.587 * 3.105, -1e6, 1e6)
+    arctan_by_pi_squared = x / (4 + (34 + 4 * math.pi**2 * (x * x)) ** 0.5)
+    return 0.870 - 0.205 * math.pi**2 * arctan_by_pi_squared
 
 
-@inline
 def revolving(
-    polar: Polar, strength: float, chord: float, u: float, w: float, pitch: float
+    polar: Polar, strength: Value, chord: Value, u: Value, w: Value, pitch: Value
 ) -> Terms:
-    """Separated flow with a stable leading-edge vortex."""
-    squared = u * u + w * w + STILL
-    inverse = ONE / math.sqrt(squared)
+    """Separated flow with a stable leading-edge vortex: CL = lift sin a cos a, and
+    CD = zero_lift_drag + drag sin^2 a.
+    """
+    squared = u * u + (w * w + STILL)
+    inverse = 1 / squared**0.5
     cos, sin = u * inverse, w * inverse
-    pressure = HALF * strength * squared
-    lift = pressure * polar.lift * sin * cos
-    drag = pressure * (polar.zero_lift_drag + polar.drag * sin * sin)
+    lift = polar.lift / 2 * strength * (u * w)
+    drag = polar.zero_lift_drag / 2 * strength * squared + polar.drag / 2 * strength * (
+        w * w + STILL
+    )
     normal = -lift * cos - drag * sin
     # The circulation of pitching pushes at right angles to the flow, and so does no work.
-    circulation = polar.rotation * f32(math.pi / 4) * chord * pitch
+    circulation = math.pi / 4 * polar.rotation * chord * pitch
+    crossing, resisting = _rotational_drag(polar, chord, w, pitch)
     return Terms(
-        (lift * sin - drag * cos, normal, -normal * VORTEX_ARM * chord * cos),
-        add((circulation * w, -circulation * u, ZERO), _rotational_drag(polar, chord, w, pitch)),
+        (lift * sin - drag * cos, normal, -VORTEX_ARM * chord * cos * normal),
+        (circulation * w, crossing - circulation * u, resisting),
         # Turning the entrained air with the wing: without it, added mass would give mean lift.
-        (-_entrained(polar, chord) * w * pitch, ZERO, ZERO),
+        (-_entrained(polar, chord) * pitch * w, 0, 0),
     )
 
 
-@inline
-def downwash(chord: float, u: float, w: float, pitch: float) -> tuple[float, float, float]:
+def downwash(polar: Polar, chord: Value, u: Value, w: Value, pitch: Value) -> Vector:
     """The flow speed, the flow's cosine, and what pitching adds to `w` at three-quarter chord."""
-    speed = math.sqrt(u * u + w * w + STILL)
+    speed = (u * u + (w * w + STILL)) ** 0.5
     cos = u / speed
-    return speed, cos, QUARTER * chord * pitch * cos
+    return speed, cos, polar.rotation * chord / 4 * pitch * cos
 
 
-@inline
 def attached(
-    polar: Polar, chord: float, u: float, w: float, pitch: float, slow: float, fast: float
+    polar: Polar, chord: Value, u: Value, w: Value, pitch: Value, slow: Value, fast: Value
 ) -> Terms:
     """Theodorsen's lift and Garrick's suction, fading to a separated plate's normal force.
 
     `slow` and `fast` are the wake's two lagged copies of the three-quarter-chord `w`.
     """
-    speed, cos, turning = downwash(chord, u, w, pitch)
-    turning *= polar.rotation
-    lagged = fast + SLOW_SHARE * (slow - fast)
-    felt = w + turning + polar.lag_share * (lagged - w - turning)
-    squared = u * u + felt * felt + STILL
-    excess = polar.stall * felt * felt / squared
+    speed, cos, turning = downwash(polar, chord, u, w, pitch)
+    share = polar.lag_share
+    felt = (1 - share) * (w + turning) + share * SLOW_SHARE * slow + share * (1 - SLOW_SHARE) * fast
+    excess = polar.stall * (felt * felt) / (u * u + STILL + felt * felt)
     excess = excess * excess * excess
-    sucking, holding = ONE / (ONE + excess), ONE / (ONE + DEEP_STALL * excess)
+    sucking, holding = 1 / (1 + excess), 1 / (1 + DEEP_STALL * excess)
 
-    slope = -HALF * holding * polar.lift * abs(u)
     # Hoerner's separated plate: CN = CD90 sin a / (0.56 + 0.44 sin a).
-    plate = -HALF * polar.drag * speed * speed / (f32(0.56) * speed + f32(0.44) * abs(felt))
-    slope += (ONE - holding) * plate
-    arm = f32(0.125) * chord * cos * (ONE + sucking)  # quarter chord, moving aft in stall
+    plate = -polar.drag / 2 / 0.56 * (speed * speed) / (speed + 0.44 / 0.56 * abs(felt))
+    slope = plate + holding * (-polar.lift / 2 * abs(u) - plate)
+    arm = chord / 8 * cos * (1 + sucking)  # quarter chord, moving aft in stall
     edge = felt - turning
-    suction = HALF * sucking * polar.suction * edge * edge * clip(f32(4) * cos, -ONE, ONE)
-    friction = -HALF * polar.zero_lift_drag * speed
-    damping = -_entrained(polar, chord) * QUARTER * chord * abs(u) * pitch
+    suction = 2 * polar.suction * sucking * (edge * edge) * clip(cos, -0.25, 0.25)
+    friction = -polar.zero_lift_drag / 2 * speed
+    damping = -_entrained(polar, chord) * chord / 4 * pitch * abs(u)
+    crossing, resisting = _rotational_drag(polar, chord, w, pitch)
+    moving, pitching = slope * edge, slope * turning
     return Terms(
-        (suction + friction * u, slope * edge + friction * w, -arm * slope * edge),
-        add(
-            (ZERO, slope * turning, -arm * slope * turning),
-            _rotational_drag(polar, chord, w, pitch),
-        ),
-        (ZERO, ZERO, damping),
+        (suction + friction * u, moving + friction * w, -arm * moving),
+        (0, pitching + crossing, resisting - arm * pitching),
+        (0, 0, damping),
     )
 
 
-@inline
-def lag_target(polar: Polar, chord: float, u: float, w: float, pitch: float) -> Vec:
+def lag_target(polar: Polar, chord: Value, u: Value, w: Value, pitch: Value) -> Vector:
     """What the lag states approach, and the slow and the fast one's rate in 1/s."""
-    speed, _, turning = downwash(chord, u, w, pitch)
-    return (w + polar.rotation * turning, polar.slow_rate * speed, polar.fast_rate * speed)
+    speed, _, turning = downwash(polar, chord, u, w, pitch)
+    return w + turning, polar.slow_rate * speed, polar.fast_rate * speed

@@ -6,7 +6,7 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 from numpy.typing import NDArray
 
-from flapenv.vehicles.vehicle import Surface
+from flapenv.vehicles.parts import Surface
 from flapenv.vehicles.wing import Wing
 
 Floats = NDArray[np.floating]

@@ -10,14 +10,14 @@ from numpy.typing import ArrayLike
 from flapenv import checks
 from flapenv.aero import blade_element as element
 from flapenv.aero.kinematics import Floats, Kinematics, derivative, dots, wing_axes
-from flapenv.aero.polars import Polar, make_polar
+from flapenv.aero.polars import make_polar
 from flapenv.aero.protocol import LoadModel, Loads, Motion, play, resolve
-from flapenv.aero.strips import cut
-from flapenv.jit import inline, kernel
-from flapenv.vectors import Vec
+from flapenv.aero.strips import STRIPS, cut
+from flapenv.jit import kernel
 from flapenv.vehicles.wing import Wing
 
 MIRROR = np.array([1.0, -1.0, 1.0])
+_PIECE = 2048  # samples
 
 
 @dataclass(frozen=True)
@@ -124,12 +124,25 @@ def _blade_elements(
     u, w = velocity[:, 0] - radius * spin[:, 2], velocity[:, 2] + radius * spin[:, 0]
     sweep = radius * np.hypot(spin[:, 0], spin[:, 2])
     polar = make_polar(wing, np.hypot(u, w), sweep, viscosity, np.gradient(motion.time))
-    polar = Polar(*map(float, polar))
-    loads = np.zeros((len(spin), 4, 3))
-    strips = cut(wing)
-    _integrate(polar, wing.polar == "attached", strips, motion.time, velocity, spin, loads)
+    strips, loads = element.Strip(*cut(wing).T[..., None]), np.zeros((len(spin), 4, 3))
+    wake = np.zeros((2, STRIPS, 1))
+    # In pieces that stay in the cache. Each begins on the last sample of the one before.
+    for first in range(0, len(spin) - 1, _PIECE):
+        piece = slice(first, first + _PIECE + 1)
+        moving, turning = velocity[piece].T.copy(), spin[piece].T.copy()
+        flow = (strips.chord, *element.local_flow(strips, moving, turning), turning[1])
+        if wing.polar == "attached":
+            wake = np.repeat(wake[..., -1:], moving.shape[1], axis=2)
+            target, *rates = element.lag_target(polar, *flow)
+            _follow(motion.time[piece].copy(), target, np.array(rates), wake)
+            terms = element.attached(polar, *flow, *wake)
+        else:
+            terms = element.revolving(polar, element.vortex_strength(polar, moving), *flow)
+        for k, (x, z, _) in enumerate(terms):
+            loads[piece, k, 0], loads[piece, k, 2] = ((strips.area * v).sum(0) for v in (x, z))
+        loads[piece, 3] = np.sum(element.about_hinge(strips, 1.0, terms.total())[2:], axis=1).T
 
-    inertia = np.sum([element.added_inertia(element.Strip(*s), 1.0, polar) for s in strips], axis=0)
+    inertia = np.sum(element.added_inertia(strips, 1.0, polar), axis=(2, 3))
     added = derivative(np.column_stack([velocity[:, 2], spin[:, :2]]), motion.time) @ inertia
     loads[:, 2, 2] -= added[:, 0]
     loads[:, 3, :2] -= added[:, 1:]
@@ -137,60 +150,16 @@ def _blade_elements(
     return loads[:, :3], loads[:, 3]
 
 
-@inline
-def _relax(state: float, old: float, new: float, exponent: float) -> float:
-    """Exact for a target that moves linearly from `old` to `new`."""
-    moved = -math.expm1(-exponent)
-    return state + moved * (old - state) + (new - old) * (1 - moved / exponent)
-
-
-@inline
-def _add_term(loads: Floats, t: int, term: int, strip: element.Strip, load: Vec) -> None:
-    force, moment = element.about_hinge(strip, 1.0, load)
-    loads[t, term, 0] += force[0]
-    loads[t, term, 2] += force[2]
-    loads[t, 3, 0] += moment[0]
-    loads[t, 3, 1] += moment[1]
-    loads[t, 3, 2] += moment[2]
-
-
-@inline
-def _add(loads: Floats, t: int, strip: element.Strip, terms: element.Terms) -> None:
-    _add_term(loads, t, 0, strip, terms.translational)
-    _add_term(loads, t, 1, strip, terms.rotational)
-    _add_term(loads, t, 2, strip, terms.added_mass)
-
-
 @kernel
-def _integrate(
-    polar: Polar,
-    attached: bool,
-    strips: Floats,
-    time: Floats,
-    velocities: Floats,
-    spins: Floats,
-    loads: Floats,
-) -> None:
-    """Add each term's force and the total moment, per unit density, in wing axes."""
-    for k in range(len(strips)):
-        strip = element.Strip(strips[k, 0], strips[k, 1], strips[k, 2], strips[k, 3])
-        chord = strip.chord
-        slow, fast, old = 0.0, 0.0, (0.0, 0.0, 0.0)
-        for t in range(len(time)):
-            velocity = (velocities[t, 0], velocities[t, 1], velocities[t, 2])
-            spin = (spins[t, 0], spins[t, 1], spins[t, 2])
-            u, w = element.local_flow(strip, velocity, spin)
-            if attached:
-                new = element.lag_target(polar, chord, u, w, spin[1])
-                if t:
-                    half_step = (time[t] - time[t - 1]) / 2
-                    slow = _relax(slow, old[0], new[0], (old[1] + new[1]) * half_step)
-                    fast = _relax(fast, old[0], new[0], (old[2] + new[2]) * half_step)
-                old = new
-                _add(loads, t, strip, element.attached(polar, chord, u, w, spin[1], slow, fast))
-            else:
-                strength = element.vortex_strength(polar, velocity)
-                _add(loads, t, strip, element.revolving(polar, strength, chord, u, w, spin[1]))
+def _follow(time: Floats, target: Floats, rates: Floats, wake: Floats) -> None:
+    """Relax each lag state from its first value. It is exact for a target that moves linearly."""
+    for lag in range(len(wake)):
+        for k in range(len(target)):
+            for t in range(1, len(time)):
+                exponent = (rates[lag, k, t - 1] + rates[lag, k, t]) * (time[t] - time[t - 1]) / 2
+                moved, state, old = -math.expm1(-exponent), wake[lag, k, t - 1], target[k, t - 1]
+                chased = (target[k, t] - old) * (1 - moved / exponent)
+                wake[lag, k, t] = state + moved * (old - state) + chased
 
 
 def _plug_in(

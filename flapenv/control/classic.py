@@ -11,7 +11,7 @@ from flapenv import checks
 from flapenv.control.protocol import BatchController, Floats
 from flapenv.engine.batch import SAMPLES_PER_BEAT
 from flapenv.engine.beatmap import BODY, BeatMap
-from flapenv.engine.memory import Mask
+from flapenv.engine.layout import Mask
 from flapenv.engine.trim import NUDGE, CannotFly, Trim, trim
 from flapenv.envs.core import Core
 from flapenv.jit import kernel
@@ -58,10 +58,9 @@ class ClassicController(BatchController):
                 "the classic controller flies FlapHover-v0, FlapCruise-v0 and FlapTrack-v0, with "
                 'action="wingbeat" and mount="free"'
             )
-        self.trim = trim(
-            engine.vehicles[0] if vehicle is None else load_vehicle(vehicle), task.speed
-        )
-        names = task.observation_names
+        nominal = engine.vehicles[0] if vehicle is None else load_vehicle(vehicle)
+        self.trim = trim(nominal, engine.common(task.speed, "speed"))
+        names = core.observation_names
         states = [k for k, name in enumerate(STATES) if name in names]
         self._design = design(self.trim, states, checks.positive("gain", gain))
         self._columns = np.array(

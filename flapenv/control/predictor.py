@@ -6,11 +6,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from flapenv.control.protocol import BatchController, Controller, Floats
-from flapenv.engine import layout as row
-from flapenv.engine import step
-from flapenv.engine.batch import Engine, Stepper
-from flapenv.engine.loads import Aerodynamics
-from flapenv.engine.memory import Mask
+from flapenv.engine.batch import Engine
+from flapenv.engine.fields import INTEGRATED
+from flapenv.engine.layout import Mask
+from flapenv.engine.stepper import SENSE, Stepper
 from flapenv.envs.core import Core
 
 
@@ -34,14 +33,20 @@ class Predictor(BatchController):
             sample_rate=real.sample_rate,
             threads=real.threads,
         )
-        model.set(row.MEAN_WIND, core.steady_wind)
+        model.set("mean_wind", core.steady_wind)
+        model.set("step_samples", core.step_samples)
+        core.runner.equip(model)
+        if core.task.goal is not None:
+            model.follow(core.task.goal.knots, core.task.goal.pieces)
         model.stepper = stepper(model)
-        # A forward model keeps the state to itself, so it cannot be told what was observed.
-        self._absorbs = model.get(row.MODEL)[0] != Aerodynamics.NONE
-        self._then, self._ahead = np.zeros(
-            (2, self.size, len(core.task.observation_names)), np.float32
+        # The model is told the parts of the state that the task's observation was made from.
+        entries = real.layout.places | real.layout.channels
+        told = (*INTEGRATED, *core.task.variables)
+        self._told = sorted(
+            name for name in core.runner.observed if entries[name].field.name in told
         )
-        self._scores = np.zeros_like(core.scores)
+        shape = (2, self.size, len(core.runner.observation_names))
+        self._then, self._ahead = np.zeros(shape, np.float32)
         self.horizon = getattr(inner, "horizon", 1)
         self.forward_pass = getattr(inner, "forward_pass", None)
 
@@ -62,20 +67,28 @@ class Predictor(BatchController):
             return self._inner.chunk(predicted)
 
     def predict(self, observations: Floats, fresh: Mask) -> Floats:
-        core, model, task = self._core, self._model, self._core.task
+        core, model = self._core, self._model
         if fresh.any():
+            envs = np.flatnonzero(fresh)
             model.restart(fresh)
+            if model.mount == "free":
+                speed = np.outer(model.get("nominal_speed", envs), [1, 0, 0])
+                model.set("velocity", core.steady_wind[envs] + speed, envs)
             model.launch(fresh)
-        model.set(row.ENDED, core.ended)
+        model.set("end", core.ended)
         self._fly_to(core.observed_at)
-        if self._absorbs:
-            task.absorb(model, observations)
-            model.fill(row.RUNNING, 1)
-            model.run(step.SENSE)
-        task.observe(model.flat, core.everyone, core.step_samples, self._then, self._scores)
+        if not (model.stepper and model.stepper.keeps_state):
+            seen = core.sight.memory if core.sight else core.engine
+            for name in self._told:
+                model.set(name, seen.get(name))
+            if "stroke_phase" in core.runner.observed:
+                model.set("phase", seen.get("stroke_phase") / (2 * np.pi) * model.get("beat"))
+            model.set("running", 1)
+            model.run((*SENSE, "clocks"))
+        core.runner.observe(model, self._then)
         kept = model.save()
         self._fly_to(core.lands_at)
-        task.observe(model.flat, core.everyone, core.step_samples, self._ahead, self._scores)
+        core.runner.observe(model, self._ahead)
         model.restore(kept)
         # Whatever the model could not be told, such as a force, keeps its present error.
         predicted = observations.copy()
@@ -83,6 +96,6 @@ class Predictor(BatchController):
         return predicted
 
     def _fly_to(self, samples: np.ndarray) -> None:
-        count = int((samples - self._model.clock())[~self._core.ended].max(initial=0))
+        count = int((samples - self._model.clock)[~self._core.ended].max(initial=0))
         if count > 0:
             self._model.play(self._core.commands(samples, count), samples)

@@ -6,7 +6,7 @@ from typing import Protocol, runtime_checkable
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from flapenv.engine.memory import Mask
+from flapenv.engine.layout import Mask
 from flapenv.envs.core import Core
 
 Floats = NDArray[np.float32]

@@ -14,7 +14,6 @@ from tqdm import tqdm
 import flaplog
 from flapenv import checks
 from flapenv.datasets.programs import stroke_program
-from flapenv.engine.commands import scale_angles
 from flapenv.envs.core import Core
 from flapenv.envs.tape import Tape
 from flapenv.make import build
@@ -119,8 +118,10 @@ def open_writer(
 
 
 def play(core: Core, seeds: NDArray[np.int64], angles: NDArray[np.float64]) -> None:
-    """Fly one episode in each env, commanding (envs, rows, 4) angles."""
-    actions = scale_angles(core.engine.vehicles[0], angles).transpose(1, 0, 2).astype(np.float32)
+    """Fly one episode in each env, commanding (envs, rows, drives) angles."""
+    actions = (
+        core.engine.vehicles[0].tree.scale_angles(angles).transpose(1, 0, 2).astype(np.float32)
+    )
     core.reset(core.everyone, seeds)
     for first in range(0, core.sample_limit, core.step_samples):
         core.step(actions[min(first + core.step_samples, core.sample_limit)])

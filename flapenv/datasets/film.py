@@ -20,6 +20,7 @@ from flapenv import checks
 from flapenv.engine.mujoco.drawing import Painter, Pose
 from flapenv.engine.mujoco.world import World
 from flapenv.vehicles.files import VehicleLike, load_vehicle
+from flapenv.vehicles.vehicle import Vehicle
 from flaplog.files import new_file, refuse_existing
 
 FRAME_RATE = 25  # a GIF's frame lasts a whole number of hundredths of a second
@@ -70,7 +71,7 @@ def render(
             f"{count:,} frames are over the limit of {MAX_FRAMES[suffix]:,} for {suffix}"
         )
     times = start + np.arange(count) * speed / FRAME_RATE
-    poses, centres = _poses(flight, times, 1 / design.stroke.frequency)
+    poses, centres = _poses(flight, times, design)
     ground = dataset.attrs.get("config", {}).get("ground")
     world = World(ground, None if scene is None else Path(scene))
     painter = Painter(design, world, centres[:, 2].min() - 2 * design.wing.length, *size)
@@ -88,11 +89,11 @@ def render(
     return {"path": str(path), "frames": count, "speed": speed, **shown}
 
 
-def _poses(flight: Any, times: NDArray[Any], beat: float) -> tuple[list[Pose], NDArray[Any]]:
+def _poses(flight: Any, times: NDArray[Any], vehicle: Vehicle) -> tuple[list[Pose], NDArray[Any]]:
     """What was not logged is at rest, or mirrors the left wing. The camera ignores bobbing."""
     if not {"flap_left", "twist_left"} <= set(flight):
         raise ValueError("a film needs the channels flap_left and twist_left")
-    time = flight["time"].values
+    time, form, beat = flight["time"].values, vehicle.tree.form, 1 / vehicle.stroke.frequency
 
     def series(*names: str, default: Any = None, window: int = 1) -> Any:
         if not set(names) <= set(flight):
@@ -104,15 +105,17 @@ def _poses(flight: Any, times: NDArray[Any], beat: float) -> tuple[list[Pose], N
 
     places, origin = [f"position_{axis}" for axis in "xyz"], np.zeros((len(times), 3))
     attitude = series(*(f"attitude_{axis}" for axis in "wxyz"), default=[[1, 0, 0, 0]] * len(times))
-    left = series("flap_left", "twist_left")
-    right = series("flap_right", "twist_right", default=left * [-1, 1])
-    qpos = np.hstack([series(*places, default=origin), attitude, left, right])
-    forces = series(*(f"force_{side}_{axis}" for side in ("left", "right") for axis in "xyz"))
+    angles = [
+        series(joint.name, default=sign * series(form.joints[twin].name, default=origin[:, :1]))
+        for joint, twin, sign in zip(form.joints, *form.mirror_joints(), strict=True)
+    ]
+    qpos = np.hstack([series(*places, default=origin), attitude, *angles])
+    forces = series(*(f"force_{wing.name}_{axis}" for wing in form.wings for axis in "xyz"))
     targets = series(*(f"reference_{axis}" for axis in "xyz"))
     poses = [
         Pose(
             q,
-            None if forces is None else forces[k].reshape(2, 3),
+            None if forces is None else forces[k].reshape(-1, 3),
             None if targets is None else targets[k],
         )
         for k, q in enumerate(qpos)

@@ -4,7 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flapenv import streams
-from flapenv.vehicles.vehicle import STROKE_PARAMETERS, Vehicle
+from flapenv.vehicles.tree import mirror_halves
+from flapenv.vehicles.vehicle import Vehicle
 
 Floats = NDArray[np.float64]
 KINDS = ("steady", "chirp", "changes")
@@ -16,40 +17,32 @@ ASYMMETRY = 0.15
 def stroke_program(
     vehicle: Vehicle, time: Floats, seeds: NDArray[np.int64], asymmetric: bool
 ) -> Floats:
-    """(episodes, rows, 4) angles in radians, each episode a function of its seed alone.
+    """(episodes, rows, drives) angles in radians, each episode a function of its seed alone.
 
     Every stroke grows out of the nominal one over half a beat, since the wings start settled.
     """
     stroke, beats = vehicle.stroke, time * vehicle.stroke.frequency
-    settings = np.stack([_settings(int(seed), beats, asymmetric) for seed in seeds], axis=1)
-    pace = 1 + stroke.authority.frequency * settings[0]
+    mirror = vehicle.tree.form.mirror_actions("wingbeat")
+    alike, opposed = (mirror_halves(mirror, sign) for sign in (1, -1))
+    actions = np.stack([_actions(int(seed), beats, alike, opposed * asymmetric) for seed in seeds])
+    pace = 1 + stroke.authority.frequency * actions[..., 0]
     phase = np.pi / 2 + 2 * np.pi * np.cumsum(pace * np.diff(beats, prepend=0), axis=1)
-    angles = []
-    for side, mirror in ((settings[1:6], 1), (settings[6:], -1)):
-        amplitude, bias, twist, offset, lead = (
-            getattr(stroke, name) + getattr(stroke.authority, name) * setting
-            for name, setting in zip(STROKE_PARAMETERS, side, strict=True)
-        )
-        angles += [
-            mirror * (bias + amplitude * np.sin(phase)),
-            offset + twist * np.sin(phase + lead),
-        ]
-    return np.stack(angles, axis=2)
+    return vehicle.tree.stroke_commands(actions, phase)
 
 
-def _settings(seed: int, beats: Floats, asymmetric: bool) -> Floats:
-    """(11, rows): the course of a "wingbeat" action."""
+def _actions(seed: int, beats: Floats, alike: Floats, opposed: Floats) -> Floats:
+    """(rows, actions): the course of a "wingbeat" action."""
     random = np.random.default_rng([seed, streams.PROGRAM])
     kind = KINDS[random.integers(len(KINDS))]
     changes = int(random.integers(1, 4)) if kind == "changes" else 0
-    levels = random.uniform(-REACH, REACH, (1 + changes, 6))
+    levels = random.uniform(-REACH, REACH, (1 + changes, len(alike)))
     begins = np.sort([0, *random.uniform(0.1 * beats[-1], 0.9 * beats[-1], changes)])
     lengths = np.array([0.5, *random.uniform(0.25, 1.5, changes)])
     final_pace = random.uniform(-1, 1)
-    sides = random.uniform(-ASYMMETRY, ASYMMETRY, (1 + changes, 5)) * asymmetric
-    levels = np.hstack([levels[:, :1], levels[:, 1:] + sides, levels[:, 1:] - sides])
+    sides = random.uniform(-ASYMMETRY, ASYMMETRY, (1 + changes, len(opposed)))
+    levels = levels @ alike + sides @ opposed
     progress = np.clip((beats - begins[:, None]) / lengths[:, None], 0, 1)
     course: Floats = np.diff(levels, axis=0, prepend=0).T @ (progress**2 * (3 - 2 * progress))
     if kind == "chirp":
         course[0] += (final_pace - levels[0, 0]) * beats / beats[-1]
-    return course
+    return course.T

@@ -11,14 +11,12 @@ from scipy.interpolate import PchipInterpolator
 
 import flaplog
 from flapenv.datasets.collect import open_writer, play
-from flapenv.engine import layout as row
 from flapenv.engine.batch import Engine
-from flapenv.engine.commands import ACTION_NAMES, scale_angles
-from flapenv.engine.memory import Mask
+from flapenv.engine.layout import Mask
 from flapenv.envs.tape import Tape
 from flapenv.make import build
+from flapenv.tasks.signals import Unlimited
 
-JOINTS = ACTION_NAMES["angles"]
 MAX_LOST_DETAIL = math.radians(1)
 
 
@@ -31,14 +29,15 @@ def replay(
     the first. The result says, joint by joint, what the angle and torque limits took away.
     """
     time, columns = flaplog.read_commands(commands)
-    given = np.column_stack([columns[name] for name in JOINTS])
     keywords = {"mount": "fixed", **keywords, "action": "angles"}
-    period = build("FlapKAD-v0", 1, **keywords).engine.sample_period
+    engine = build(Unlimited, 1, **keywords).engine
+    period, names = engine.sample_period, engine.action_names
+    if missing := [name for name in names if name not in columns]:
+        raise ValueError(f"{commands} commands the main wings alone, and not {', '.join(missing)}")
+    given = np.column_stack([columns[name] for name in names])
     samples = max(1, math.ceil(time[-1] / period - 1e-6))
-    core = build("FlapKAD-v0", 1, duration=samples * period, reference=0.0, **keywords)
+    core = build(Unlimited, 1, duration=samples * period, reference=0.0, **keywords)
     engine, flown = core.engine, list[flaplog.Episodes]()
-    for limit, value in ((row.MIN_UPRIGHT, -np.inf), (row.MAX_SPEED, np.inf)):
-        engine.set(limit, value)
     tape, torque = Tape(core, np.arange(1), flown.append), _TorqueWatch(engine)
     core.listeners.append(torque)
 
@@ -58,9 +57,9 @@ def replay(
         writer.append(episode := flown[0])
 
     rows = int(episode.length[0])
-    outside = np.abs(scale_angles(engine.vehicles[0], angles)) > 1 + 1e-9
+    outside = np.abs(engine.vehicles[0].tree.scale_angles(angles)) > 1 + 1e-9
     joints = {}
-    for k, name in enumerate(JOINTS):
+    for k, name in enumerate(names):
         cut, error = (
             episode.channels[f"{name}{end}"][0] - angles[:rows, k] for end in ("_command", "")
         )
@@ -85,15 +84,11 @@ class _TorqueWatch:
     """Counts the samples at which each servo gives all the torque that it has."""
 
     def __init__(self, engine: Engine) -> None:
-        self._flat = engine.flat
-        self._torques = row.TORQUE + np.array([0, row.WINGS, row.LANES, row.WINGS + row.LANES])
-        self._limits = (
-            row.SERVOS + np.array([2, 8, 2, 8]) * row.WINGS + [0, 0, row.LANES, row.LANES]
-        )
-        self.saturated = np.zeros(len(JOINTS), int)
+        self._engine, self._limits = engine, engine.get("max_torque")[0]
+        self.saturated = np.zeros(len(self._limits), int)
 
     def before_reset(self, mask: Mask) -> None:
         self.saturated[:] = 0
 
     def after_step(self) -> None:
-        self.saturated += np.abs(self._flat[self._torques]) >= self._flat[self._limits]
+        self.saturated += np.abs(self._engine.get("torque")[0]) >= self._limits

@@ -12,7 +12,8 @@ from flapenv.aero.lattice.model import VortexLattice
 from flapenv.aero.protocol import AERO_NAMES, LoadModel
 from flapenv.aero.stand import force_stand
 from flapenv.vehicles.files import VehicleLike, load_vehicle
-from flapenv.vehicles.vehicle import STROKE_PARAMETERS, Vehicle
+from flapenv.vehicles.unfolding import STROKE_PARAMETERS
+from flapenv.vehicles.vehicle import Vehicle
 from surrogates.wingbeat import harmonics
 from surrogates.wingbeat_cycles import STEPS
 

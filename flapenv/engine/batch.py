@@ -1,76 +1,47 @@
 """A batch of vehicles in flight."""
 
-import copy
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from flapenv import checks, threads
-from flapenv.engine import commands, step
-from flapenv.engine import layout as row
-from flapenv.engine.history import make_history
-from flapenv.engine.layout import Block
-from flapenv.engine.loads import Aerodynamics
-from flapenv.engine.memory import Mask, Memory
-from flapenv.engine.parameters import derive_all
-from flapenv.engine.rows import RowBuffer
+from flapenv.compiler.library import LANES
+from flapenv.engine import queue, step
+from flapenv.engine.layout import Block, Indices, Mask
+from flapenv.engine.memory import Memory, Script
+from flapenv.engine.parameters import fill, tabulate
+from flapenv.engine.stepper import FINISH, LAUNCH, MOVE, SENSE, Stepper
 from flapenv.engine.stiffness import MAX_SUBSTEPS, Stiffen, choose_substeps
+from flapenv.vehicles.tree import ACTION_MODES
 from flapenv.vehicles.vehicle import Vehicle
 
+T = TypeVar("T")
 MOUNTS = ("free", "vertical", "fixed")
 SAMPLES_PER_BEAT = 48
+# Commands ramp from sample to sample, which at half this rate would take over 2% off the lift.
+MIN_SAMPLES_PER_BEAT, MAX_SAMPLES_PER_BEAT = 24, 100_000
 MAX_VEHICLES = 1_000_000
 MAX_SAMPLES = 2**24 - 1  # in an episode: the clock is a float32
-BLOCK_SAMPLES_PER_THREAD = 64  # with less work than this, waking a thread costs more than it saves
+_STAGES = ("rates", "stage_0", "rates", "stage_1", "rates", "stage_2", "rates", "stage_3")
+_BEGIN, _BEGIN_ANEW = ("begin", "SET_STOP"), ("begin", "SET_STOP", "TAKE_ACTIONS")
 
 
-class Stepper:
-    """Flies a batch one sample at a time. Plug-ins and other engines override some of this."""
-
-    corrects_loads = False  # whether it adds to the blade elements, which a recording then keeps
-
-    def check(self, actions: Block) -> None:
-        """Raise if these actions cannot be flown."""
-
-    def start(self, engine: "Engine", mask: Mask) -> None:
-        """Take up the masked vehicles' new state, and leave their measured rows current."""
-        engine.run(step.SENSE)
-
-    def sample(self, engine: "Engine") -> None:
-        engine.run(step.MOVE | step.SENSE)
-
-    def accelerate(self, engine: "Engine") -> None:
-        """Bring the state's rates up to date with the loads."""
-        engine.run(step.ACCELERATE)
-
-    def info(self) -> dict[str, NDArray[np.floating]]:
-        """One number for each vehicle under each name, for the `info` of a step."""
-        return {}
-
-    def scene_positions(self, vehicle: int) -> NDArray[np.float64]:
-        """The joints of whatever else is in this vehicle's world, for pictures."""
-        return np.zeros(0)
-
-    def channels(self, names: Iterable[str]) -> Iterable[str]:
-        """Those of the row buffer's channels that hold true values under this stepper."""
-        return names
-
-
-@dataclass(frozen=True)
-class Snapshot:
-    flat: Block
+class Saved(NamedTuple):
+    size: int
+    blocks: Block
     queue: Block
-    stepper: Stepper | None
+    history: Block
+    stepper: Any
 
 
 class Engine(Memory):
-    """Steps any number of vehicles, which may all differ. One vehicle is a batch of one.
+    """Steps any number of vehicles of one form, whose numbers may all differ.
 
-    The vehicles share the polar family and the sample rate, which by default gives the first one's
-    nominal wingbeat 48 samples. `substeps` is physics steps a sample: by default the fewest that
-    keep each vehicle stable.
+    By default the nominal wingbeat has 48 samples, and `substeps`, the physics steps in a sample,
+    are the fewest that keep each vehicle stable.
     """
 
     def __init__(
@@ -86,89 +57,131 @@ class Engine(Memory):
     ) -> None:
         checks.whole("the number of vehicles", len(vehicles), 1, MAX_VEHICLES)
         self.vehicles = tuple(vehicles)
-        self.action = checks.one_of("action", action, commands.ACTION_NAMES)
-        self.action_names = commands.ACTION_NAMES[action]
+        self.designs = list({id(vehicle): vehicle for vehicle in vehicles}.values())
+        kind_of = {id(design): k for k, design in enumerate(self.designs)}
+        self.kinds = np.array([kind_of[id(vehicle)] for vehicle in vehicles])
         self.mount = checks.one_of("mount", mount, MOUNTS)
-        self.threads = _thread_count(threads)
-        self.stepper: Stepper | None = None
-        designs = list({id(vehicle): vehicle for vehicle in vehicles}.values())
-        self.sample_rate = _sample_rate(designs, sample_rate)
+        self.sample_rate = self._sample_rate(sample_rate)
         self.sample_period = 1 / self.sample_rate
-        if len({design.wing.polar for design in designs}) > 1:
-            raise ValueError("the vehicles of one batch must share a polar: revolving or attached")
-        kind_of = {id(design): k for k, design in enumerate(designs)}
-        kinds = np.array([kind_of[id(vehicle)] for vehicle in vehicles])
-        super().__init__(designs, kinds, self.sample_rate)
+        self.stepper: Stepper | None = None
+        self.common(lambda vehicle: [wing.polar for wing in vehicle.tree.form.wings], "polar")
+        form = self.common(lambda vehicle: vehicle.tree.form, "parts, in all but their numbers")
+        checks.one_of("action", action, ACTION_MODES)
+        table = tabulate(self.designs, self.sample_rate)
+        super().__init__(form, len(vehicles), action, _thread_count(threads))
+        fill(self, table, self.kinds)
+        self.define(issue=(f"issue_{action}",), dequeue=(), wind=(), goal=(), judge=())
+        self.define(sample=(*MOVE, *SENSE, *FINISH, "REPEAT"))
+        self.define(store=("store_row", "remember"), store_row=(), remember=(), advance_history=())
 
-        self.make_queue(2)
-        self._clocks = self.origins + row.CLOCK
-        self._action_shape = (self.size, len(self.action_names))
-        self.keep_rows([], 1)
-        self.history = make_history(0, 0)
-        self.designs, self.kinds = designs, kinds
-        self.set(row.SUBSTEPS, np.array(choose_substeps(designs, self.sample_rate, stiffen))[kinds])
+        needed = choose_substeps(self.designs, table, self.sample_rate, stiffen)
+        self._set_substeps(needed[self.kinds])
         self.settle()
         if substeps is not None:
-            self.set(row.SUBSTEPS, checks.whole("substeps", substeps, 1, MAX_SUBSTEPS))
-        self.fill(row.STROKE_MODE, action == "wingbeat")
-        self.fill(row.FREE, mount == "free")
-        self.fill(row.SLIDING, mount == "vertical")
-        derive_all(self.flat)
+            if checks.whole("substeps", substeps, 1, MAX_SUBSTEPS) < needed.max():
+                raise ValueError(
+                    f"{self.designs[needed.argmax()].name} needs at least {needed.max()} substeps "
+                    f"to be stable and accurate at this sample rate, not {substeps}"
+                )
+            self._set_substeps(substeps)
+        self.set("free", mount == "free")
+        self.set("sliding", mount == "vertical")
+        self._action_shape = (self.size, len(self.action_names))
 
-    def settle(self, angles: ArrayLike | None = None) -> None:
-        """With the body held and the loads off, let the wings come to rest on their servos.
-
-        They hold the four `angles`, or else the end of the nominal stroke. Each episode starts
-        from this result, since repeating it would give the same.
-        """
-        if angles is not None:
-            servos = self.get(row.SERVOS)
-            pose = np.reshape(angles, (2, 2)) * [[1, 1], [-1, 1]]
-            self.set(row.SETTLED, np.tile(np.clip(pose, servos[..., 3::6], servos[..., 4::6]), 2))
-        self.restart(np.ones(self.size, bool))
-        held = (row.MODEL, row.FREE, row.SLIDING, row.STROKE_MODE, row.STROKE)
-        settings = {field: self.get(field) for field in held}
-        still = np.zeros_like(settings[row.STROKE])
-        still[..., 1:4:2] = self.get(row.COMMAND)
-        for field, value in zip(held, (Aerodynamics.NONE, 0, 0, 1), strict=False):
-            self.set(field, value)
-        self.set(row.STROKE, still)
-        self.run(step.SENSE)
-        self.run(step.BEGIN | step.MOVE | step.EVALUATE, round(float(self.get(row.BEAT).max())))
-        self.set(row.SETTLED, np.concatenate([self.get(row.ANGLES), self.get(row.COMMAND)], axis=2))
-        for field, values in settings.items():
-            self.set(field, values)
+    def common(self, quantity: Callable[[Vehicle], T], what: str, remedy: str = "") -> T:
+        """What all vehicles must have alike, since one batch has only one of it."""
+        first, *others = self.designs
+        for other in others:
+            if quantity(other) != quantity(first):
+                raise ValueError(
+                    f"the vehicles of one batch must share their {what}, and {first.name!r} and "
+                    f"{other.name!r} do not: {remedy and remedy + ', or '}fly them in separate envs"
+                )
+        return quantity(first)
 
     def per_vehicle(self, quantity: Callable[[Vehicle], ArrayLike]) -> NDArray[np.float64]:
         return np.array([quantity(design) for design in self.designs], float).take(self.kinds, 0)
 
-    def clock(self) -> NDArray[np.int64]:
-        """Each vehicle's samples since its reset."""
-        return self.flat.take(self._clocks).astype(np.int64)
+    def _sample_rate(self, wanted: float | None) -> float:
+        if wanted is None:
+            remedy = "give one sample_rate and control_rate for all"
+            return SAMPLES_PER_BEAT * self.common(lambda v: v.stroke.frequency, "frequency", remedy)
+        rate = checks.positive("sample_rate", wanted)
+        for design in self.designs:
+            beat = rate / design.stroke.frequency
+            if not MIN_SAMPLES_PER_BEAT * (1 - 1e-6) <= beat <= MAX_SAMPLES_PER_BEAT:
+                raise ValueError(
+                    f"a sample_rate of {rate:g} Hz gives {design.name} {beat:.3g} samples a "
+                    f"wingbeat: choose {MIN_SAMPLES_PER_BEAT} to {MAX_SAMPLES_PER_BEAT:,}, for "
+                    "fewer would change its lift. To act less often, lower control_rate"
+                )
+        return rate
+
+    def _set_substeps(self, counts: ArrayLike) -> None:
+        self.set("substeps", counts)
+        # The first stage's rates are those that were measured at the last sample.
+        self.define(integrate=(_STAGES * int(np.max(counts)))[1:])
+
+    def settle(self, commands: ArrayLike | None = None) -> None:
+        """With the body held and the loads off, let the driven joints come to rest.
+
+        They hold these commands, or else the end of the nominal stroke. Each episode starts from
+        this result, since repeating it would give the same.
+        """
+        drives, angles = self.layout.form.drives, self.get("settled_angle")
+        if commands is not None:
+            angles[:, drives] = np.clip(commands, *self.get("limits")[:, drives].transpose(2, 0, 1))
+            self.set("settled_angle", angles)
+            self.set("settled_command", angles[:, drives])
+        held = {name: self.get(name) for name in ("loaded", "free", "sliding")}
+        for name in held:
+            self.set(name, 0)
+        self.restart(np.ones(self.size, bool))
+        self.set("stop", self.get("beat").round())
+        self.run(("rates",))
+        still = ("NEXT_SAMPLE", "hold", "integrate", "tick", "rates", "REPEAT")
+        self.run(still, math.ceil(self.get("beat").max()))
+        angles[:, drives] = self.get("angle")[:, drives]
+        for name, values in (held | {"settled_angle": angles}).items():
+            self.set(name, values)
 
     def make_queue(self, depth: int) -> None:
         """A new, empty queue, in which each vehicle can have `depth` actions waiting."""
-        self.queue = np.zeros((self.size, depth, 1 + len(self.action_names)), np.float32)
-        for field, value in ((row.QUEUE_HEAD, 0), (row.QUEUE_COUNT, 0), (row.QUEUE_DUE, np.inf)):
-            self.fill(field, value)
+        self.queue = queue.make_queue(self.size, depth, len(self.action_names))
+        self.define(dequeue=("DEQUEUE",))
 
-    def keep_rows(self, vehicles: ArrayLike, capacity: int) -> None:
-        """From now on keep the last `capacity` rows of these vehicles in `self.rows`."""
-        chosen = np.asarray(vehicles, np.int64)
-        residuals = self.stepper is not None and self.stepper.corrects_loads
-        self.rows = RowBuffer(self.lanes, chosen, capacity, len(self.action_names), residuals)
+    def follow(self, knots: NDArray[np.float64], pieces: Block) -> None:
+        """From sample `knots[k]` on, vehicle n's goal is the cubic `pieces[n, k]`, or `[0, k]`."""
+        self.knots, self.pieces = knots, pieces
+        self.define(goal=("FOLLOW_GOAL",) * bool(len(pieces)))
+
+    def keep_rows(self, vehicles: Indices, capacity: int, stored: Sequence[int]) -> None:
+        """Keep what `rows_of` named, of these vehicles, in `rows`: sample k at k % capacity."""
+        self._status[2] = -1
+        self._status[2, vehicles] = np.arange(len(vehicles))
+        self.rows = np.zeros((len(vehicles), capacity, len(stored)), np.float32)
+        self.point(step.STORED, stored)
+        self.define(store_row=("STORE_ROW",) * bool(len(vehicles)))
+
+    def keep_history(self, rows: Sequence[int], samples: int) -> None:
+        self.history = np.zeros((self.block_count, samples, LANES * len(rows)), np.float32)
+        self.point(step.REMEMBERED, rows)
+        self.define(remember=("REMEMBER",), advance_history=("ADVANCE_HISTORY",))
 
     def restart(self, mask: Mask) -> None:
         """Put the masked vehicles at rest at the origin. Write their start, then call `launch`."""
-        step.restart(self.flat, mask)
+        self.set("running", mask)
+        self.run(("IF_RUNNING", "restart"))
+        if len(self.queue):
+            self.queue[mask, 0] = 0
 
-    def launch(self, mask: Mask) -> None:
+    def launch(self, mask: Mask, then: Script = ()) -> None:
         """Compute row 0 of the vehicles that were just restarted."""
         if self.stepper is None:
-            self.run(step.SENSE | step.STORE)
+            self.run(("IF_RUNNING", *SENSE, *LAUNCH, *then))
         else:
             self.stepper.start(self, mask)
-            self.run(step.STORE)
+            self.run(("IF_RUNNING", *LAUNCH, *then))
 
     def checked(self, actions: ArrayLike) -> Block:
         values = np.ascontiguousarray(actions, np.float32)
@@ -177,7 +190,7 @@ class Engine(Memory):
                 f"actions must have shape {self._action_shape}, not {values.shape}: "
                 f"one row an env, of {', '.join(self.action_names)}"
             )
-        if (bad := commands.first_bad(values)) >= 0:
+        if (bad := queue.first_bad(values)) >= 0:
             column = int(np.isfinite(values[bad]).argmin())
             raise ValueError(
                 f"the action {self.action_names[column]} of env {bad} is "
@@ -187,71 +200,72 @@ class Engine(Memory):
             self.stepper.check(values)
         return values
 
-    def enqueue(self, actions: ArrayLike) -> None:
-        """Give (n, actions) in [-1, 1] force from now on. Values beyond are clipped."""
-        commands.enqueue(self.flat, self.queue, self.checked(actions))
+    def advance(
+        self, samples: int, actions: ArrayLike | None = None, then: Script = (), limit: int = 0
+    ) -> None:
+        """Fly an env step under new actions in [-1, 1], or else under those that are queued.
 
-    def advance(self, samples: int) -> None:
-        """Fly `samples` samples. A vehicle whose episode ends stands still from that sample on."""
-        if self.stepper is None:
-            self.run(step.BEGIN | step.MOVE | step.SENSE | step.FINISH, samples)
+        A vehicle whose episode ends stands still from that sample on. With `limit`, only so many
+        of the samples are flown, and `fly` goes on from there.
+        """
+        first, given = (_BEGIN, ()) if actions is None else (_BEGIN_ANEW, (self.checked(actions),))
+        if limit:
+            self.run(first, samples, *given)
+            self.fly((), limit, then)
         else:
-            self.run(step.BEGIN, samples)
-            self._fly(samples)
+            self.fly(first, samples, then, *given)
 
-    def play(self, series: Block, last: NDArray[np.int64]) -> None:
+    def play(self, series: Block, last: Indices) -> None:
         """Fly each vehicle to its own sample `last`, which the last of its `series` leads to."""
         count = series.shape[1]
-        if count >= self.queue.shape[1]:
+        if count >= self.queue.shape[1] - 1:
             self.make_queue(2 * count)
-        self.run(step.BEGIN, 0)
-        commands.enqueue_series(self.flat, self.queue, series, np.ascontiguousarray(last))
-        self._fly(count)
+        queue.schedule_series(self.queue, series, self.clock, np.where(self.end, 0, last))
+        self.set("stop", last)
+        self.fly(("begin",), count)
 
-    def _fly(self, samples: int) -> None:
+    def fly(self, first: Script, samples: int, then: Script = (), *actions: Block) -> None:
+        """Run `first`, fly each vehicle to its `stop` or for `samples` samples, and run `then`."""
         if self.stepper is None:
-            self.run(step.MOVE | step.SENSE | step.FINISH, samples)
-            return
-        for _ in range(samples):
-            self.stepper.sample(self)
-            self.run(step.FINISH)
-
-    def run(self, stages: int, samples: int = 1) -> None:
-        """Run some of the stages in `step`, on as many threads as the work is worth."""
-        arrays = self.flat, self.queue, self.rows.data, self.rows.slots, self.history
-        blocks = self.block_count
-        count = min(self.threads, blocks, blocks * samples // BLOCK_SAMPLES_PER_THREAD)
-        if count < 2:
-            step.run(*arrays, 0, blocks, samples, stages)
+            self.run((*first, "sample", *then), samples, *actions)
         else:
-            threads.share(lambda a, b: step.run(*arrays, a, b, samples, stages), blocks, count)
+            self.run(first, samples, *actions)
+            self.stepper.advance(self, samples)
+            self.run(then)
 
-    def save(self) -> Snapshot:
+    def save(self) -> Saved:
         """Everything that the future depends on: stroke phase, wake, wind and queue included."""
-        return Snapshot(self.flat.copy(), self.queue.copy(), copy.deepcopy(self.stepper))
+        self.run(())
+        arrays = (self.blocks.copy(), self.queue.copy(), self.history.copy())
+        return Saved(self.size, *arrays, self.stepper and self.stepper.save())
 
-    def restore(self, saved: Snapshot, mask: Mask | None = None) -> None:
-        if mask is None:
-            self.flat[:], self.queue = saved.flat, saved.queue.copy()
-            self.stepper = copy.deepcopy(saved.stepper)
-        elif self.stepper is not None:
-            raise ValueError("a batch with a plug-in can only be restored whole, without a mask")
-        else:
-            self.copy_from(saved.flat, mask)
-            self.queue[mask] = saved.queue[mask]
+    def restore(self, saved: Saved) -> None:
+        """From a `save` of as many vehicles, or of one, which every vehicle then becomes."""
+        sources = np.arange(self.size) % saved.size
+        if self.stepper is not None:
+            self.stepper.restore(saved.stepper, sources)
+        spread(saved.blocks, saved.size, self.blocks)
+        if len(self.history):
+            spread(saved.history, saved.size, self.history)
+        if len(saved.queue):
+            self.queue = saved.queue[sources]
+        elif len(self.queue):
+            self.queue[:] = 0
+        self.run(())
+        if saved.size == 1:
+            self.set("end", self.end.copy())  # which stops the spare lanes again
+
+
+def spread(saved: Block, size: int, target: Block) -> None:
+    """Copy blocks whole or, if they hold one vehicle, that one into every lane."""
+    if size > 1:
+        target[:] = saved
+    elif len(target) > 1:
+        spread(saved, size, target[:1])
+        target[1:] = target[0]
+    else:
+        target.reshape(-1, LANES)[:] = saved.reshape(-1, LANES)[:, :1]
 
 
 def _thread_count(wanted: int | None) -> int:
     return threads.available() if wanted is None else checks.whole("threads", wanted, 1, 256)
-
-
-def _sample_rate(designs: Sequence[Vehicle], wanted: float | None) -> float:
-    nominal = SAMPLES_PER_BEAT * designs[0].stroke.frequency
-    rate = nominal if wanted is None else checks.positive("sample_rate", wanted)
-    for design in designs:
-        if not 8 <= rate / design.stroke.frequency <= 100_000:
-            raise ValueError(
-                f"a sample_rate of {rate:g} Hz gives {design.name} "
-                f"{rate / design.stroke.frequency:.3g} samples a wingbeat: choose 8 to 100,000"
-            )
-    return rate

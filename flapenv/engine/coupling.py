@@ -4,176 +4,140 @@ Through each sample the engine keeps computing blade elements, added mass includ
 the plug-in's difference from them. Holding the whole load would make light wings unstable.
 """
 
+import copy
+import numbers
 from dataclasses import fields
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from flapenv.aero.protocol import LoadModel, Loads, Motion, query
-from flapenv.engine import layout as row
-from flapenv.engine import step
-from flapenv.engine.batch import Engine, Stepper
-from flapenv.engine.frames import wing_to_world, world_to_wing
-from flapenv.engine.layout import LANES, WINGS, Block, get, put
-from flapenv.engine.memory import Mask
-from flapenv.jit import inline, kernel, pointer
-from flapenv.vectors import Vec, add, apply, apply_transposed, cross, mirror, sub, transpose
+from flapenv.engine.batch import Engine
+from flapenv.engine.fields import Field, Role
+from flapenv.engine.layout import Indices, Mask
+from flapenv.engine.programs import equations
+from flapenv.engine.stepper import Stepper
+from flapenv.vehicles.vehicle import Vehicle
 
 Floats = NDArray[np.float64]
-# Each vehicle's three-vectors lie in one table, and `Motion` holds views of it.
-AXES, HINGE, HINGE_VELOCITY, WING_SPIN, BODY_AXES = 0, 6, 8, 10, 12
-POSITION, VELOCITY, SPIN, WIND, FORCE, MOMENT, TAIL, DENSITY, VECTORS = (
-    15,
-    16,
-    17,
-    18,
-    19,
-    21,
-    23,
-    25,
-    26,
-)
-_CROSS = np.cross(np.eye(3)[:, None], np.eye(3))  # b x a = a @ (_CROSS @ b); np.cross is slow
 _LOADS = [field.name for field in fields(Loads)]
 
 
-class Coupling(Stepper):
+class Correcting(Stepper):
+    """Consults something for its loads after each sample. `body` is another engine's step."""
+
     corrects_loads = True
 
-    def __init__(self, engine: Engine, model: LoadModel, body: Stepper | None = None) -> None:
-        """`body` is another engine's rigid-body step."""
-        self.model, self._body = model, body or Stepper()
-        first = engine.vehicles[0]
-        self._shape = {
-            "wings": (first.wing,) * 2,
-            "root_gaps": (first.wing.hinge[1],) * 2,
-            "surfaces": first.surfaces,
-            "dt": engine.sample_period,
-        }
-        frames = np.zeros((len(first.surfaces), 4, 3))  # each one's axes and arm, in body axes
-        for frame, surface in zip(frames, first.surfaces, strict=True):
-            span = (0, 1, 0) if surface.orientation == "horizontal" else (0, 0, -1)
-            frame[:] = np.cross(span, surface.normal), span, surface.normal, surface.position
-        self._surface_frames = frames
-        if any((v.wing, v.surfaces) != (first.wing, first.surfaces) for v in engine.designs):
-            raise ValueError("a plug-in sees one shape: every env needs the same wing and surfaces")
+    def __init__(self, body: Stepper | None) -> None:
+        self._body = body or Stepper()
 
     def start(self, engine: Engine, mask: Mask) -> None:
         self._body.start(engine, mask)
-        self.model.reset(mask.copy())
-        self._consult(engine)
+        self.forget(engine, mask)
+        self._correct(engine)
 
     def sample(self, engine: Engine) -> None:
         self._body.sample(engine)
-        self._consult(engine)
+        self._correct(engine)
 
-    def info(self) -> dict[str, NDArray[np.floating]]:
-        return dict(self.model.info()) if hasattr(self.model, "info") else {}
+    def _correct(self, engine: Engine) -> None:
+        if held := self.consult(engine):
+            # Measured before the accelerations change, so that the log holds the answer itself.
+            engine.run(("IF_RUNNING", held, "measure"))
+            self._body.accelerate(engine)
+
+    def forget(self, engine: Engine, mask: Mask) -> None:
+        raise NotImplementedError
+
+    def consult(self, engine: Engine) -> str | None:
+        """The program that sets the residual loads, or None if nobody is running."""
+        raise NotImplementedError
 
     def scene_positions(self, vehicle: int) -> Floats:
         return self._body.scene_positions(vehicle)
 
-    def _consult(self, engine: Engine) -> None:
-        table, active = np.empty((engine.size, VECTORS, 3)), np.empty(engine.size, bool)
-        if not _describe(engine.flat, table, active):
-            return
-        own = table[:, FORCE:DENSITY].copy()  # the plug-in may write into what it is given
-        frames = self._surface_frames @ table[:, None, BODY_AXES:POSITION]
-        arms, spin = frames[:, :, 3], table[:, None, SPIN]
+
+def _shape(vehicle: Vehicle) -> dict[str, Any]:
+    tree = vehicle.tree
+    hinges = tree.poses(np.zeros(len(tree.joints)))[0]
+    paired = [tree.form.links[wing.link].twin != wing.link for wing in tree.form.wings]
+    gaps = [abs(float(hinges[wing.link, 1])) for wing in tree.form.wings]
+    return {
+        "wings": tuple(blade.outline for blade in tree.wings),
+        "root_gaps": tuple(np.where(paired, gaps, np.inf).tolist()),
+        "surfaces": tuple(plate.surface for plate in tree.plates),
+    }
+
+
+class Coupling(Correcting):
+    def __init__(self, engine: Engine, model: LoadModel, body: Stepper | None = None) -> None:
+        super().__init__(body)
+        self.model = model
+        self._shape = engine.common(_shape, "wings and surfaces, since a plug-in sees one shape")
+        self._wings = wings = len(self._shape["wings"])
+        self._frames = wings + len(self._shape["surfaces"]) + 1
+        sizes = {"motion": 18 * self._frames + 6 * (wings + 1) + 12, "difference": 6 * (wings + 1)}
+        engine.attach(equations("coupling"), [Field(n, Role.SCRATCH, k) for n, k in sizes.items()])
+
+    def forget(self, engine: Engine, mask: Mask) -> None:
+        self.model.reset(mask.copy())
+
+    def info(self) -> dict[str, NDArray[np.floating]]:
+        return dict(self.model.info()) if hasattr(self.model, "info") else {}
+
+    def consult(self, engine: Engine) -> str | None:
+        engine.run(("describe",))
+        table, wings = engine.get("motion").astype(float).reshape(engine.size, -1, 3), self._wings
+        if not (active := table[:, -1, 1] > 0).any():
+            return None
+        frames = table[:, : 6 * self._frames].reshape(engine.size, -1, 6, 3)
+        frames[:, :, 3] += (table[:, -4] - table[:, -3])[:, None]
+        own = table[:, 6 * self._frames : -4].reshape(engine.size, -1, 2, 3)
+        wing, plate, body = frames[:, :wings], frames[:, wings:-1], frames[:, -1]
         motion = Motion(
             active=active,
-            density=table[:, DENSITY, 0],
-            wind=table[:, WIND],
-            wing_axes=table[:, AXES:HINGE].reshape(-1, 2, 3, 3),
-            hinge_position=table[:, HINGE:HINGE_VELOCITY],
-            hinge_velocity=table[:, HINGE_VELOCITY:WING_SPIN],
-            wing_angular_velocity=table[:, WING_SPIN:BODY_AXES],
-            surface_axes=frames[:, :, :3],
-            surface_position=table[:, None, POSITION] + arms,
-            surface_velocity=table[:, None, VELOCITY] + arms @ (_CROSS @ spin[..., None])[..., 0],
-            surface_angular_velocity=spin.repeat(arms.shape[1], axis=1),
-            body_axes=table[:, BODY_AXES:POSITION],
-            body_position=table[:, POSITION],
-            body_velocity=table[:, VELOCITY],
-            body_angular_velocity=table[:, SPIN],
-            blade_element=Loads(*_parts(table[:, FORCE:DENSITY])),
-            **self._shape,  # type: ignore[arg-type]
+            dt=engine.sample_period,
+            density=table[:, -1, 0],
+            wind=table[:, -2],
+            wing_axes=wing[:, :, :3],
+            hinge_position=wing[:, :, 3],
+            hinge_velocity=wing[:, :, 4],
+            wing_angular_velocity=wing[:, :, 5],
+            surface_axes=plate[:, :, :3],
+            surface_position=plate[:, :, 3],
+            surface_velocity=plate[:, :, 4],
+            surface_angular_velocity=plate[:, :, 5],
+            body_axes=body[:, :3],
+            body_position=body[:, 3],
+            body_velocity=body[:, 4],
+            body_angular_velocity=body[:, 5],
+            blade_element=Loads(*_parts(own.copy())),  # the plug-in may write into what it is given
+            **self._shape,
         )
         loads, answer = query(self.model, motion), np.empty_like(own)
         for name, part in zip(_LOADS, _parts(answer), strict=True):
             part[...] = getattr(loads, name)
-        _hold(engine.flat, answer - own)
-        # Measured before the accelerations change, so that the log holds the plug-in's own answer.
-        engine.run(step.LOADS | step.MEASURE)
-        self._body.accelerate(engine)
+        engine.set("difference", (answer - own).reshape(engine.size, -1))
+        return "hold_difference"
+
+    def save(self) -> Any:
+        return copy.deepcopy(self.model), self._body.save()
+
+    def restore(self, saved: Any, sources: Indices) -> None:
+        model = copy.deepcopy(saved[0])
+        if sources[-1] != len(sources) - 1:  # one vehicle becomes many
+            if hasattr(model, "select"):
+                model.select(sources)
+            elif not all(isinstance(value, numbers.Number | str) for value in vars(model).values()):
+                raise ValueError(
+                    f"{type(model).__name__} may remember a past, so a snapshot of one env cannot "
+                    "fill a batch: give it select(envs), which makes its vehicles those ones"
+                )
+        self._body.restore(saved[1], sources)
+        vars(self.model).clear()
+        vars(self.model).update(vars(model))
 
 
 def _parts(loads: Floats) -> tuple[Floats, Floats, Floats, Floats]:
-    return loads[:, :2], loads[:, 2:4], loads[:, 4], loads[:, 5]
-
-
-@inline
-def _set(table: Floats, n: int, k: int, v: Vec) -> None:
-    table[n, k, 0], table[n, k, 1], table[n, k, 2] = v
-
-
-@inline
-def _read(table: Floats, n: int, k: int) -> Vec:
-    return (table[n, k, 0], table[n, k, 1], table[n, k, 2])
-
-
-@kernel
-def _describe(flat: Block, table: Floats, active: Mask) -> bool:
-    b, anyone = pointer(flat, 0), False
-    for n in range(len(active)):
-        at = row.origin(n)
-        active[n] = b[at + row.RUNNING] > 0
-        anyone |= active[n]
-        axes = row.get_matrix(b, at + row.BODY_AXES)
-        _set(table, n, POSITION, get(b, at + row.POSITION))
-        position = sub(_read(table, n, POSITION), get(b, at + row.POSITION_ERROR))
-        velocity, spin = get(b, at + row.VELOCITY), apply(axes, get(b, at + row.SPIN))
-        for k in range(3):
-            _set(table, n, BODY_AXES + k, transpose(axes)[k])
-        _set(table, n, POSITION, position)
-        _set(table, n, VELOCITY, velocity)
-        _set(table, n, SPIN, spin)
-        _set(table, n, WIND, get(b, at + row.WIND))
-        table[n, DENSITY, 0] = b[at + row.DENSITY]
-        for side in range(2):
-            j = at + side * LANES
-            hinge = get(b, j + row.HINGE, WINGS)
-            hinge = apply(axes, mirror(hinge) if side else hinge)
-            _set(table, n, HINGE + side, add(position, hinge))
-            _set(table, n, HINGE_VELOCITY + side, add(velocity, cross(spin, hinge)))
-            turning = wing_to_world(b, at, side, get(b, j + row.WING_SPIN, WINGS), True)
-            _set(table, n, WING_SPIN + side, turning)
-            for k in range(3):
-                axis = get(b, j + row.WING_AXES + 3 * k * WINGS, WINGS)
-                _set(table, n, AXES + 3 * side + k, apply(axes, mirror(axis) if side else axis))
-            for k in range(2):  # force, then moment
-                held = get(b, j + row.EXTRA_WING_LOAD + 3 * k * WINGS, WINGS)
-                measured = get(b, j + row.FORCE + 3 * k * WINGS, WINGS)
-                own = sub(measured, wing_to_world(b, at, side, held, k == 1))
-                _set(table, n, FORCE + 2 * k + side, own)
-        for k in range(2):
-            held = get(b, at + row.EXTRA_BODY_LOAD + 3 * k * LANES)
-            own = sub(get(b, at + row.TAIL_LOAD + 3 * k * LANES), held)
-            _set(table, n, TAIL + k, apply(axes, own))
-    return anyone
-
-
-@kernel
-def _hold(flat: Block, difference: Floats) -> None:
-    b = pointer(flat, 0)
-    for n in range(len(difference)):
-        at = row.origin(n)
-        if not b[at + row.RUNNING]:
-            continue
-        axes = row.get_matrix(b, at + row.BODY_AXES)
-        for k in range(2):
-            for side in range(2):
-                held = world_to_wing(b, at, side, _read(difference, n, 2 * k + side), k == 1)
-                put(b, at + side * LANES + row.EXTRA_WING_LOAD + 3 * k * WINGS, held, WINGS)
-            held = apply_transposed(axes, _read(difference, n, 4 + k))
-            put(b, at + row.EXTRA_BODY_LOAD + 3 * k * LANES, held)
+    return loads[:, :-1, 0], loads[:, :-1, 1], loads[:, -1, 0], loads[:, -1, 1]

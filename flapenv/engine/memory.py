@@ -1,95 +1,200 @@
-"""A batch's blocks, read and written by vehicle from Python."""
+"""A batch's blocks: read and written by name from Python, and worked on by scripts."""
 
-from collections.abc import Sequence
+import copy
+import functools
+from collections.abc import Iterable, Sequence
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from flapenv.engine import layout as row
-from flapenv.engine import step
-from flapenv.engine.commands import NEVER
-from flapenv.engine.layout import LANES, Block
-from flapenv.engine.parameters import derive_all, parameter_rows
-from flapenv.vehicles.vehicle import Vehicle
+from flapenv import threads
+from flapenv.compiler.library import LANES
+from flapenv.engine import step, wind
+from flapenv.engine.fields import Field, Role
+from flapenv.engine.layout import Block, Indices, Layout, layout_of
+from flapenv.engine.programs import Tracer, compiled, equations
+from flapenv.engine.queue import make_queue
+from flapenv.engine.state import State
+from flapenv.vehicles.tree import Form
 
-Mask = NDArray[np.bool_]
-OVERFLOW = "the vehicle's numbers overflow single precision: are they in SI units?"
+Script = tuple[str, ...]  # of programs, of `step.Op` in capitals, and of names given to `define`
+BLOCK_SAMPLES_PER_THREAD = 64  # with less work than this, waking a thread costs more than it saves
+_NO_ACTIONS = np.zeros((0, 0), np.float32)
+_TRANSIENT = ("_scripts", "_arrays")
 
 
 class Memory:
-    """The parameters and state of `len(kinds)` vehicles, where vehicle n is `designs[kinds[n]]`."""
+    """The fields of `size` vehicles of one form. `action` says which actions they take."""
 
-    def __init__(
-        self, designs: Sequence[Vehicle], kinds: NDArray[np.int64], sample_rate: float
-    ) -> None:
-        self.size = len(kinds)
-        self.block_count = -(-self.size // LANES)
-        self.lanes = self.block_count * LANES
-        self.flat = _aligned(self.block_count * row.SIZE)
-        # flat[origins + offset] is one quantity of every vehicle.
-        self.origins = np.arange(self.size) // LANES * row.SIZE + np.arange(self.size) % LANES
-        # Spare lanes copy a real vehicle, so that they compute with ordinary numbers.
-        kinds = np.resize(kinds, self.lanes)
-        tables = [parameter_rows(design, sample_rate) for design in designs]
-        for field in tables[0]:
-            values = np.array([table[field] for table in tables]).reshape(len(tables), -1)
-            if not (np.abs(values) < 1e30).all():
-                raise ValueError(OVERFLOW)
-            self._view(field)[:] = values[kinds].reshape(self.block_count, LANES, 1, -1)
-        self.fill(row.SURFACE_COUNT, max(len(design.surfaces) for design in designs))
-        for field, value in (
-            (row.SUBSTEPS, 1),
-            (row.FREE, 1),
-            (row.SAMPLE_LIMIT, NEVER),
-            (row.MAX_DISTANCE, NEVER),
-            (row.MAX_SPEED, NEVER),
-            (row.MIN_UPRIGHT, -NEVER),
-            (row.MIN_HEIGHT, -NEVER),
-        ):
-            self.fill(field, value)
-        derive_all(self.flat)
-        step.restart(self.flat, np.ones(self.lanes, bool))
-        for field, value in ((row.ENDED, 1), (row.RUNNING, 0)):
-            self._view(field)[-1, self.size - self.lanes + LANES :] = value
+    def __init__(self, form: Form, size: int, action: str, threads: int = 1) -> None:
+        self.size, self.threads, self.block_count = size, threads, -(-size // LANES)
+        self.action, self.action_names = action, form.action_names(action)
+        self.layout = layout_of(form)
+        self.blocks = np.zeros((self.block_count, 0, LANES), np.float32)
+        self._status = np.zeros((3, size), np.int64)
+        self._status[2] = -1
+        self._where = np.zeros((5, 1), np.int64)
+        self._tracers: list[tuple[Layout, Tracer]] = []
+        self._macros: dict[str, Script] = {}
+        self._scripts: dict[Script, Indices] = {}
+        self._stale = False  # whether a parameter has changed since `derive` ran
+        self.queue = make_queue(0, 0, 0)
+        self.knots, self.pieces = np.zeros(0), np.zeros((0, 0, 0), np.float32)  # of the goal
+        self.rows, self.history = (np.zeros((0, 1, 0), np.float32) for _ in range(2))
+        self.observations, self.scores = np.zeros((0, 0), np.float32), np.zeros((0, 0))
+        self.attach(equations("flight"))
+        self.point(step.ACTIONS, self.rows_of("action"))
 
-    def __setstate__(self, state: dict[str, Block]) -> None:
-        vars(self).update(state, flat=_aligned(len(state["flat"])))
-        self.flat[:] = state["flat"]
+    @property
+    def clock(self) -> Indices:
+        """Each vehicle's samples since its reset. Like `end`, it changes in place."""
+        return self._status[0]  # type: ignore[no-any-return]
 
-    def _view(self, field: int) -> Block:
-        """(blocks, lanes, sides, components), sharing memory."""
-        count, sides = row.SHAPES[field - row.RATE if row.RATE <= field < row.START else field]
-        span = self.flat.reshape(-1, row.SIZE)[:, field : field + count * sides * LANES]
-        return span.reshape(-1, count, sides, LANES).transpose(0, 3, 2, 1)
+    @property
+    def end(self) -> Indices:
+        """Why each vehicle's episode has ended, or 0."""
+        return self._status[1]  # type: ignore[no-any-return]
 
-    def get(self, field: int) -> Block:
-        """A copy, of shape (n, [2 wings,] [components]). Right wings are stored mirrored."""
-        view = self._view(field)
-        shape = [size for size in view.shape[2:] if size > 1]
-        return np.array(view).reshape(self.lanes, *shape)[: self.size]
+    def attach(self, tracer: Tracer | None, fields: Iterable[Field] = ()) -> None:
+        """Add fields, and programs that may use them."""
+        layout = self.layout.extended(fields)
+        if tracer is not None:
+            self._tracers = [*self._tracers, (layout, tracer)]
+            derived = Field(
+                f"derived_{len(self._tracers)}", Role.SCRATCH, compiled(layout, tracer).rows
+            )
+            layout, self._stale = layout.extended([derived]), True
+        old, self.layout = self.blocks, layout
+        # An odd number of cache lines, so that like rows of two blocks do not evict each other.
+        line = 16 // LANES
+        self.blocks = _aligned((self.block_count, (-(-layout.size // line) | 1) * line, LANES))
+        self.blocks[:, : old.shape[1]] = old
+        numbers = np.arange(self.size)
+        self.origins = numbers // LANES * self.blocks[0].size + numbers % LANES
+        self._scripts.clear()
 
-    def set(self, field: int, values: ArrayLike, mask: Mask | None = None) -> None:
-        """Write what `get` returns, or what broadcasts to it, for all or the masked vehicles."""
-        view = self._view(field)
-        shape = [size for size in view.shape[2:] if size > 1]
-        full = np.broadcast_to(values, (self.size, *shape)).reshape(self.size, *view.shape[2:])
-        chosen = np.arange(self.size) if mask is None else np.flatnonzero(mask)
-        view[chosen // LANES, chosen % LANES] = full[chosen]
+    def __setattr__(self, name: str, value: Any) -> None:
+        vars(self).pop("_arrays", None)
+        super().__setattr__(name, value)
 
-    def fill(self, field: int, value: float) -> None:
-        """Write one value everywhere, spare lanes included."""
-        self._view(field)[:] = value
+    @functools.cached_property
+    def _arrays(self) -> tuple[NDArray[Any], ...]:
+        tables = (self.queue, self.knots, self.pieces, self.rows, self.history)
+        return (self.blocks, self._status, self._where, *tables, self.observations, self.scores)
 
-    def copy_from(self, flat: Block, mask: Mask) -> None:
-        """Take the masked vehicles' every row from a copy of `flat`."""
-        chosen = np.flatnonzero(mask)
-        shape = (self.block_count, -1, LANES)
-        at = (chosen // LANES, slice(None), chosen % LANES)
-        self.flat.reshape(shape)[at] = flat.reshape(shape)[at]
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in _TRANSIENT}
+
+    def __setstate__(self, saved: dict[str, Any]) -> None:
+        if saved["blocks"].shape[2] != LANES:
+            raise ValueError("this env was saved on a processor with another width of vector")
+        vars(self).update(saved, blocks=_aligned(saved["blocks"].shape), _scripts={})
+        self.blocks[:] = saved["blocks"]
+
+    def blank_copy(self) -> Self:
+        """The same fields and programs, with their present values, in memory of its own."""
+        twin = copy.copy(self)
+        twin._status, twin._where = self._status.copy(), self._where.copy()
+        return twin
+
+    def rows_of(self, name: str) -> range:
+        """Of a field or a channel."""
+        if name not in self.layout.places:
+            row = self.layout.channels[name].row
+            return range(row, row + 1)
+        place = self.layout.places[name]
+        return place.rows[: len(self.action_names)] if place.field.per == "action" else place.rows
+
+    def shape_of(self, name: str) -> tuple[int, ...]:
+        place = self.layout.places.get(name)
+        if place is None:
+            return ()
+        return (len(self.action_names),) if place.field.per == "action" else place.shape
+
+    def get(self, name: str, envs: Indices | None = None) -> Block:
+        """A copy of a field or a channel, for these vehicles or for all: (n, [parts,] [axes])."""
+        rows, shape = self.rows_of(name), self.shape_of(name)
+        span = self.blocks[:, rows.start : rows.stop]
+        if envs is not None:
+            return span[envs // LANES, :, envs % LANES].reshape(len(envs), *shape)
+        return span.transpose(0, 2, 1).copy().reshape(self.block_count * LANES, *shape)[: self.size]
+
+    def set(self, name: str, values: ArrayLike, envs: Indices | None = None) -> None:
+        """Write what `get` would return, or what broadcasts to it."""
+        rows, shape = self.rows_of(name), self.shape_of(name)
+        span, count = (
+            self.blocks[:, rows.start : rows.stop],
+            self.size if envs is None else len(envs),
+        )
+        full = np.empty((self.block_count * LANES if envs is None else count, *shape), np.float32)
+        full[:count] = values
+        if envs is None:
+            # Spare lanes copy a real vehicle, so that they compute with ordinary numbers.
+            full[count:] = {"running": 0, "end": 1}.get(name, full[0])
+            span[:] = full.reshape(self.block_count, LANES, len(rows)).transpose(0, 2, 1)
+        else:
+            span[envs // LANES, :, envs % LANES] = full.reshape(count, len(rows))
+        if name in ("clock", "end"):
+            self.run(())
+        elif name in self.layout.places and self.layout.places[name].field.role is Role.PARAMETER:
+            self._stale = True
+
+    def state(self, envs: Indices | None = None) -> State:
+        """A view that follows these vehicles, or all."""
+        return State(self.layout, functools.partial(self.get, envs=envs), envs)
+
+    def frozen_state(self) -> State:
+        """A view of a copy, which later steps leave alone."""
+        return copy.copy(self).state()
+
+    def point(self, which: int, rows: Sequence[int] | Indices) -> None:
+        """Say which rows an `Op` copies."""
+        where = np.zeros((5, max(self._where.shape[1], 1 + len(rows))), np.int64)
+        where[:, : self._where.shape[1]] = self._where
+        where[which, : 1 + len(rows)] = [len(rows), *(LANES * row for row in rows)]
+        self._where = where
+
+    def define(self, **scripts: Script) -> None:
+        """Let each name stand for a script."""
+        self._macros = self._macros | scripts
+        self._scripts.clear()
+
+    def run(self, script: Script, samples: int = 1, actions: Block = _NO_ACTIONS) -> None:
+        """On as many threads as the work is worth."""
+        if self._stale:
+            self._stale = False
+            self.run(("derive",))
+        code = self._scripts.get(script)
+        if code is None:
+            code = self._scripts[script] = np.array(self._link(script), np.int64)
+        blocks = self.block_count
+        count = min(self.threads, blocks, blocks * samples // BLOCK_SAMPLES_PER_THREAD)
+        if count < 2 or len(code) < 4:
+            step.run(*self._arrays, code, actions, samples, 0, blocks)  # type: ignore[call-arg, arg-type]
+        else:
+            work = functools.partial(step.run, *self._arrays, code, actions, samples)  # type: ignore[call-arg, arg-type]
+            threads.share(work, blocks, count)
+
+    def _link(self, script: Script) -> list[int]:
+        libraries = [compiled(*each) for each in self._tracers]
+
+        @functools.cache
+        def code(name: str) -> list[int]:
+            if name in self._macros:
+                return [number for part in self._macros[name] for number in code(part)]
+            if name.isupper():
+                return [step.Op[name].value]
+            found = [wind.blow()] if name == "blow" else [each.address(name) for each in libraries]
+            assert any(found) or name == "derive", f"there is no program {name}"
+            return list(filter(None, found))
+
+        return [number for name in script for number in code(name)]
 
 
-def _aligned(size: int) -> Block:
-    """Zeros that start on a cache line, so that no row straddles two."""
+def _aligned(shape: tuple[int, ...]) -> Block:
+    """Zeros that start on a cache line, as the programs require."""
+    size = int(np.prod(shape))
     spare = np.zeros(size + 16, np.float32)
     skip = -spare.ctypes.data % 64 // 4
-    return spare[skip : skip + size]
+    return spare[skip : skip + size].reshape(shape)

@@ -1,107 +1,127 @@
-"""From a vehicle's description to the engine's parameter rows."""
+"""From a vehicle's description to the values of its fields."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from flapenv.aero import blade_element as element
 from flapenv.aero.polars import Polar, make_polar
-from flapenv.aero.strips import STRIPS, cut
-from flapenv.engine import layout as row
-from flapenv.engine.layout import LANES, Block
-from flapenv.engine.loads import Aerodynamics, get_polar, get_strip
-from flapenv.jit import inline, kernel, pointer
-from flapenv.vectors import NOTHING, mat_add
-from flapenv.vehicles.vehicle import MAX_SURFACES, STROKE_PARAMETERS, Air, Vehicle
+from flapenv.aero.strips import cut
+from flapenv.engine.layout import Indices
+from flapenv.engine.memory import Memory
+from flapenv.vehicles.tree import Blade, Tree
+from flapenv.vehicles.vehicle import Air, Vehicle
 
 PRESSURE_FLOOR_SPEED = 0.25  # of the nominal stroke's peak speed at the radius of gyration
-DIVERGED_SPEEDS = 100  # nominal tip speeds
+# Our estimates, as stiff as the default step allows.
+SERVO_STOP = 4.0  # times the servo's stiffness
+STOP_FREQUENCY, STOP_DAMPING = 12.0, 0.4  # of any other stop: in wingbeats, and of critical
+OVERFLOW = "the vehicle's numbers overflow single precision: are they in SI units?"
+_FAR = 1e9  # rad: where a joint has no stop
 
 
-def nominal_polar(vehicle: Vehicle) -> Polar:
-    """The wing's polar at the Reynolds and Rossby numbers of the nominal stroke."""
-    sweep = _peak_sweep(vehicle) * np.cos(np.arange(64) * np.pi / 32)
+def nominal_polar(vehicle: Vehicle, blade: Blade) -> Polar:
+    """The wing's polar at the Reynolds and Rossby numbers of its nominal stroke."""
+    sweep = _peak_sweep(vehicle, blade) * np.cos(np.arange(64) * np.pi / 32)
     flow = np.hypot(sweep, vehicle.stroke.speed)
-    return make_polar(vehicle.wing, flow, sweep, vehicle.air.kinematic_viscosity)
+    return make_polar(blade.outline, flow, sweep, vehicle.air.kinematic_viscosity)
 
 
-def _peak_sweep(vehicle: Vehicle) -> float:
-    stroke = vehicle.stroke
-    return 2 * math.pi * stroke.frequency * stroke.amplitude * vehicle.wing.gyration_radius
+def _peak_sweep(vehicle: Vehicle, blade: Blade) -> float:
+    return 2 * math.pi * vehicle.stroke.frequency * blade.amplitude * blade.outline.gyration_radius
 
 
-def parameter_rows(vehicle: Vehicle, sample_rate: float) -> dict[int, ArrayLike]:
-    """The values of one vehicle by row. A wing's rows hold the same on both sides."""
-    wing, stroke, air = vehicle.wing, vehicle.stroke, vehicle.air
-    polar, strips = nominal_polar(vehicle), cut(wing)
-    centre, inertia = wing.mass_properties()
-    inertia = inertia + wing.mass * (centre @ centre * np.eye(3) - np.outer(centre, centre))
-    added = np.sum(
-        [element.added_inertia(element.Strip(*s), air.density, polar) for s in strips], 0
-    )
+def _moved_inertia(tree: Tree, polars: Sequence[Polar], density: float) -> NDArray[np.float64]:
+    """What each joint turns at angles of zero, with its armature and the entrained air."""
+    added = np.zeros((len(tree.links), 6, 6))
+    for wing, blade, polar in zip(tree.form.wings, tree.wings, polars, strict=True):
+        own = np.sum(element.added_inertia(element.Strip(*cut(blade.outline).T), density, polar), 2)
+        signs = np.array([1, wing.side, 1])
+        added[wing.link][np.ix_(*[element.ENTRAINED] * 2)] = own * np.outer(signs, signs)
+    return tree.joint_inertia(np.zeros(len(tree.joints)), added).diagonal()
 
-    servos = []
-    for k, servo in enumerate((vehicle.servo.flap, vehicle.servo.twist)):
-        moved = inertia[k, k] + added[k + 1, k + 1] + servo.armature
+
+def parameters(vehicle: Vehicle, sample_rate: float) -> dict[str, ArrayLike]:
+    tree, stroke, air = vehicle.tree, vehicle.stroke, vehicle.air
+    polars = {blade: nominal_polar(vehicle, blade) for blade in set(tree.wings)}
+    moved = _moved_inertia(tree, [polars[blade] for blade in tree.wings], air.density)
+    ringing = 2 * math.pi * STOP_FREQUENCY * stroke.frequency
+    stops, gains = moved * ringing**2, []
+    for k in tree.form.drives:
+        servo = tree.joints[k].joint.servo
+        assert servo is not None
         rate = 2 * math.pi * servo.bandwidth
-        servos += [moved * rate**2, 2 * servo.damping_ratio * moved * rate, servo.max_torque]
-        servos += [*servo.range, servo.armature]
-    surfaces = np.zeros((MAX_SURFACES, 9))
-    for k, part in enumerate(vehicle.surfaces):
-        surfaces[k] = (
-            *part.position,
-            *part.normal,
-            part.area,
-            part.lift_slope,
-            part.zero_lift_drag,
+        gains.append(
+            (moved[k] * rate**2, 2 * servo.damping_ratio * moved[k] * rate, servo.max_torque)
         )
-    rest_twist = stroke.twist_offset + stroke.twist_amplitude * math.cos(stroke.twist_phase)
-    floor_speed = PRESSURE_FLOOR_SPEED * math.hypot(_peak_sweep(vehicle), stroke.speed)
+        stops[k] = SERVO_STOP * gains[-1][0]
+    hinges, driven = tree.joints, tree.driven
+    limits = np.clip([hinge.range for hinge in hinges], -_FAR, _FAR)
+    rest = np.array([hinge.sign * hinge.joint.rest for hinge in hinges])
+    settled = np.clip(rest, *limits.T)
+    # At the end of the stroke, where the main wing rests.
+    settled[tree.form.drives] = [h.wave[1] + h.wave[0] * math.cos(h.wave[2]) for h in driven]
+    floor = PRESSURE_FLOOR_SPEED * math.hypot(_peak_sweep(vehicle, tree.wings[0]), stroke.speed)
+    plates = [plate.surface for plate in tree.plates]
     return {
-        row.SAMPLE_PERIOD: 1 / sample_rate,
-        row.BEAT: sample_rate / stroke.frequency,
-        row.MODEL: Aerodynamics[wing.polar.upper()],
-        row.GRAVITY: air.gravity,
-        row.DENSITY: air.density,
-        row.BODY_MASS: vehicle.body.mass,
-        row.BODY_INERTIA: vehicle.body.inertia,
-        row.DRAG_AREA: vehicle.body.drag_area,
-        row.SURFACES: surfaces.ravel(),
-        row.REFERENCE_AREA: 2 * wing.area,
-        row.PRESSURE_FLOOR: (air.density or Air().density) * floor_speed**2 / 2,
-        row.DIVERGED_SPEED: max(DIVERGED_SPEEDS * vehicle.tip_speed, 1000.0),
-        row.FREQUENCY_AUTHORITY: stroke.authority.frequency,
-        row.STROKE: [getattr(stroke, name) for name in STROKE_PARAMETERS],
-        row.STROKE_AUTHORITY: [getattr(stroke.authority, name) for name in STROKE_PARAMETERS],
-        row.SETTLED: [stroke.bias + stroke.amplitude, rest_twist] * 2,
-        row.SERVOS: servos,
-        row.HINGE: wing.hinge,
-        row.STROKE_AXIS: (math.sin(wing.stroke_plane), math.cos(wing.stroke_plane)),
-        row.WING_MASS: (wing.mass, centre[0], centre[1]),
-        row.WING_INERTIA: (inertia[0, 0], inertia[0, 1], inertia[1, 1]),
-        row.POLAR: polar,
-        row.STRIP: strips.ravel(),
-        row.GYRATION_RADIUS: wing.gyration_radius,
+        "wing_length": vehicle.wing.length,
+        "tip_speed": vehicle.tip_speed,
+        "nominal_speed": stroke.speed,
+        "nominal_mass": vehicle.mass,
+        "settled_angle": settled,
+        "settled_command": settled[tree.form.drives],
+        "sample_period": 1 / sample_rate,
+        "beat": sample_rate / stroke.frequency,
+        "gravity": air.gravity,
+        "density": air.density,
+        "drag_area": vehicle.body.drag_area,
+        "reference_area": sum(blade.outline.area for blade in tree.wings),
+        "pressure_floor": (air.density or Air().density) * floor**2 / 2,
+        "frequency_authority": stroke.authority.frequency,
+        "offset": [link.position for link in tree.links],
+        "orientation": [link.rotation for link in tree.links],
+        "mass": [link.mass for link in tree.links],
+        "centre": [link.centre for link in tree.links],
+        "inertia": [link.inertia for link in tree.links],
+        "limits": limits,
+        "armature": [hinge.joint.armature for hinge in hinges],
+        "spring": [hinge.joint.spring for hinge in hinges],
+        "rest": rest,
+        "damping": [hinge.joint.damping for hinge in hinges],
+        "stop_stiffness": stops,
+        "stop_damping": 2 * STOP_DAMPING * moved * ringing,
+        "gains": [gain[:2] for gain in gains],
+        "max_torque": [gain[2] for gain in gains],
+        "wave": [hinge.wave for hinge in driven],
+        "wave_authority": [hinge.authority for hinge in driven],
+        "polar": [polars[blade] for blade in tree.wings],
+        "strips": [cut(blade.outline).T for blade in tree.wings],
+        "gyration_radius": [blade.outline.gyration_radius for blade in tree.wings],
+        "plate_position": [plate.position for plate in tree.plates],
+        "plate_axes": [plate.axes for plate in tree.plates],
+        "plate_constants": [(p.area, p.lift_slope, p.zero_lift_drag) for p in plates],
     }
 
 
-@inline
-def derive(flat: Block, at: int) -> None:
-    """Work out one vehicle's rows that follow from its air density and blade elements."""
-    for j in (at, at + LANES):
-        density = flat[j + row.AIR_DENSITY] = flat[at + row.DENSITY]
-        total = (NOTHING, NOTHING, NOTHING)
-        for index in range(STRIPS):
-            part = element.added_inertia(get_strip(flat, j, index), density, get_polar(flat, j))
-            total = mat_add(total, part)
-        row.put_symmetric(flat, j + row.ADDED_INERTIA, total)
-        # A wake that settles within a physics step is as good as settled, and must not outrun RK4.
-        step = flat[at + row.SAMPLE_PERIOD] / flat[at + row.SUBSTEPS]
-        flat[j + row.FASTEST_RATE] = 1.5 / step
+def tabulate(designs: Sequence[Vehicle], sample_rate: float) -> dict[str, NDArray[np.float64]]:
+    """Each field's values, with a row for each design."""
+    each = [parameters(design, sample_rate) for design in designs]
+    table = {name: np.array([values[name] for values in each], float) for name in each[0]}
+    if not all((np.abs(values) < 1e30).all() for values in table.values()):
+        raise ValueError(OVERFLOW)
+    return table
 
 
-@kernel
-def derive_all(flat: Block) -> None:
-    for n in range(len(flat) // row.SIZE * LANES):
-        derive(pointer(flat, 0), row.origin(n))
+def fill(memory: Memory, table: dict[str, NDArray[np.float64]], kinds: Indices) -> None:
+    """Make vehicle n the design `kinds[n]`, free and with no limit on its episode."""
+    for name, values in table.items():
+        shaped = values.reshape(len(values), *memory.shape_of(name))
+        memory.set(name, shaped[kinds] if len(values) > 1 else shaped)
+    for name, value in {"substeps": 1, "free": 1, "loaded": 1, "step_samples": 1}.items():
+        memory.set(name, value)
+    memory.set("sample_limit", np.inf)
+    memory.set("ground", -np.inf)
+    memory.set("attitude", [1, 0, 0, 0])
+    memory.set("end", 0)

@@ -1,147 +1,155 @@
-"""The order of one sample:
+"""Runs a script over blocks of vehicles.
 
-    action queue -> stroke generator -> servos -> loads -> integrator -> row buffer
-
-The fast engine runs every stage in one call. A plug-in or another engine runs some of them, and
-does its own work in between.
+A script is a list of numbers. A large one is the address of a traced program, and a small one is
+an `Op`: the work that differs from vehicle to vehicle, and so cannot be a vector's.
 """
+
+from enum import IntEnum, auto
 
 import numpy as np
 from numpy.typing import NDArray
 
-from flapenv.engine import layout as row
-from flapenv.engine.commands import NEVER, Queue, issue
-from flapenv.engine.dynamics import accelerate
-from flapenv.engine.history import remember
-from flapenv.engine.integrator import stage_count, take_stage
-from flapenv.engine.layout import LANES, WINGS, Block, put
-from flapenv.engine.loads import evaluate_loads
-from flapenv.engine.measure import account, measure
-from flapenv.engine.rows import store_rows
-from flapenv.engine.wind import blow
-from flapenv.jit import ONE, ZERO, f32, inline, kernel, pointer
-from flapenv.vectors import NOTHING
-
-BEGIN, ISSUE, INTEGRATE, TICK, LOADS, ACCELERATE, MEASURE, ACCOUNT, STORE = (
-    1 << k for k in range(9)
-)
-EVALUATE = LOADS | ACCELERATE
-MOVE = ISSUE | INTEGRATE | TICK
-SENSE = EVALUATE | MEASURE
-FINISH = ACCOUNT | STORE
+from flapenv.compiler.library import LANES
+from flapenv.engine.layout import Block, Indices, offset
+from flapenv.engine.queue import Queue, take_due
+from flapenv.jit import ONE, ZERO, call, inline, kernel, pointer
+from flapenv.vectors import clip
 
 
-@inline
-def _begin(b: Block, samples: int) -> None:
-    for i in range(LANES):
-        b[row.STOP + i] = b[row.CLOCK + i] + f32(samples)
-    for at in range(row.SUM_COUNT, row.SUMS_END):
-        b[at] = ZERO
+class Op(IntEnum):
+    IF_RUNNING = auto()  # leave a block in which no lane is marked as running
+    TAKE_ACTIONS = auto()
+    SET_STOP = auto()  # `samples` from now
+    NEXT_SAMPLE = auto()  # mark who has further to fly. If nobody has, go on after the REPEAT.
+    REPEAT = auto()  # from the NEXT_SAMPLE, up to `samples` times
+    DEQUEUE = auto()
+    FOLLOW_GOAL = auto()
+    STORE_ROW = auto()
+    ADVANCE_HISTORY = auto()
+    REMEMBER = auto()
+    COPY_OBSERVATIONS = auto()
+    COPY_SCORES = auto()
 
 
-@inline
-def _choose_running(b: Block) -> bool:
-    count = ZERO
-    for i in range(LANES):
-        running = (b[row.ENDED + i] == 0) & (b[row.CLOCK + i] < b[row.STOP + i])
-        b[row.RUNNING + i] = ONE if running else ZERO
-        count += b[row.RUNNING + i]
-    return bool(count > 0)
+# The rows of `where`, each of which holds a count, and then that many offsets.
+ACTIONS, STORED, REMEMBERED, OBSERVED, SCORED = range(5)
+_RUNNING, _CLOCK, _STOP, _END = map(offset, ("running", "clock", "stop", "end"))
+_CUBIC, _PIECE, _START = map(offset, ("goal_cubic", "goal_piece", "goal_start"))
+HISTORY_SLOT, LATEST_SLOT = map(offset, ("history_slot", "latest_slot"))
+_LAST_OP = max(Op).value
 
 
 @inline
-def _tick(b: Block) -> None:
-    for at in range(2 * WINGS):
-        b[row.SET_POINT + at] = b[row.COMMAND + at]  # what the ramp reached, without its rounding
+def _choose_running(b: Block) -> None:
     for i in range(LANES):
-        b[row.CLOCK + i] += b[row.RUNNING + i]
-    for i in range(LANES):
-        unsteady = b[row.GUST_SETTING + i] + b[row.TURBULENCE_SETTING + i]
-        if unsteady * b[row.RUNNING + i] > 0:
-            blow(b, i, 1)
-
-
-@kernel
-def run(
-    flat: Block,
-    queue: Queue,
-    rows: Block,
-    slots: NDArray[np.int64],
-    history: Block,
-    first_block: int,
-    last_block: int,
-    samples: int,
-    stages: int,
-) -> None:
-    """Take a range of blocks through `stages`, `samples` times.
-
-    Without ISSUE no sample begins, and only the blocks with a lane marked as running are visited.
-    """
-    for block in range(first_block, last_block):
-        b = pointer(flat, block * row.SIZE)
-        if stages & BEGIN:
-            _begin(b, samples)
-        for _ in range(samples):
-            if not (_choose_running(b) if stages & ISSUE else _any_running(b)):
-                break
-            if stages & ISSUE:
-                issue(b, queue, block * LANES)
-            if stages & INTEGRATE:
-                for stage in range(stage_count(b)):
-                    if stage:  # the first stage's rates are those measured at the last sample
-                        evaluate_loads(b)
-                        accelerate(b)
-                    take_stage(b, stage)
-            if stages & TICK:
-                _tick(b)
-            if stages & LOADS:
-                evaluate_loads(b)
-            if stages & ACCELERATE:
-                accelerate(b)
-            if stages & MEASURE:
-                measure(b)
-            if stages & ACCOUNT:
-                account(b)
-            if stages & STORE and len(rows):
-                store_rows(b, rows, slots, block * LANES)
-            if stages & STORE and len(history):
-                remember(b, history, block, stages & ACCOUNT != 0)
+        b[_RUNNING + i] = ONE if (b[_END + i] == 0) & (b[_CLOCK + i] < b[_STOP + i]) else ZERO
 
 
 @inline
 def _any_running(b: Block) -> bool:
-    count = ZERO
+    anyone = False
     for i in range(LANES):
-        count += b[row.RUNNING + i]
-    return bool(count > 0)
+        anyone |= b[_RUNNING + i] > 0
+    return anyone
 
 
 @inline
-def _clear(flat: Block, at: int, first: int, last: int) -> None:
-    for offset in range(first, last, LANES):
-        flat[at + offset] = ZERO
+def _follow_goal(lane: Block, knots: NDArray[np.float64], pieces: Block, n: int) -> None:
+    piece = int(lane[_PIECE])
+    while piece + 1 < len(knots) and knots[piece + 1] <= lane[_CLOCK]:
+        piece += 1
+    if piece != lane[_PIECE] or lane[_CLOCK] == 0:
+        lane[_PIECE], lane[_START] = piece, knots[piece]
+        for k in range(pieces.shape[2]):
+            lane[_CUBIC + k * LANES] = pieces[min(n, len(pieces) - 1), piece, k]
+
+
+@inline
+def _gather(lane: Block, where: Indices, which: int, target: Block) -> None:
+    offsets = pointer(where, which * where.shape[1])
+    for k in range(offsets[0]):
+        target[k] = lane[offsets[1 + k]]
+
+
+@inline
+def _remember(b: Block, where: Indices, history: Block, block: int) -> None:
+    for i in range(LANES):
+        b[LATEST_SLOT + i] = b[HISTORY_SLOT] if b[_RUNNING + i] > 0 else b[LATEST_SLOT + i]
+    copy = pointer(history, (block * history.shape[1] + int(b[HISTORY_SLOT])) * history.shape[2])
+    for k in range(where[REMEMBERED, 0]):
+        at = where[REMEMBERED, 1 + k]
+        for i in range(LANES):
+            copy[k * LANES + i] = b[at + i]
 
 
 @kernel
-def restart(flat: Block, mask: NDArray[np.bool_]) -> None:
-    """Put the masked vehicles at the origin, level and at rest, with their wings settled."""
-    for n in range(len(mask)):
-        at = row.origin(n)
-        flat[at + row.RUNNING] = mask[n]
-        if not mask[n]:
-            continue
-        _clear(flat, at, 0, row.RUNNING)
-        _clear(flat, at, row.ENDED, row.QUEUE_DUE)
-        _clear(flat, at, row.EXTRA_WING_LOAD, row.BODY_AXES)
-        _clear(flat, at, row.SUM_COUNT, row.SUMS_END)
-        flat[at + row.ATTITUDE] = ONE
-        flat[at + row.QUEUE_DUE] = NEVER
-        flat[at + row.PHASE] = (
-            flat[at + row.BEAT] / 4
-        )  # the end of the stroke, where the wing rests
-        put(flat, at + row.TARGET, NOTHING)
-        put(flat, at + row.WIND, row.get(flat, at + row.MEAN_WIND))
-        for k in range(0, 2 * WINGS, LANES):
-            flat[at + row.ANGLES + k] = flat[at + row.SETTLED + k]
-            command = flat[at + row.SETTLED + 2 * WINGS + k]
-            flat[at + row.SET_POINT + k] = flat[at + row.COMMAND + k] = command
+def run(
+    blocks: Block,
+    status: Indices,
+    where: Indices,
+    queue: Queue,
+    knots: NDArray[np.float64],
+    pieces: Block,
+    rows: Block,
+    history: Block,
+    observations: Block,
+    scores: NDArray[np.float64],
+    script: Indices,
+    actions: Block,
+    samples: int,
+    first_block: int,
+    last_block: int,
+) -> None:
+    """`status` gets each vehicle's clock and end, and holds its place in `rows`, or -1."""
+    for block in range(first_block, last_block):
+        base, first = block * blocks.shape[1] * LANES, block * LANES
+        b, count = pointer(blocks, base), min(LANES, status.shape[1] - first)
+        at, loop, left = 0, 0, samples
+        while at < len(script):
+            op = script[at]
+            at += 1
+            if op > _LAST_OP:
+                call(op, b)
+            elif op == Op.NEXT_SAMPLE.value:
+                _choose_running(b)
+                loop, left = at - 1, left - 1
+                if not _any_running(b):
+                    while at < len(script) and script[at - 1] != Op.REPEAT.value:
+                        at += 1
+            elif op == Op.REPEAT.value:
+                at = loop if left > 0 else at
+            elif op == Op.IF_RUNNING.value:
+                at = at if _any_running(b) else len(script)
+            elif op == Op.SET_STOP.value:
+                for i in range(LANES):
+                    b[_STOP + i] = b[_CLOCK + i] + samples
+            elif op == Op.ADVANCE_HISTORY.value:
+                slot = b[HISTORY_SLOT] + ONE
+                b[HISTORY_SLOT] = slot if slot < history.shape[1] else ZERO
+            elif op == Op.REMEMBER.value:
+                _remember(b, where, history, block)
+            else:
+                for i in range(count):
+                    lane, n = pointer(blocks, base + i), first + i
+                    if op == Op.COPY_OBSERVATIONS.value:
+                        _gather(
+                            lane, where, OBSERVED, pointer(observations, n * observations.shape[1])
+                        )
+                    elif op == Op.COPY_SCORES.value:
+                        _gather(lane, where, SCORED, pointer(scores, n * scores.shape[1]))
+                    elif op == Op.TAKE_ACTIONS.value:
+                        for k in range(actions.shape[1] if lane[_END] == 0 else 0):
+                            lane[where[ACTIONS, 1 + k]] = clip(actions[n, k], -ONE, ONE)
+                    elif lane[_RUNNING] == 0:
+                        continue
+                    elif op == Op.FOLLOW_GOAL.value:
+                        _follow_goal(lane, knots, pieces, n)
+                    elif op == Op.DEQUEUE.value:
+                        taken = take_due(queue, n, lane[_CLOCK])
+                        for k in range(queue.shape[2] - 1 if taken else 0):
+                            lane[where[ACTIONS, 1 + k]] = queue[n, taken, 1 + k]
+                    elif status[2, n] >= 0:
+                        row = status[2, n] * rows.shape[1] + int(lane[_CLOCK]) % rows.shape[1]
+                        _gather(lane, where, STORED, pointer(rows, row * rows.shape[2]))
+        for i in range(count):
+            status[0, first + i], status[1, first + i] = b[_CLOCK + i], b[_END + i]

@@ -12,9 +12,9 @@ from scipy.optimize import least_squares
 from flapenv import checks
 from flapenv.engine.beatmap import BODY, ROTATION, VELOCITY, BeatMap, Floats
 from flapenv.vehicles.files import VehicleLike, load_vehicle
-from flapenv.vehicles.vehicle import STROKE_PARAMETERS, Vehicle
+from flapenv.vehicles.tree import Tree, mirror_halves
+from flapenv.vehicles.vehicle import Vehicle
 
-CONTROLS = ("frequency", *STROKE_PARAMETERS)
 LONGITUDINAL = [3, 5, 7, 10]  # forward and vertical velocity, pitch and its rate
 LATERAL = [4, 6, 9, 11]  # side velocity, roll, and the rates of roll and yaw
 NUDGE = 0.02  # of a state's scale or an action's reach: well above float32's rounding
@@ -30,7 +30,7 @@ class CannotFly(ValueError):
 
 @dataclass(frozen=True)
 class Mode:
-    motion: str  # "longitudinal" or "lateral"
+    motion: str  # "longitudinal" or "lateral"; "coupled" if the vehicle is not symmetric
     multiplier: complex  # over one wingbeat
     eigenvalue: complex  # 1/s. An oscillation stands for its conjugate too.
 
@@ -63,8 +63,9 @@ class Trim:
 def trim(vehicle: VehicleLike, speed: float | None = None) -> Trim:
     """Straight, level flight at `speed`, by default the vehicle's own. Zero is hover.
 
-    Of the mirrored strokes that hold it, this is the nearest to the nominal one. The frequency
-    changes only if nothing else will do. Raises `CannotFly`, with the reason, if none does.
+    Of the strokes that hold it, mirrored if the vehicle is, this is the nearest to the nominal
+    one. The frequency changes only if nothing else will do.
+    Raises `CannotFly`, with the reason, if none does.
     """
     design = load_vehicle(vehicle)
     speed = design.stroke.speed if speed is None else checks.non_negative("speed", speed)
@@ -85,60 +86,76 @@ def _trim(vehicle: Vehicle, speed: float) -> Trim:
             break
     (state,), (action,) = search.unpack(unknowns[None])
     orbit, readings = beat.follow(state, action)
-    torques = dict(zip(("flap", "twist"), np.abs(readings["torque"]).max(axis=(0, 1)), strict=True))
+    tree, torques = vehicle.tree, dict[str, float]()
+    for k, peak in zip(
+        tree.form.drives, np.abs(readings["torque"]).max(axis=0).tolist(), strict=True
+    ):
+        name = _short(tree, tree.form.joints[k].name)
+        torques[name] = max(torques.get(name, 0.0), peak)
     if not np.abs(residuals).max() < TOLERANCE:
-        raise CannotFly(_explain(beat.vehicle, speed, action, residuals, torques))
-    stroke = beat.vehicle.stroke
-    values = {
-        name: getattr(stroke, name) + getattr(stroke.authority, name) * value
-        for name, value in zip(STROKE_PARAMETERS, action[1:].tolist(), strict=False)
-    }
+        raise CannotFly(_explain(beat.vehicle, speed, action, residuals, readings["torque"]))
+    actions, values = dict(zip(tree.form.action_names("wingbeat"), action, strict=True)), {}
+    for k, hinge in zip(tree.form.drives, tree.driven, strict=True):
+        signs = (hinge.sign, hinge.sign, 1)
+        for name, *parts, sign in zip(
+            tree.form.joints[k].wave, hinge.wave, hinge.authority, signs, strict=True
+        ):
+            if name:
+                values[_short(tree, name)] = float(sign * (parts[0] + parts[1] * actions[name]))
     return Trim(
         vehicle=beat.vehicle,
         speed=speed,
         action=action.astype(np.float32),
         stroke={"frequency": float(1 / beat.period(action)), **values},
         body_pitch=-float(orbit[:, 7].mean()),
-        aerodynamic_power=float(readings["aerodynamic"].mean()),
-        servo_power=float(readings["servo"].mean()),
-        peak_torque={name: float(torque) for name, torque in torques.items()},
+        aerodynamic_power=float(readings["aerodynamic_power"].mean()),
+        servo_power=float(readings["servo_power"].mean()),
+        peak_torque=torques,
         residual=float(np.abs(residuals).max()),
         modes=_modes(beat, state, action),
         orbit=orbit,
     )
 
 
-def _basis(beat: BeatMap, body: list[int], right: float) -> Floats:
-    """Rows that span the mirrored (`right` = 1) or the opposed (-1) motions, each of unit scale."""
-    wing = np.eye(beat.wing_size)
-    wings = np.hstack([np.zeros((beat.wing_size, BODY)), wing, right * wing])
-    return np.asarray(np.vstack([np.eye(beat.size)[body], wings]) * beat.scale)
+def _short(tree: Tree, name: str) -> str:
+    """Without its side, where both sides do the same."""
+    return name.removesuffix("_left").removesuffix("_right") if tree.symmetric else name
+
+
+def _basis(beat: BeatMap, body: list[int], sign: int) -> Floats:
+    """Rows that span the mirrored (`sign` = 1), the opposed (-1) or all (0) motions, to scale."""
+    hidden = mirror_halves(beat.mirror_hidden(), sign) if sign else np.eye(beat.size - BODY)
+    rows = np.vstack([np.eye(beat.size)[body], np.pad(hidden, ((0, 0), (BODY, 0)))])
+    return np.asarray(rows * beat.scale)
 
 
 class _Search:
-    """The unknowns are the mirrored state at the end of the stroke, scaled, and six controls."""
+    """The unknowns are the state at the end of the stroke, scaled, and the controls."""
 
     def __init__(self, beat: BeatMap) -> None:
-        self._beat, self._basis = beat, _basis(beat, LONGITUDINAL, 1)
-        self._project = np.linalg.pinv(self._basis)
-        self._count = len(self._basis)
+        tree = beat.vehicle.tree
+        if tree.symmetric:
+            self._basis, self._drifting = _basis(beat, LONGITUDINAL, 1), [0, 2]
+            self._controls = mirror_halves(tree.form.mirror_actions("wingbeat"), 1)
+        else:
+            self._basis, self._drifting = _basis(beat, LONGITUDINAL + LATERAL, 0), [0, 2, 1, 8]
+            self._controls = np.eye(len(tree.form.action_names("wingbeat")))
+        self._beat, self._project, self._count = beat, np.linalg.pinv(self._basis), len(self._basis)
 
     def guess(self, speed: float) -> Floats:
-        stroke, state = self._beat.vehicle.stroke, np.zeros(self._beat.size)
+        state = self._beat.rest.copy()
         state[VELOCITY][0] = speed
-        state[BODY :: self._beat.wing_size] = stroke.bias + stroke.amplitude
-        return np.append(state @ self._project, np.zeros(len(CONTROLS)))
+        return np.append(state @ self._project, np.zeros(len(self._controls)))
 
     def unpack(self, unknowns: Floats) -> tuple[Floats, Floats]:
-        controls = unknowns[:, self._count :]
-        return unknowns[:, : self._count] @ self._basis, np.hstack([controls, controls[:, 1:]])
+        return unknowns[:, : self._count] @ self._basis, unknowns[:, self._count :] @ self._controls
 
     def _residuals(self, unknowns: Floats, speed: float) -> Floats:
         states, actions = self.unpack(unknowns)
         ends = self._beat(states, actions)
         ends[:, 0] -= speed * self._beat.period(actions)
         # Weighted so that a vehicle that cannot fly shows a missing force, not a steady descent.
-        drift = 10 * ends[:, [0, 2]] / self._beat.scale[0]
+        drift = 10 * ends[:, self._drifting] / self._beat.scale[self._drifting]
         closing = np.hstack([(ends - states) @ self._project, drift])
         closing[:, 2] *= 10
         return np.asarray(np.nan_to_num(closing, nan=1e3).clip(-1e3, 1e3))
@@ -147,7 +164,7 @@ class _Search:
         size = len(start)
         free = np.arange(size) != (self._count if fixed_frequency else -1)
         leaning = PREFERENCE * np.eye(size)[self._count :]
-        reach = np.append(np.full(self._count, np.inf), np.ones(len(CONTROLS)))
+        reach = np.append(np.full(self._count, np.inf), np.ones(len(self._controls)))
         reach[2] = MAX_PITCH / self._beat.scale[ROTATION][1]
 
         def full(chosen: Floats) -> Floats:
@@ -165,13 +182,15 @@ class _Search:
 
         bounds = (-reach[free], reach[free])
         found = least_squares(residuals, start[free], jacobian, bounds, x_scale="jac", max_nfev=60)
-        return full(found.x), found.fun[: -len(CONTROLS)]
+        return full(found.x), found.fun[: -len(self._controls)]
 
 
 def _modes(beat: BeatMap, state: Floats, action: Floats) -> tuple[Mode, ...]:
-    modes = []
-    for motion, body, right in (("longitudinal", LONGITUDINAL, 1), ("lateral", LATERAL, -1)):
-        basis = _basis(beat, body, right)
+    modes, motions = [], [("longitudinal", LONGITUDINAL, 1), ("lateral", LATERAL, -1)]
+    if not beat.vehicle.tree.symmetric:
+        motions = [("coupled", LONGITUDINAL + LATERAL, 0)]
+    for motion, body, sign in motions:
+        basis = _basis(beat, body, sign)
         ends = beat(state + NUDGE * np.vstack([basis, -basis]), action[None])
         # Side velocity is taken across the new heading, which removes the heading's neutral mode.
         ends[:, 4] = ends[:, 4] * np.cos(ends[:, 8]) - ends[:, 3] * np.sin(ends[:, 8])
@@ -188,7 +207,7 @@ def _modes(beat: BeatMap, state: Floats, action: Floats) -> tuple[Mode, ...]:
 
 
 def _explain(
-    vehicle: Vehicle, speed: float, action: Floats, residuals: Floats, torques: dict[str, float]
+    vehicle: Vehicle, speed: float, action: Floats, residuals: Floats, torques: Floats
 ) -> str:
     faults = []
     for residual, low, high in zip(
@@ -200,10 +219,18 @@ def _explain(
     if abs(residuals[3]) > TOLERANCE:
         faults.append(f"a nose-{'down' if residuals[3] > 0 else 'up'} moment remains")
     reasons = ", ".join(faults) or "no periodic motion was found"
-    if spent := [name for name, value in zip(CONTROLS, action, strict=False) if abs(value) > 0.99]:
+    tree = vehicle.tree
+    actions = zip(tree.form.action_names("wingbeat"), action, strict=True)
+    if spent := {_short(tree, name): None for name, value in actions if abs(value) > 0.99}:
         reasons += f", with {', '.join(spent)} at the end of stroke.authority"
-    for joint, torque in torques.items():
-        if torque >= 0.999 * getattr(vehicle.servo, joint).max_torque:
-            reasons += f"; the {joint} servo is at its max_torque"
+    peaks = zip(
+        tree.form.action_names("angles"), tree.driven, np.abs(torques).max(axis=0), strict=True
+    )
+    for name in {
+        _short(tree, name): None
+        for name, hinge, peak in peaks
+        if hinge.joint.servo and peak >= 0.999 * hinge.joint.servo.max_torque
+    }:
+        reasons += f"; the {name} servo is at its max_torque"
     goal = f"fly level at {speed:g} m/s" if speed else "hover"
     return f"{vehicle.name} cannot {goal}: with the best stroke found, {reasons}"

@@ -7,7 +7,9 @@ from gymnasium.spaces import Box
 from numpy.typing import NDArray
 
 from flapenv import checks
+from flapenv.engine.state import State
 from flapenv.envs.core import Core
+from flapenv.envs.snapshots import Snapshot, restore, snapshot
 from flapenv.vehicles.vehicle import Vehicle
 
 if TYPE_CHECKING:
@@ -35,6 +37,23 @@ class Common:
     def vehicle(self) -> Vehicle:
         """The first env's, before any randomisation."""
         return self.core.engine.vehicles[0]
+
+    @property
+    def state(self) -> State:
+        """The true state as it is now, by name, with one row for each env, even if it is one."""
+        return self.core.engine.frozen_state()
+
+    def snapshot(self) -> Snapshot:
+        """Everything that the future depends on. It can be restored any number of times."""
+        return snapshot(self.core)
+
+    def restore(self, saved: Snapshot) -> NDArray[np.float32]:
+        """Go back to a snapshot of this env or a like one, and return its observation.
+
+        A snapshot of one env fills every env of a batch.
+        """
+        restore(self.core, saved)
+        return self.core.observations.copy()
 
     def _spaces(self) -> tuple[Any, Any]:
         size = len(self.observation_names)

@@ -1,25 +1,19 @@
 """Draw each episode's wind and vehicle."""
 
-import math
-
 import numpy as np
 from numpy.typing import NDArray
 
 from flapenv import noise, streams
 from flapenv.aero.strips import STRIPS
-from flapenv.engine import layout as row
+from flapenv.engine import wind as air
 from flapenv.engine.batch import Engine
-from flapenv.engine.layout import LANES, WINGS, Block
-from flapenv.engine.memory import Mask
-from flapenv.engine.parameters import derive
-from flapenv.engine.wind import start_wind
+from flapenv.engine.layout import Block, Indices
+from flapenv.engine.memory import Memory
 from flapenv.envs.options import Randomization, Wind
-from flapenv.jit import inline, kernel, pointer
+from flapenv.tasks.chance import Random, Seeds
 
-Seeds = NDArray[np.int64]
-Ranges = NDArray[np.float64]
 MASS, INERTIA, SERVO, DENSITY, DAMAGE = range(5)
-MIN_CONVECTION = 3.0  # intensities: how fast eddies pass a vehicle at rest, by our estimate
+_DRAWN = ("mass", "density", "inertia", "gains", "stop_stiffness", "max_torque", "strips")
 
 
 class Conditions:
@@ -30,94 +24,61 @@ class Conditions:
         self.steady = np.outer(self._airspeed - speed, [1.0, 0.0, 0.0])
         if wind.steady is not None:
             self.steady[:] = wind.steady
-        engine.set(row.MEAN_WIND, self.steady)
+        engine.set("mean_wind", self.steady)
         rate = engine.sample_rate
         gusts = (wind.gust_speed, wind.gust_duration * rate, wind.gust_interval * rate)
-        engine.set(row.GUST_SETTING, gusts)
+        engine.set("gust_setting", gusts)
+        engine.define(wind=("blow",) * bool(wind.gust_speed or wind.turbulence))
         self._unsteady = bool(wind.random or wind.gust_speed or wind.turbulence)
         self._ranges = randomize.factors()
-        self._nominal = engine.flat.copy() if randomize != Randomization() else None
+        self._nominal = _nominal(engine) if randomize != Randomization() else None
 
-    def draw(self, mask: Mask, seeds: Seeds) -> None:
-        flat, wind = self._engine.flat, self._wind
+    def draw(self, envs: Indices, seeds: Seeds) -> None:
+        engine, wind = self._engine, self._wind
         if self._unsteady:
             setting = (wind.random, wind.turbulence, wind.length_scale)
-            _draw_wind(flat, mask, seeds, self.steady, self._airspeed, setting)
+            places = (engine.blocks, engine.origins[envs], noise.scrambled(seeds, streams.WIND))
+            air.draw(*places, self.steady[envs], self._airspeed[envs], setting)
         if self._nominal is not None:
-            _draw_vehicles(flat, self._nominal, mask, seeds, self._ranges)
+            _draw_vehicles(engine, self._nominal, envs, seeds, self._ranges)
 
 
-def make_stiffest(randomize: Randomization, flat: Block) -> None:
+def make_stiffest(randomize: Randomization, memory: Memory) -> None:
     """Turn these vehicles into the fastest-moving ones that can be drawn, to size the step by."""
     if randomize != Randomization():
-        extreme = randomize.factors()[range(5), [0, 0, 1, 1, 0]]
-        count = len(flat) // row.SIZE * LANES
-        every, seeds = np.ones(count, bool), np.zeros(count, np.int64)
-        _draw_vehicles(flat, flat.copy(), every, seeds, np.column_stack([extreme, extreme]))
+        extreme = randomize.factors()[range(5), [0, 0, 1, 1, 1]]
+        envs = np.arange(memory.size)
+        _draw_vehicles(memory, _nominal(memory), envs, envs, np.column_stack([extreme, extreme]))
 
 
-@kernel
-def _draw_wind(
-    flat: Block,
-    mask: Mask,
+def _nominal(memory: Memory) -> dict[str, Block]:
+    return {name: memory.get(name) for name in _DRAWN}
+
+
+def _draw_vehicles(
+    memory: Memory,
+    nominal: dict[str, Block],
+    envs: Indices,
     seeds: Seeds,
-    steady: NDArray[np.float64],
-    airspeed: NDArray[np.float64],
-    setting: tuple[float, float, float],
+    ranges: NDArray[np.float64],
 ) -> None:
-    largest, intensity, length_scale = setting
-    b = pointer(flat, 0)
-    for n in range(len(mask)):
-        if not mask[n]:
-            continue
-        at, key = row.origin(n), noise.scramble(seeds[n], streams.WIND)
-        size, bearing, _ = noise.in_cube(key, -1)
-        x = steady[n, 0] + largest * abs(size) * math.cos(math.pi * bearing)
-        y = steady[n, 1] + largest * abs(size) * math.sin(math.pi * bearing)
-        row.put(b, at + row.MEAN_WIND, (x, y, steady[n, 2]))
-        row.put(b, at + row.WIND, (x, y, steady[n, 2]))
-        # A forward flier meets the eddies head on. Otherwise the mean wind carries them past.
-        speed = airspeed[n] if airspeed[n] > 0 else math.hypot(x, y)
-        bearing = 0.0 if airspeed[n] > 0 else math.atan2(y, x)
-        flown = max(speed, MIN_CONVECTION * intensity) * b[at + row.SAMPLE_PERIOD] / length_scale
-        row.put(b, at + row.TURBULENCE_SETTING, (intensity, flown, math.cos(bearing)))
-        b[at + row.TURBULENCE_SETTING + 3 * LANES] = math.sin(bearing)
-        start_wind(b, at, noise.scramble(key, 0))
-
-
-@inline
-def _factor(key: int, counter: int, ranges: Ranges, which: int) -> float:
-    return noise.uniform(key, counter, ranges[which, 0], ranges[which, 1])
-
-
-@inline
-def _damage(flat: Block, nominal: Block, j: int, kept: float) -> None:
-    """Keep this share of a wing's area. The membrane is light, so the wing's mass stays."""
-    area = kept * nominal[j % LANES + j // row.SIZE * row.SIZE + row.REFERENCE_AREA] / 2
-    for index in range(STRIPS):
-        at = j + row.STRIP + (4 * index + 1) * WINGS
-        flat[at] = nominal[at] if kept == 1 else min(nominal[at], area)
-        area -= flat[at]
-
-
-@kernel
-def _draw_vehicles(flat: Block, nominal: Block, mask: Mask, seeds: Seeds, ranges: Ranges) -> None:
-    for n in range(len(mask)):
-        if not mask[n]:
-            continue
-        at, key = row.origin(n), noise.scramble(seeds[n], streams.VEHICLE)
-        flat[at + row.BODY_MASS] = nominal[at + row.BODY_MASS] * _factor(key, 0, ranges, MASS)
-        flat[at + row.DENSITY] = nominal[at + row.DENSITY] * _factor(key, 1, ranges, DENSITY)
-        for axis in range(3):
-            k = at + row.BODY_INERTIA + axis * LANES
-            flat[k] = nominal[k] * _factor(key, 2 + axis, ranges, INERTIA)
-        for servo in range(4):
-            k = at + servo % 2 * LANES + row.SERVOS + 6 * (servo // 2) * WINGS
-            gain = _factor(key, 5 + servo, ranges, SERVO)
-            flat[k], flat[k + WINGS] = gain * nominal[k], gain * nominal[k + WINGS]
-            flat[k + 2 * WINGS] = nominal[k + 2 * WINGS] * _factor(key, 9 + servo, ranges, SERVO)
-        damaged = noise.scramble(key, 13) % 2
-        for side in range(2):
-            kept = _factor(key, 14, ranges, DAMAGE) if side == damaged else 1.0
-            _damage(flat, nominal, at + side * LANES, kept)
-        derive(pointer(flat, 0), at)
+    form, own = memory.layout.form, {name: values[envs] for name, values in nominal.items()}
+    drives, wings = len(form.drives), len(form.wings)
+    which = [MASS, DENSITY, *[INERTIA] * 3, *[SERVO] * (2 * drives), DAMAGE]
+    random = Random(seeds, streams.VEHICLE)
+    factors = random.uniform(*ranges[which].T, len(which))
+    own["mass"][:, 0] *= factors[:, 0]
+    own["density"] *= factors[:, 1]
+    roots = np.sqrt(factors[:, 2:5])  # so that the tensor stays that of a body
+    own["inertia"][:, 0] *= (roots[:, :, None] * roots[:, None]).reshape(-1, 9)
+    own["gains"] *= factors[:, 5 : 5 + drives, None]
+    own["stop_stiffness"][:, form.drives] *= factors[:, 5 : 5 + drives]
+    own["max_torque"] *= factors[:, 5 + drives : -1]
+    if ranges[DAMAGE, 0] < 1:
+        # One wing loses area from its tip. The membrane is light, so its mass stays.
+        rows, damaged = np.arange(len(envs)), random.uniform(0, wings).astype(int)
+        areas = own["strips"][rows, damaged, STRIPS : 2 * STRIPS]
+        kept = factors[:, -1:] * areas.sum(axis=1, keepdims=True) - (areas.cumsum(axis=1) - areas)
+        own["strips"][rows, damaged, STRIPS : 2 * STRIPS] = kept.clip(0, areas)
+    for name, values in own.items():
+        memory.set(name, values, envs)

@@ -10,28 +10,22 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from flapenv import checks, noise, streams
-from flapenv.engine import layout as row
 from flapenv.engine.batch import MAX_SAMPLES, Engine
-from flapenv.engine.layout import Block
-from flapenv.engine.measure import End
-from flapenv.engine.memory import Mask
+from flapenv.engine.layout import Block, Indices, Mask
+from flapenv.engine.sight import Sight
 from flapenv.envs.conditions import Conditions, make_stiffest
 from flapenv.envs.loop.clock import COUNTS
 from flapenv.envs.loop.runner import LoopRunner, common_period
 from flapenv.envs.loop.settings import Loop
 from flapenv.envs.options import Randomization, Sensors, Wind
 from flapenv.envs.sensors import Instruments
-from flapenv.jit import kernel
-from flapenv.tasks.base import END, TERMS, Scores, Seeds, Task
+from flapenv.tasks.base import Setup, Task
+from flapenv.tasks.chance import Seeds
+from flapenv.tasks.running import START_FIELDS, run_task
 from flapenv.vehicles.vehicle import Vehicle
 
-END_NAMES = np.array([end.name.lower() for end in End], object)
-_START_FIELDS = {
-    "position": row.POSITION,
-    "attitude": row.ATTITUDE,
-    "velocity": row.VELOCITY,
-    "angular_velocity": row.SPIN,
-}
+# What a mount leaves free of a position or a velocity.
+_FREE_AXES = {"vertical": np.array([0, 0, 1]), "fixed": np.zeros(3)}
 
 
 class Listener(Protocol):
@@ -45,9 +39,8 @@ class Core:
 
     def __init__(
         self,
-        task: type[Task],
+        task: Task,
         vehicles: Sequence[Vehicle],
-        task_options: Mapping[str, Any],
         *,
         action: str,
         mount: str,
@@ -71,64 +64,86 @@ class Core:
             threads=threads,
             stiffen=functools.partial(make_stiffest, randomize),
         )
-        self.size = engine.size
+        self.size, self.task = engine.size, task
         self.step_samples = _step_samples(engine, control_rate, loops or ())
         self.dt = self.step_samples * engine.sample_period
-        self.task = task(engine, _episode_samples(task, engine, duration), **task_options)
-        self.limit_samples(self.task.samples)
+        engine.set("step_samples", self.step_samples)
         if ground is not None:
-            engine.set(row.MIN_HEIGHT, checks.finite("ground", ground))
+            engine.set("ground", checks.finite("ground", ground))
+        described = (self.size, vehicles[0], action, engine.action_names, mount)
+        task.setup = Setup(
+            *described, engine.sample_period, self.dt, engine.common, engine.per_vehicle
+        )
+        self._prepared = 0
+        self.limit_samples(task.samples() if duration is None else _samples(engine, duration))
+        self.runner = runner = run_task(task, engine)
         self._conditions = Conditions(engine, wind, randomize)
-        names = self.task.observation_names
-        self._instruments = Instruments(engine, sensors, names) if sensors != Sensors() else None
+        self.steady_wind = self._conditions.steady
+
+        sensed = runner.sensed_rows()
+        self.loop = LoopRunner(engine, loops, self.step_samples, len(sensed)) if loops else None
+        # With sensors or a loop, the task observes a copy of the state: disturbed, or old.
+        self.sight, self._instruments = None, None
+        if self.loop or sensors != Sensors():
+            kept = self.loop.samples_kept if self.loop else 0
+            self.sight = Sight(engine, sensed, kept)
+            if sensors != Sensors():
+                self._instruments = Instruments(engine, sensors, self.sight)
+        self.observation_names = runner.observation_names + (self.loop.names() if self.loop else ())
+        self.observations = runner.observations = np.zeros(
+            (self.size, len(self.observation_names)), np.float32
+        )
+        self.scores = runner.scores
 
         self.config: dict[str, Any] = {}  # how to make this env again, for recordings
         self.listeners: list[Listener] = []
-        self.steady_wind = self._conditions.steady
-        self.loop = LoopRunner(engine, loops, self.step_samples) if loops else None
-        self.observation_names = names + (self.loop.names() if self.loop else ())
-        self.observations = np.zeros((self.size, len(self.observation_names)), np.float32)
-        # With a loop, what the sensors read now is not yet what the controller has.
-        self._reading = (
-            np.zeros((self.size, len(names)), np.float32) if loops else self.observations
-        )
-        self._landed = False
-        self.scores = np.zeros((self.size, TERMS + len(self.task.reward_terms)))
         self.seeds: Seeds = np.random.default_rng().integers(2**63, size=self.size)
-        self._spare_scores = np.zeros_like(self.scores)
-        self.started = np.zeros(self.size, bool)
+        self.episodes = np.zeros(
+            self.size, np.int64
+        )  # how often each env has been reset or restored
         self.everyone = np.ones(self.size, bool)
+        self._landed = False
 
     def limit_samples(self, samples: int) -> None:
-        self.sample_limit = min(samples, self.task.samples)
-        self.engine.set(row.SAMPLE_LIMIT, self.sample_limit)
+        """Set the length of the episodes, before the first reset."""
+        self.sample_limit = checks.whole("an episode's samples", samples, 1, MAX_SAMPLES)
+        self.engine.set("sample_limit", samples)
+        if samples > self._prepared:
+            self.task.prepare(samples)
+            self._prepared = samples
+            if self.task.goal is not None:
+                self.engine.follow(self.task.goal.knots, self.task.goal.pieces)
 
     @property
     def ended(self) -> Mask:
-        return np.asarray(self.scores[:, END] != End.RUNNING)
+        return np.asarray(self.engine.end != 0)
 
     def reset(
         self, mask: Mask, seeds: Seeds | None = None, start: Mapping[str, Any] | None = None
     ) -> None:
         """Begin new episodes. Without a seed, or with -1, an env's next follows from its last."""
-        state = self._read_start(start) if start else {}
+        engine, envs = self.engine, np.flatnonzero(mask)
+        given = self._read_start(start) if start else {}
         for listener in self.listeners:
             listener.before_reset(mask)
-        _next_seeds(self.seeds, mask)
+        if not len(envs):
+            return
+        own = noise.scrambled(self.seeds[envs], streams.NEXT_EPISODE)
         if seeds is not None:
-            np.copyto(self.seeds, seeds, where=mask & (seeds >= 0))
-        self.engine.restart(mask)
-        self._conditions.draw(mask, self.seeds)
-        self.task.start(mask, self.seeds)
-        for field, values in state.items():
-            self.engine.set(field, values, mask)
-        self.engine.launch(mask)
-        self.started |= mask
-        self._observe(mask)
+            own = np.where(seeds[envs] >= 0, seeds[envs], own)
+        self.seeds[envs] = own
+        self.episodes[envs] += 1
+        engine.restart(mask)
+        self._conditions.draw(envs, own)
+        for name, values in self.runner.start(envs, own).items():
+            self._place(name, values, envs)
+        for name, values in given.items():
+            engine.set(name, values[envs], envs)
+        self.runner.launch(mask, self.sight is None)
         if self.loop:
             self.loop.reset(mask, self.seeds)
-            self.observations[mask, : self._reading.shape[1]] = self._reading[mask]
-            self._deliver(self.loop, mask)
+        if self.sight:
+            self._sense(self.sight, mask, mask)
 
     def step(self, actions: ArrayLike) -> None:
         """Fly one step. An env whose episode has ended stands still, and scores nothing.
@@ -137,27 +152,37 @@ class Core:
         """
         if self.loop:
             self.loop.send(actions, self.seeds)
-        else:
-            self.engine.enqueue(actions)
-        self.engine.advance(self.step_samples)
-        self._observe(self.everyone)
+        self.runner.advance(self.step_samples, None if self.loop else actions, self.sight is None)
         for listener in self.listeners:
             listener.after_step()
+        if self.sight:
+            self._sense(self.sight, self.everyone)
+
+    def _sense(self, sight: Sight, mask: Mask, fresh: Mask | None = None) -> None:
+        """Hand the controllers that compute next their newest reading."""
+        new, samples = mask, self.engine.clock
         if self.loop:
-            self._deliver(self.loop, self.everyone)
+            new, samples = self.loop.receive(mask, self.seeds)
+            new = new if fresh is None else fresh  # the first reading is handed over at the reset
+        if self._instruments:
+            self._instruments.draw(new, self.seeds, samples)
+        sight.look(new, samples, self.step_samples)
+        self.runner.observe(sight.memory, self.observations)
+        if self.loop:
+            self.loop.show(self.observations)
 
     @property
-    def observed_at(self) -> NDArray[np.int64]:
+    def observed_at(self) -> Indices:
         """The sample at which each env's current observation was taken."""
         if self._landed or not self.loop:
             return self.lands_at
         return np.ascontiguousarray(self.loop.states["observed_at"])
 
     @property
-    def lands_at(self) -> NDArray[np.int64]:
+    def lands_at(self) -> Indices:
         """The sample from which a new command is expected to be in force."""
         if not self.loop:
-            return self.engine.clock()
+            return self.engine.clock
         return np.asarray(np.minimum(self.loop.states["lands_at"], self.sample_limit))
 
     def queued(self) -> Block:
@@ -165,15 +190,14 @@ class Core:
 
         They reach back to `observed_at` at least, so without delay k is 1.
         """
+        if not self.loop:
+            return self.engine.get("action")[:, None]
         lands_at = self.lands_at
-        return self.commands(lands_at, 1 + int((lands_at - self.observed_at).max()))
+        return self.loop.commands(lands_at, 1 + int((lands_at - self.observed_at).max()))
 
-    def commands(self, last: NDArray[np.int64], count: int) -> Block:
+    def commands(self, last: Indices, count: int) -> Block:
         """Like `queued`, for any recent samples. A controller cannot know of jitter or loss."""
-        if self.loop:
-            return self.loop.commands(last, count)
-        applied = self.engine.get(row.ACTION)[:, None, : len(self.engine.action_names)]
-        return applied.repeat(count, axis=1)
+        return self.loop.commands(last, count) if self.loop else self.queued().repeat(count, axis=1)
 
     @contextlib.contextmanager
     def as_if_landed(self) -> Iterator[None]:
@@ -189,43 +213,57 @@ class Core:
         details = {} if self.engine.stepper is None else self.engine.stepper.info()
         return details | {name: self.loop.states[name] for name in COUNTS} if self.loop else details
 
-    def _observe(self, mask: Mask) -> None:
-        self._sense(self.engine.flat, mask, self._reading, self.scores)
-
-    def _sense(self, flat: Block, mask: Mask, reading: Block, scores: Scores | None = None) -> None:
-        scores = self._spare_scores if scores is None else scores
-        self.task.observe(flat, mask, self.step_samples, reading, scores)
+    def memories(self) -> dict[str, NDArray[Any]]:
+        """Every array outside the engine that an env's future depends on, with a row for each."""
+        arrays = {"seeds": self.seeds, "observations": self.observations, "scores": self.scores}
         if self._instruments:
-            self._instruments.corrupt(flat, mask, self.seeds, reading)
+            arrays["sensor bias"] = self._instruments.bias
+        if self.task.goal is not None and len(self.task.goal.pieces) == self.size:
+            arrays["goal"] = self.task.goal.pieces
+        for name, value in vars(self.task).items():
+            if isinstance(value, np.ndarray) and value.shape[:1] == (self.size,) and name[0] != "_":
+                arrays[f"task's {name}"] = value
+        return arrays | (self.loop.memories() if self.loop else {})
 
-    def _deliver(self, loop: LoopRunner, mask: Mask) -> None:
-        loop.deliver(mask, self.seeds, self._reading, self._sense, self.observations)
+    def _place(self, name: str, value: Any, envs: Indices) -> None:
+        """Write a part of the task's start, as far as the mount allows it."""
+        values, mount = (
+            _start_values(name, value, self.engine.shape_of(name), len(envs)),
+            self.engine.mount,
+        )
+        if mount == "free" or name not in START_FIELDS:
+            self.engine.set(name, values, envs)
+        elif name in ("position", "velocity"):
+            self.engine.set(name, values * _FREE_AXES[mount], envs)
 
-    def _read_start(self, start: Mapping[str, Any]) -> dict[int, NDArray[np.float64]]:
-        state = {}
+    def _read_start(self, start: Mapping[str, Any]) -> dict[str, NDArray[np.float64]]:
+        given, mount = {}, self.engine.mount
         for name, value in start.items():
-            field = _START_FIELDS[checks.one_of("reset option", name, _START_FIELDS)]
-            values, size = np.asarray(value, float), row.SHAPES[field][0]
-            if values.shape not in ((size,), (self.size, size)) or not (abs(values) < 1e9).all():
-                raise ValueError(f"{name} must be {size} finite numbers, or a row of them an env")
-            if name == "attitude":
-                length = np.linalg.norm(values, axis=-1, keepdims=True)
-                if (abs(length - 1) > 0.01).any():
-                    raise ValueError("attitude must be a unit quaternion (w, x, y, z)")
-                values = values / length
-            sliding = name == "velocity" and self.engine.mount == "vertical"
-            held = values[..., :2] if sliding else values
-            if name.endswith("velocity") and self.engine.mount != "free" and held.any():
-                raise ValueError(f"the {self.engine.mount} mount does not allow that {name}")
-            state[field] = values
-        return state
+            checks.one_of("reset option", name, (*START_FIELDS, *self.task.variables))
+            shape = self.engine.shape_of(name)
+            values = _start_values(name, value, shape, self.size)
+            given[name] = np.broadcast_to(values, (self.size, *shape))
+            held = values[..., :2] if name == "velocity" and mount == "vertical" else values
+            if name in START_FIELDS[2:] and mount != "free" and held.any():
+                raise ValueError(f"the {mount} mount does not allow that {name}")
+        if self.engine.stepper is not None:
+            self.engine.stepper.check_start(given)
+        return given
 
 
-@kernel
-def _next_seeds(seeds: Seeds, mask: Mask) -> None:
-    for n in range(len(mask)):
-        if mask[n]:
-            seeds[n] = noise.scramble(seeds[n], streams.NEXT_EPISODE)
+def _start_values(name: str, value: Any, shape: tuple[int, ...], envs: int) -> NDArray[np.float64]:
+    values = np.asarray(value, float)
+    if values.shape not in (shape, (envs, *shape)) or not np.abs(values).max() < 1e9:
+        count = (
+            f"{shape[0]} finite numbers, or a row of them" if shape else "a finite number, or one"
+        )
+        raise ValueError(f"{name} must be {count} an env")
+    if name != "attitude":
+        return values
+    length = np.sqrt((values * values).sum(axis=-1, keepdims=True))
+    if np.abs(length - 1).max() > 0.01:
+        raise ValueError("attitude must be a unit quaternion (w, x, y, z)")
+    return np.asarray(values / length)
 
 
 def _step_samples(engine: Engine, control_rate: float | None, loops: Sequence[Loop]) -> int:
@@ -233,20 +271,21 @@ def _step_samples(engine: Engine, control_rate: float | None, loops: Sequence[Lo
         return 1
     if control_rate is None and (period := common_period(loops, engine.sample_rate)):
         return period
-    rate = 2 * engine.vehicles[0].stroke.frequency if control_rate is None else control_rate
-    samples = engine.sample_rate / checks.positive("control_rate", rate)
+    if control_rate is None:
+        control_rate = 2 * engine.common(
+            lambda v: v.stroke.frequency, "frequency", "give a control_rate"
+        )
+    samples = engine.sample_rate / checks.positive("control_rate", control_rate)
     whole = min(max(round(samples), 1), MAX_SAMPLES)
     if not math.isclose(samples, whole, rel_tol=1e-6):
         raise ValueError(
-            f"a control_rate of {rate:.8g} Hz does not divide the sample rate, "
+            f"a control_rate of {control_rate:.8g} Hz does not divide the sample rate, "
             f"{engine.sample_rate:.8g} Hz: the nearest is {engine.sample_rate / whole:.8g}"
         )
     return whole
 
 
-def _episode_samples(task: type[Task], engine: Engine, duration: float | None) -> int:
-    if duration is None:
-        return task.default_samples(engine.vehicles[0], engine.sample_rate)
+def _samples(engine: Engine, duration: float) -> int:
     samples = round(checks.positive("duration", duration) * engine.sample_rate)
     if not 1 <= samples <= MAX_SAMPLES:
         raise ValueError(f"duration must span 1 to {MAX_SAMPLES:,} samples, not {samples:,}")

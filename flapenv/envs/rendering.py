@@ -5,7 +5,6 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from flapenv.engine import layout as row
 from flapenv.engine.mujoco.drawing import Painter, Pose
 from flapenv.engine.mujoco.world import World
 from flapenv.envs.core import Core
@@ -26,11 +25,11 @@ class Camera:
         if kind not in self._painters:
             self._painters[kind] = Painter(vehicle, self._world, -FLOOR_DEPTH * vehicle.wing.length)
         position, attitude, angles, forces, target = (
-            engine.get(field)[env]
-            for field in (row.POSITION, row.ATTITUDE, row.ANGLES, row.FORCE, row.TARGET)
+            engine.get(field, np.array([env]))[0]
+            for field in ("position", "attitude", "angle", "wing_force", "goal")
         )
         scene = engine.stepper.scene_positions(env) if engine.stepper else ()
-        qpos = np.concatenate([position, attitude, angles.ravel() * [1, 1, -1, 1], scene])
+        qpos = np.concatenate([position, attitude, angles, scene])
         aimed = "position_error_x" in self._core.observation_names
         return self._painters[kind].draw(Pose(qpos, forces, target if aimed else None))
 

@@ -1,65 +1,69 @@
-"""Noise and bias on the observations that a sensor would supply. Logs and rewards stay true."""
+"""Noise and bias on the state that a task observes. Logs and rewards stay true."""
 
 import numpy as np
 from numpy.typing import NDArray
 
 from flapenv import noise, streams
-from flapenv.engine import layout as row
 from flapenv.engine.batch import Engine
-from flapenv.engine.layout import Block
-from flapenv.engine.measure import End
-from flapenv.engine.memory import Mask
+from flapenv.engine.layout import Block, Indices, Mask
+from flapenv.engine.sight import Sight
 from flapenv.envs.options import Sensors
 from flapenv.jit import kernel
 
-# By an observation's name, less its axis.
-_SENSOR_OF = {
-    "position_error": "position",
-    "velocity_error": "velocity",
-    "vertical_velocity": "velocity",
-    "rotation": "attitude",
-    "angular_velocity": "gyro",
-    "specific_force": "accelerometer",
-    "force": "force",
+# The fields that each sensor reads.
+_FIELDS = {
+    "position": ("position",),
+    "velocity": ("velocity", "mean_velocity"),
+    "attitude": ("attitude",),
+    "gyro": ("angular_velocity",),
+    "accelerometer": ("specific_force", "mean_specific_force"),
+    "force": ("force", "mean_force"),
 }
 
 
 class Instruments:
-    def __init__(self, engine: Engine, sensors: Sensors, names: tuple[str, ...]) -> None:
-        kinds = [_SENSOR_OF.get(name) or _SENSOR_OF.get(name[:-2]) for name in names]
-        self._columns = np.flatnonzero([kind is not None for kind in kinds])
-        self._spread = np.zeros((engine.size, len(self._columns), 2))  # of noise, of bias
+    def __init__(self, engine: Engine, sensors: Sensors, sight: Sight) -> None:
+        spreads = {
+            kind: [getattr(sensors, f"{kind}_{part}", 0.0) for part in ("noise", "bias")]
+            for kind in _FIELDS
+        }
+        read = [
+            kind
+            for kind, names in _FIELDS.items()
+            if any(spreads[kind])
+            and sight.rows & {r for name in names for r in engine.rows_of(name)}
+        ]
+        sight.disturb([_FIELDS[kind] for kind in read])
         weight = engine.per_vehicle(lambda vehicle: vehicle.weight)
-        for k, kind in enumerate(filter(None, kinds)):
-            spread = [getattr(sensors, f"{kind}_{part}", 0.0) for part in ("noise", "bias")]
-            self._spread[:, k] = np.outer(weight, spread) if kind == "force" else spread
-        self._bias = np.zeros(self._spread.shape[:2])
+        self._spread = np.zeros((engine.size, len(read), 2))  # of noise, of bias
+        for k, kind in enumerate(read):
+            self._spread[:, k] = (
+                np.outer(weight, spreads[kind]) if kind == "force" else spreads[kind]
+            )
+        # Each sensor keeps its own random numbers, whichever others are read.
+        self._numbers = np.array([3 * list(_FIELDS).index(kind) for kind in read], np.int64)
+        self.bias, self._sight = np.zeros_like(sight.errors), sight
 
-    def corrupt(
-        self, flat: Block, mask: Mask, seeds: NDArray[np.int64], observations: Block
-    ) -> None:
-        _corrupt(flat, mask, seeds, self._columns, self._spread, self._bias, observations)
+    def draw(self, mask: Mask, seeds: Indices, samples: Indices) -> None:
+        """The errors of the masked vehicles' readings at these samples."""
+        _draw(mask, seeds, samples, self._numbers, self._spread, self.bias, self._sight.errors)
 
 
 @kernel
-def _corrupt(
-    flat: Block,
+def _draw(
     mask: Mask,
-    seeds: NDArray[np.int64],
-    columns: NDArray[np.int64],
+    seeds: Indices,
+    samples: Indices,
+    numbers: Indices,
     spread: NDArray[np.float64],
-    bias: NDArray[np.float64],
-    observations: Block,
+    bias: Block,
+    errors: Block,
 ) -> None:
     for n in range(len(mask)):
-        at = row.origin(n)
-        if not mask[n] or flat[at + row.ENDED] == End.DIVERGED.value:
-            continue
-        clock = int(flat[at + row.CLOCK])
-        if clock == 0:
-            key = noise.scramble(seeds[n], streams.SENSOR_BIAS)
-            for k in range(len(columns)):
-                bias[n, k] = spread[n, k, 1] * noise.normal(key, k)
-        key = noise.scramble(noise.scramble(seeds[n], streams.SENSOR_NOISE), clock)
-        for k in range(len(columns)):
-            observations[n, columns[k]] += bias[n, k] + spread[n, k, 0] * noise.normal(key, k)
+        lasting = noise.scramble(seeds[n], streams.SENSOR_BIAS)
+        key = noise.scramble(noise.scramble(seeds[n], streams.SENSOR_NOISE), samples[n])
+        for k in range(errors.shape[1] if mask[n] else 0):
+            sensor, number = k // 3, numbers[k // 3] + k % 3
+            if samples[n] == 0:
+                bias[n, k] = spread[n, sensor, 1] * noise.normal(lasting, number)
+            errors[n, k] = bias[n, k] + spread[n, sensor, 0] * noise.normal(key, number)

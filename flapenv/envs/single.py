@@ -7,12 +7,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from flapenv import checks
-from flapenv.engine.measure import End
+from flapenv.engine.ends import LAST_TRUNCATION
 from flapenv.envs.common import MAX_SEED, METADATA, Common
-from flapenv.envs.core import END_NAMES, Core
+from flapenv.envs.core import Core
+from flapenv.envs.snapshots import Snapshot
 
 Observation = NDArray[np.float32]
-_TIME_LIMIT = End.TIME_LIMIT.value
 
 
 class FlapEnv(Common, gymnasium.Env[Observation, ArrayLike]):
@@ -47,14 +47,20 @@ class FlapEnv(Common, gymnasium.Env[Observation, ArrayLike]):
         core.step(values[None])
         end, reward, error, *terms = core.scores[0].tolist()
         info: dict[str, Any] = {
-            "reward_terms": dict(zip(core.task.reward_terms, terms, strict=True)),
+            "reward_terms": dict(zip(core.runner.reward_terms, terms, strict=True)),
             "tracking_error": error,
         }
         for name, details in core.details().items():
             info[name] = details[0].item()
         if end:
-            self._flying, info["end_reason"] = False, END_NAMES[int(end)]
-        return core.observations[0].copy(), reward, end > _TIME_LIMIT, end == _TIME_LIMIT, info
+            self._flying, info["end_reason"] = False, core.runner.end_names[int(end)]
+        terminated, truncated = end > LAST_TRUNCATION, 0 < end <= LAST_TRUNCATION
+        return core.observations[0].copy(), reward, terminated, truncated, info
+
+    def restore(self, saved: Snapshot) -> Observation:
+        observations = super().restore(saved)
+        self._flying = not self.core.ended[0]
+        return observations[0]  # type: ignore[no-any-return]
 
     def render(self) -> Any:
         return self._picture(0) if self.render_mode else None

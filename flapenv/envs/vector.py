@@ -10,11 +10,12 @@ from gymnasium.vector.utils import batch_space
 from numpy.typing import ArrayLike, NDArray
 
 from flapenv import checks
-from flapenv.engine.measure import End
-from flapenv.engine.memory import Mask
+from flapenv.engine.ends import LAST_TRUNCATION, End
+from flapenv.engine.layout import Mask
 from flapenv.envs.common import MAX_SEED, METADATA, Common
-from flapenv.envs.core import END_NAMES, Core
-from flapenv.tasks.base import END, ERROR, REWARD, TERMS, Scores, Seeds
+from flapenv.envs.core import Core
+from flapenv.tasks.chance import Seeds
+from flapenv.tasks.running import END, ERROR, REWARD, TERMS, Scores
 
 Observations = NDArray[np.float32]
 Step = tuple[Observations, NDArray[np.float64], Mask, Mask, dict[str, Any]]
@@ -42,7 +43,7 @@ class FlapVectorEnv(Common, VectorEnv[Any, Any, Any]):
         self.action_space = batch_space(self.single_action_space, self.num_envs)
         if max_episode_steps not in (None, -1):
             steps = checks.whole("max_episode_steps", max_episode_steps, 1, MAX_SEED)
-            core.limit_samples(steps * core.step_samples)
+            core.limit_samples(min(steps * core.step_samples, core.sample_limit))
 
     def reset(
         self,
@@ -75,8 +76,8 @@ class FlapVectorEnv(Common, VectorEnv[Any, Any, Any]):
         core, mode = self.core, self.autoreset_mode
         waiting = core.ended
         any_waiting = waiting.any()
-        if not core.started.all() or (any_waiting and mode is AutoresetMode.DISABLED):
-            idle = np.flatnonzero(waiting | ~core.started)[:10].tolist()
+        if not core.episodes.all() or (any_waiting and mode is AutoresetMode.DISABLED):
+            idle = np.flatnonzero(waiting | (core.episodes == 0))[:10].tolist()
             raise gymnasium.error.ResetNeeded(f"envs {idle} have no episode running: reset them")
         core.step(actions)
         details = {name: values.copy() for name, values in core.details().items()}
@@ -84,7 +85,7 @@ class FlapVectorEnv(Common, VectorEnv[Any, Any, Any]):
             core.reset(waiting)
         scores = core.scores.T.copy()
         ended = scores[END] != End.RUNNING
-        truncated = scores[END] == End.TIME_LIMIT
+        truncated = ended & (scores[END] <= LAST_TRUNCATION)
         if mode is AutoresetMode.SAME_STEP and ended.any():
             last = np.full(self.num_envs, None, object)
             last[ended] = np.fromiter(core.observations[ended], object)
@@ -96,12 +97,12 @@ class FlapVectorEnv(Common, VectorEnv[Any, Any, Any]):
         return core.observations.copy(), scores[REWARD], ended & ~truncated, truncated, info
 
     def _info(self, scores: Scores, details: dict[str, Any], mask: Mask) -> dict[str, Any]:
-        terms = dict(zip(self.core.task.reward_terms, scores[TERMS:] * mask, strict=True))
+        terms = dict(zip(self.core.runner.reward_terms, scores[TERMS:] * mask, strict=True))
         details = {"tracking_error": scores[ERROR] * mask, **details}
         info = _masked({"reward_terms": _masked(terms, mask), **details}, mask)
         if (ended := mask & (scores[END] != End.RUNNING)).any():
             reasons = np.full(self.num_envs, None, object)
-            reasons[ended] = END_NAMES[scores[END, ended].astype(int)]
+            reasons[ended] = self.core.runner.end_names[scores[END, ended].astype(int)]
             info |= _masked({"end_reason": reasons}, ended)
         return info
 

@@ -16,8 +16,6 @@ from flapenv.aero.protocol import AERO_NAMES, LoadModel
 from flapenv.controllers import controller
 from flapenv.datasets.collect import play
 from flapenv.datasets.programs import stroke_program
-from flapenv.engine import layout as row
-from flapenv.engine.commands import scale_angles
 from flapenv.envs.core import Core
 from flapenv.envs.tape import Tape
 from flapenv.evaluation import metrics
@@ -25,6 +23,7 @@ from flapenv.evaluation.page import Flight, write_report
 from flapenv.learned.shipped import SURROGATES, locate
 from flapenv.make import Env, VectorEnv, build
 from flapenv.reports.folders import result_folder, to_json
+from flapenv.tasks.signals import Unlimited
 from flapenv.vehicles.vehicle import Vehicle
 from flaplog.files import new_folder
 from surrogates.stepwise.loads import LoadNetwork
@@ -128,7 +127,7 @@ def step_cost(count: int | None, seconds: float = 0.2, **keywords: Any) -> float
     engine, steps = env.core.engine, 64  # in which the wake grows to its full length
     clock = np.arange(steps, dtype=float) * engine.sample_period
     angles = stroke_program(engine.vehicles[0], clock, np.zeros(1, np.int64), False)[0]
-    actions = scale_angles(engine.vehicles[0], angles).astype(np.float32)
+    actions = engine.vehicles[0].tree.scale_angles(angles).astype(np.float32)
     actions = actions[:, None].repeat(count, axis=1) if count else actions
     costs, began = list[float](), time.process_time()
     while len(costs) < 2 or time.process_time() - began < seconds:
@@ -176,8 +175,7 @@ def _sweep(
 ) -> list[dict[str, float]]:
     """The nominal stroke, thrown at speeds that reach well beyond any flight's."""
     speeds, duration = SWEEP_SPEEDS * vehicle.tip_speed, SWEEP_BEATS / vehicle.stroke.frequency
-    core = build("FlapKAD-v0", len(speeds), action="wingbeat", duration=duration, **truth)
-    core.engine.set(row.MAX_SPEED, np.inf)
+    core = build(Unlimited, len(speeds), action="wingbeat", duration=duration, **truth)
     nominal = np.zeros((core.size, len(core.engine.action_names)))
     velocity = np.outer(speeds, [1, 0, 0])
     flights = _piloted(core, np.full(core.size, seed), lambda _: nominal, velocity=velocity)

@@ -56,7 +56,7 @@ def _held_out(data: Source, episodes: int) -> Any:
     chosen = np.flatnonzero(dataset["split"].values == "test")[:episodes]
     if not len(chosen):
         raise ValueError(f"{data} has no test episode: it needs at least ten episodes")
-    return dataset[[*CHANNELS, "time", "action", "valid", "seed"]].isel(episode=chosen).load()
+    return dataset.isel(episode=chosen).load()
 
 
 def _env(flights: Any, **keywords: Any) -> VectorEnv:

@@ -6,9 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flapenv.control.protocol import BatchController, Floats
-from flapenv.engine import layout as row
-from flapenv.engine.layout import LANES, Block
-from flapenv.engine.memory import Mask
+from flapenv.engine.layout import Mask
 from flapenv.envs.core import Core
 from flapenv.jit import kernel
 from flapenv.learned.origins import require_same_vehicle
@@ -17,7 +15,6 @@ from surrogates.stepwise.control import LONG_AGO, ControlNetwork
 from surrogates.stepwise.runtime import Runner
 
 Samples = NDArray[np.int64]
-_NO_QUEUE = np.zeros((0, 0, 4), np.float32)
 
 
 class GoalController(BatchController):
@@ -30,7 +27,7 @@ class GoalController(BatchController):
     def __init__(self, core: Core, network: ControlNetwork, source: str) -> None:
         super().__init__(core)
         about, engine, task = network.description, core.engine, core.task
-        if not isinstance(task, SignalTask) or task.observation_names != about.observation:
+        if not isinstance(task, SignalTask) or core.runner.observation_names != about.observation:
             raise ValueError(f"{source} was made for {about.env}, not {core.config['id']}")
         if engine.action != "angles":
             raise ValueError(f'{source} commands wing angles: make the env with action="angles"')
@@ -55,13 +52,8 @@ class GoalController(BatchController):
         observation, queued, wanted, timing, state, commands, next_state = (
             self._runner.arrays.values()
         )
-        if core.loop:
-            observed_at, lands_at, under_way = core.observed_at, core.lands_at, core.queued()
-        else:  # the same, without the cost of asking
-            observed_at = lands_at = core.lands_at
-            under_way = _NO_QUEUE
-        world = (core.engine.flat, self._task.reference, self._beat, self._idle)
-        given = (observations, fresh, observed_at, lands_at, under_way, *world)
+        world = (self._task.reference, self._beat, self._idle)
+        given = (observations, fresh, core.observed_at, core.lands_at, core.queued(), *world)
         _pack(*given, self._seen_at, next_state, observation, queued, wanted, timing, state)
         self.forward_pass()
         if held == 1:
@@ -83,7 +75,6 @@ def _pack(
     observed_at: Samples,
     lands_at: Samples,
     commands: Floats,
-    flat: Block,
     reference: Floats,
     beat: float,
     idle: Floats,
@@ -105,10 +96,8 @@ def _pack(
             for k in range(4):
                 if back >= lands_at[n]:  # on the way to row 0
                     queued[n, slot, k] = idle[k]
-                elif len(commands):
-                    queued[n, slot, k] = commands[n, commands.shape[1] - 1 - back, k]
                 else:
-                    queued[n, slot, k] = flat[row.origin(n) + row.ACTION + k * LANES]
+                    queued[n, slot, k] = commands[n, commands.shape[1] - 1 - back, k]
         for k in range(wanted.shape[1]):
             wanted[n, k] = reference[n, min(lands_at[n] + 1 + k, end)]
         # A clock that has run backwards is a new episode's, even if nobody called `reset`.

@@ -1,28 +1,27 @@
 """A forward model as the dynamics: the servos run, and the model forecasts the response."""
 
-from collections.abc import Iterable
+import copy
+from collections.abc import Collection, Iterable
 from os import PathLike
+from typing import Any
 
 import numpy as np
 
-from flapenv.engine import layout as row
-from flapenv.engine import step
-from flapenv.engine.batch import Engine, Stepper
-from flapenv.engine.commands import ACTION_NAMES
-from flapenv.engine.layout import Block
-from flapenv.engine.loads import Aerodynamics
-from flapenv.engine.memory import Mask
-from flapenv.engine.rows import COLUMNS
+from flapenv.engine.batch import Engine
+from flapenv.engine.layout import Block, Indices, Mask
+from flapenv.engine.stepper import MOVE, Stepper
 from flapenv.learned.checkpoints import require_match, warn_if_unpadded
+from flaplog.channels import ANGLES
 from surrogates.checkpoint import Checkpoint
 
-ANGLES = ACTION_NAMES["angles"]
 RESPONSES = ("cz_left", "cz_right", "cz_total", "vertical_velocity")
 MIRROR_TOLERANCE = 1e-4
 
 
 class ForwardDynamics(Stepper):
     """The body is held and no aerodynamics are computed, so the servos move unloaded wings."""
+
+    keeps_state = True
 
     def __init__(self, engine: Engine, checkpoint: Checkpoint, source: str | PathLike[str]) -> None:
         if not (
@@ -35,49 +34,65 @@ class ForwardDynamics(Stepper):
         require_match(checkpoint, engine, source)
         warn_if_unpadded(checkpoint, source)
         self._mirrored_only = not {"flap_left", "flap_right"} <= set(checkpoint.inputs)
+        self._mirror = engine.layout.form.mirror_actions(engine.action)
         self._wingbeat = engine.action == "wingbeat"
         self._stream = checkpoint.stream(engine.size)
-        self._origins = engine.origins
-        self._inputs = np.add.outer(self._origins, [COLUMNS[name] for name in checkpoint.inputs])
-        self._signs = np.where(np.equal(checkpoint.inputs, "flap_right"), -1, 1).astype(np.float32)
-        self._outputs = np.add.outer(self._origins, [COLUMNS[name] for name in RESPONSES])
+        joints = [joint.name for joint in engine.layout.form.joints]
+        self._inputs = [joints.index(name) for name in checkpoint.inputs]
         self._columns = [checkpoint.targets.index(name) for name in RESPONSES]
         self._next = np.zeros((engine.size, len(RESPONSES)), np.float32)
-        for field, value in ((row.MODEL, Aerodynamics.NONE), (row.FREE, 0), (row.SLIDING, 0)):
-            engine.fill(field, value)
-        engine.fill(row.SURFACE_COUNT, 0)
+        for name in ("loaded", "free", "sliding"):
+            engine.set(name, 0)
 
     def check(self, actions: Block) -> None:
-        if not self._mirrored_only:
-            return
         values = actions.clip(-1, 1)
-        if self._wingbeat:
-            rule, gap = "equal left and right strokes", values[:, 1:6] - values[:, 6:]
-        else:
+        if (
+            self._mirrored_only
+            and (wrong := np.abs(values - values @ self._mirror.T) > MIRROR_TOLERANCE).any()
+        ):
             rule = "flap_right = -flap_left and twist_right = twist_left"
-            gap = values[:, :2] + values[:, 2:] * [1, -1]
-        if (wrong := np.abs(gap) > MIRROR_TOLERANCE).any():
             raise ValueError(
                 f"env {wrong.any(axis=1).argmax()} has an asymmetric action, and this surrogate "
-                f"knows only mirrored flight: {rule}"
+                "knows only mirrored flight: "
+                + ("equal left and right strokes" if self._wingbeat else rule)
+            )
+
+    def check_start(self, names: Collection[str]) -> None:
+        if names:
+            raise ValueError(
+                f"a forward surrogate starts as its training episodes did: "
+                f"give no start {min(names)}"
             )
 
     def start(self, engine: Engine, mask: Mask) -> None:
-        if engine.get(row.VELOCITY)[mask].any() or engine.get(row.SPIN)[mask].any():
-            raise ValueError(
-                "a forward surrogate starts as its training episodes did: give no start"
-            )
-        engine.run(step.EVALUATE)
-        forecast = self._stream.reset(engine.flat[self._inputs] * self._signs, mask)
+        envs = np.flatnonzero(mask)
+        engine.set("velocity", 0, envs)
+        engine.set("attitude", [1, 0, 0, 0], envs)
+        engine.run(("IF_RUNNING", "rates"))
+        forecast = self._stream.reset(engine.get("angle")[:, self._inputs], mask)
         self._next = forecast[:, 0, self._columns]
-        engine.flat[self._outputs[mask]] = self._next[mask]
+        self._respond(engine, mask)
 
     def sample(self, engine: Engine) -> None:
-        engine.run(step.MOVE | step.EVALUATE)
-        running = engine.flat[self._origins + row.RUNNING] > 0
-        engine.flat[self._outputs[running]] = self._next[running]
-        forecast = self._stream.step(engine.flat[self._inputs] * self._signs, running)
+        engine.run((*MOVE, "rates"))
+        running = engine.get("running") > 0
+        self._respond(engine, running)
+        forecast = self._stream.step(engine.get("angle")[:, self._inputs], running)
         self._next = forecast[:, 0, self._columns]
+
+    def _respond(self, engine: Engine, mask: Mask) -> None:
+        envs = None if mask.all() else np.flatnonzero(mask)
+        values = self._next if envs is None else self._next[envs]
+        engine.set("cz", values[:, :3], envs)
+        engine.set("vertical_velocity", values[:, 3], envs)
+
+    def save(self) -> Any:
+        return copy.deepcopy(self._stream), self._next.copy()
+
+    def restore(self, saved: Any, sources: Indices) -> None:
+        if len(saved[1]) != len(sources):
+            raise ValueError("on a forward surrogate, a snapshot of one env cannot fill a batch")
+        self._stream, self._next = copy.deepcopy(saved[0]), saved[1].copy()
 
     def channels(self, names: Iterable[str]) -> Iterable[str]:
         known = (*ANGLES, *RESPONSES, "stroke_phase", "action")

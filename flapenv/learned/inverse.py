@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 
 from flapenv.control.protocol import BatchController, Floats
-from flapenv.engine.commands import scale_angles
-from flapenv.engine.memory import Mask
+from flapenv.engine.layout import Mask
 from flapenv.envs.core import Core
 from flapenv.learned.checkpoints import require_match, warn_if_unpadded
-from flapenv.learned.forward import ANGLES
 from flapenv.learned.smoothing import Smoother
+from flaplog.channels import ANGLES
 from surrogates.checkpoint import Checkpoint
 
 
@@ -36,6 +35,10 @@ class InverseController(BatchController):
             )
         if core.engine.action != "angles":
             raise ValueError(f'{source} commands wing angles: make the env with action="angles"')
+        if core.engine.action_names != ANGLES:
+            raise ValueError(
+                f"{source} commands {', '.join(ANGLES)}: this vehicle has other drives"
+            )
         require_match(checkpoint, core.engine, source)
         warn_if_unpadded(checkpoint, source)
         self._vehicle, self._step_samples = core.engine.vehicles[0], core.step_samples
@@ -47,7 +50,7 @@ class InverseController(BatchController):
         self._columns = [checkpoint.targets.index(ANGLES[k if own[k] else k - 2]) for k in range(4)]
         self._signs = np.array([1, 1, 1 if own[2] else -1, 1])
         # The model gives realized angles, so commands must make up for the servos' lag.
-        servos = (self._vehicle.servo.flap, self._vehicle.servo.twist) * 2
+        servos = [hinge.joint.servo for hinge in self._vehicle.tree.driven if hinge.joint.servo]
         rate = core.engine.sample_rate
         figures = [(servo.bandwidth / rate, servo.damping_ratio) for servo in servos]
         beat = rate / self._vehicle.stroke.frequency
@@ -64,7 +67,7 @@ class InverseController(BatchController):
         for _ in range(self._step_samples):
             self._feed(np.ones(self.size, bool))
         angles = self._signs * self._smoother.commands()
-        return scale_angles(self._vehicle, angles).clip(-1, 1).astype(np.float32)
+        return self._vehicle.tree.scale_angles(angles).clip(-1, 1).astype(np.float32)
 
     def forward_pass(self) -> None:
         """The bare network on one whole window, which is what FlapKAD times."""

@@ -31,6 +31,7 @@ def shape_differences(first: Vehicle, second: Vehicle) -> list[str]:
         return {
             "wing": vehicle.wing.model_dump(exclude={"mass", "center_of_mass", "inertia"}),
             "surfaces": vehicle.surfaces,
+            "other parts": (vehicle.wings, vehicle.links),
             "air's viscosity": vehicle.air.kinematic_viscosity,
         }
 

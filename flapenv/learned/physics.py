@@ -6,7 +6,8 @@ from typing import Any
 
 from flapenv import checks
 from flapenv.aero.protocol import resolve
-from flapenv.engine.batch import Engine, Stepper
+from flapenv.engine.batch import Engine
+from flapenv.engine.stepper import Stepper
 from flapenv.envs.options import Randomization, Wind
 from flapenv.learned.shipped import SURROGATES, locate
 from flapenv.tasks.base import Task
@@ -61,7 +62,7 @@ class Physics:
             raise ValueError("only a residual load model sees wing_damage: leave it out")
         if self._checkpoint is None:
             return
-        if task is not Acquisition:
+        if not issubclass(task, Acquisition) or task.__module__ != Acquisition.__module__:
             raise ValueError(
                 "a forward model forecasts only what FlapKAD-v0 observes: use that env"
             )

@@ -3,7 +3,7 @@
 import numpy as np
 
 from flapenv.control.protocol import BatchController, Floats
-from flapenv.engine.memory import Mask
+from flapenv.engine.layout import Mask
 from flapenv.envs.core import Core
 from flapenv.learned.origins import require_same_vehicle
 from surrogates.stepwise.policy import PolicyDescription, PolicyNetwork

@@ -11,7 +11,6 @@ from tqdm import tqdm
 import surrogates
 from flapenv import checks
 from flapenv.control.classic import ClassicController
-from flapenv.engine.trim import trim
 from flapenv.envs.core import Core
 from flapenv.envs.record import Recording
 from flapenv.learned.policy import PolicyController
@@ -99,7 +98,7 @@ def evaluate(
 
         result |= score(trial.pilot, episodes) | {"baselines": {}, "env": core.config}
         if compared and isinstance(task, Flight):
-            few, action = min(episodes, SWEEP_EPISODES), trim(engine.vehicles[0], task.speed).action
+            few, action = min(episodes, SWEEP_EPISODES), ClassicController(core).trim.action
             sweep = [{"gain": g} | score(partial(ClassicController, gain=g), few) for g in GAINS]
             classic = _best(sweep)
             if few < episodes:

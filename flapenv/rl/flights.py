@@ -1,6 +1,5 @@
 """Fly a controller through whole episodes, and score them on the env's own terms."""
 
-import itertools
 import math
 from collections import deque
 from collections.abc import Callable
@@ -10,14 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import stats
 
-from flapenv.engine import layout as row
-from flapenv.engine.measure import End
-from flapenv.engine.rows import COLUMNS
+from flapenv.engine.ends import End
 from flapenv.envs.core import Core
 from flapenv.learned.loads import SCORE
-from flapenv.tasks.base import END, ERROR, REWARD
-from flapenv.tasks.flight import Flight
-from flapenv.tasks.signals import SignalTask
+from flapenv.tasks.running import END, ERROR, REWARD
 
 # Held-out episodes have seeds below the first of these.
 VALIDATION_SEEDS, TRAINING_SEEDS = 2**60, 2**61
@@ -25,41 +20,8 @@ Episodes = dict[str, NDArray[np.float64]]
 
 
 def tolerance(core: Core) -> float:
-    """The error within which a successful episode ends, in the task's units.
-
-    It is 2/7 of a wing length, which is 2 cm for the hummingbird; or half the error at which a
-    signal task's reward halves.
-    """
-    vehicle = core.engine.vehicles[0]
-    if isinstance(core.task, SignalTask):
-        return core.task._unit(vehicle) / 2
-    return round(2 / 7 * vehicle.wing.length, 9)
-
-
-class _Errors:
-    """The tracking error at each sample of the latest step, as (samples, envs).
-
-    A flight's is taken at every sample, because a policy can time its stroke so that the body's
-    ripple crosses zero just when a step ends. A signal task's is a mean over the step already.
-    """
-
-    def __init__(self, core: Core) -> None:
-        self._core, self._targets = core, {}
-        if isinstance(core.task, Flight):
-            targets = core.task.references(np.arange(core.size), core.sample_limit + 1)
-            columns = {name: k for k, name in enumerate(COLUMNS)}
-            self._targets = {columns[f"position_{name[-1]}"]: v for name, v in targets.items()}
-            core.engine.keep_rows(np.arange(core.size), core.step_samples)
-
-    def of(self, step: int) -> NDArray[np.float64]:
-        core = self._core
-        if not self._targets:
-            return core.scores[None, :, ERROR]
-        first, rows = step * core.step_samples + 1, core.engine.rows.data
-        samples = np.arange(first, min(first + core.step_samples, core.sample_limit + 1))
-        slots = samples % core.step_samples
-        offsets = [rows[:, slots, k] - target[:, samples] for k, target in self._targets.items()]
-        return np.asarray(np.linalg.norm(np.array(offsets, float), axis=0).T)
+    """The error within which a successful episode ends, in the task's units."""
+    return core.task.tolerance(core.engine.vehicles[0]) or math.inf
 
 
 def fly(core: Core, pilot: Callable[[Any], Any], first_seed: int) -> Episodes:
@@ -68,22 +30,19 @@ def fly(core: Core, pilot: Callable[[Any], Any], first_seed: int) -> Episodes:
     """
     core.reset(core.everyone, first_seed + np.arange(core.size))
     steps, rewards, total, squares, work, changes, strayed = np.zeros((7, core.size))
-    errors, count, last = _Errors(core), 0, None
+    count, last, core.runner.every_sample = np.zeros(core.size), None, True
     beat = core.engine.sample_rate / core.engine.vehicles[0].stroke.frequency
-    each = 1 if isinstance(core.task, Flight) else core.step_samples
-    last_beat: deque[NDArray[np.float64]] = deque(maxlen=max(1, round(beat / each)))
-    for step in itertools.count():
-        if not (flying := ~core.ended).any():
-            break
+    last_beat: deque[NDArray[np.float64]] = deque(maxlen=max(1, round(beat / core.step_samples)))
+    while (flying := ~core.ended).any():
         actions = pilot(core.observations)
         core.step(actions)
         sound = core.scores[:, END] <= End.TIME_LIMIT  # the rest may hold anything
-        error = np.where(sound, errors.of(step), 0)
-        last_beat.extend(error)
-        count += len(error)
-        total += error.sum(axis=0)
-        squares += np.square(error).sum(axis=0)
-        work += np.where(sound, core.engine.get(row.SUM_POWER), 0)
+        error, flown = np.where(sound, core.scores[:, ERROR], 0), core.engine.get("flown")
+        last_beat.append(error)
+        count += flown
+        total += flown * error
+        squares += flown * error**2
+        work += np.where(sound, flown * core.engine.get("mean_servo_power"), 0)
         steps += flying
         rewards += flying * core.scores[:, REWARD]
         strayed += flying & (core.details().get(SCORE, 0.0) > 1)

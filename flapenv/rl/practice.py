@@ -10,15 +10,13 @@ from stable_baselines3.common.running_mean_std import RunningMeanStd
 from stable_baselines3.common.vec_env import VecEnvWrapper
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
-from flapenv.engine import layout as row
-from flapenv.engine.commands import stroke_actions
-from flapenv.engine.measure import End
+from flapenv.engine.ends import End
 from flapenv.envs.core import Core
 from flapenv.rl.flights import tolerance
 from flapenv.rl.recipes import Recipe
 from flapenv.rl.vec_env import FlapVecEnv
-from flapenv.tasks.base import END, ERROR
 from flapenv.tasks.flight import Flight
+from flapenv.tasks.running import END, ERROR
 from surrogates.stepwise.policy import CLIP, PolicyDescription, PolicyNetwork
 
 ERROR_MEMORY_BEATS = 20
@@ -33,7 +31,7 @@ def describe_policy(core: Core, recipe: Recipe) -> PolicyDescription:
         errors = [{name: unit} for name in names if name.startswith("position_error")]
         remembered = names.index("specific_force_z") + 1
     else:  # the last two observations are the signal and its reference
-        remembered = len(core.task.observation_names)
+        remembered = len(core.runner.observation_names)
         errors = [{names[remembered - 2]: unit, names[remembered - 1]: -unit}]
     vehicle = engine.vehicles[0]
     beat_steps = 1 / (vehicle.stroke.frequency * core.dt)
@@ -53,7 +51,7 @@ def describe_policy(core: Core, recipe: Recipe) -> PolicyDescription:
         error_memory_steps=max(1.0, ERROR_MEMORY_BEATS * beat_steps),
         # These tasks observe nothing sideways, so a roll could never be corrected.
         mirrored=not flight and engine.action == "angles",
-        carrier=stroke_actions(vehicle).tolist() if must_flap else None,
+        carrier=vehicle.tree.stroke_actions().tolist() if must_flap else None,
         beat_steps=beat_steps,
     )
 
@@ -73,7 +71,7 @@ class Practice(VecEnvWrapper):
         # Episodes of unequal length, so that every update sees both starts and settled flight.
         shares = np.linspace(1, SHORTEST_EPISODE, core.size)
         steps = np.ceil(shares * core.sample_limit / core.step_samples)
-        core.engine.set(row.SAMPLE_LIMIT, np.minimum(steps * core.step_samples, core.sample_limit))
+        core.engine.set("sample_limit", np.minimum(steps * core.step_samples, core.sample_limit))
 
     def reset(self) -> NDArray[np.float32]:
         self._state[:], self._last[:] = 0, 0

@@ -11,14 +11,14 @@ from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
 
 from flapenv import checks
-from flapenv.engine.measure import End
+from flapenv.engine.ends import LAST_TRUNCATION
 from flapenv.envs.common import MAX_SEED, METADATA, Common
-from flapenv.envs.core import END_NAMES, Core
+from flapenv.envs.core import Core
 from flapenv.envs.record import Recording
 from flapenv.envs.vector import MAX_PICTURES
 from flapenv.make import build
 from flapenv.rl.recipes import task_id
-from flapenv.tasks.base import END, ERROR, REWARD
+from flapenv.tasks.running import END, ERROR, REWARD
 
 RECORDED_BY_DEFAULT = 4
 
@@ -42,7 +42,7 @@ def make_sb3_env(
     core = build(task_id(task), num_envs, **keywords)
     if max_episode_steps is not None:
         steps = checks.whole("max_episode_steps", max_episode_steps, 1, MAX_SEED)
-        core.limit_samples(steps * core.step_samples)
+        core.limit_samples(min(steps * core.step_samples, core.sample_limit))
     env = FlapVecEnv(core, render_mode)
     if seed is not None:
         env.seed(seed)
@@ -88,7 +88,7 @@ class FlapVecEnv(Common, VecEnv):
         return core.observations.copy()
 
     def step_async(self, actions: NDArray[Any]) -> None:
-        if not self.core.started[0]:
+        if not self.core.episodes[0]:
             raise gymnasium.error.ResetNeeded("no episode is running: call reset() first")
         self._actions = actions
 
@@ -100,13 +100,13 @@ class FlapVecEnv(Common, VecEnv):
         ended = core.ended
         infos: list[dict[str, Any]] = [{} for _ in range(core.size)]
         if ended.any():
-            lengths, details = -(-core.engine.clock() // core.step_samples), core.details()
+            lengths, details = -(-core.engine.clock // core.step_samples), core.details()
             for n in np.flatnonzero(ended):
                 end = int(scores[n, END])
                 infos[n] = {
                     "terminal_observation": core.observations[n].copy(),
-                    "TimeLimit.truncated": end == End.TIME_LIMIT,
-                    "end_reason": END_NAMES[end],
+                    "TimeLimit.truncated": end <= LAST_TRUNCATION,
+                    "end_reason": core.runner.end_names[end],
                     "tracking_error": float(scores[n, ERROR]),
                     "episode": {"r": float(self._returns[n]), "l": int(lengths[n])},
                     **{name: values[n].item() for name, values in details.items()},

@@ -1,84 +1,112 @@
-"""A task draws the start, observes and rewards. The engine flies, and applies the task's limits."""
+"""What an episode asks of the vehicle: its start, observation, reward and ending."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from flapenv.engine import layout as row
-from flapenv.engine.batch import Engine
-from flapenv.engine.layout import Block
-from flapenv.engine.measure import End
-from flapenv.engine.memory import Mask
-from flapenv.jit import inline
+from flapenv.engine.state import State
+from flapenv.tasks.chance import Random
+from flapenv.vehicles.files import VehicleLike
 from flapenv.vehicles.vehicle import Vehicle
 
-Seeds = NDArray[np.int64]
-Scores = NDArray[np.float64]  # (envs, 3 + terms): `End`, reward, tracking error, reward terms
-END, REWARD, ERROR, TERMS = range(4)
+Named = Mapping[str, Any]  # arrays by name, each with one row for each env
+
+
+@dataclass(frozen=True)
+class Setup:
+    """The env that a task is run in."""
+
+    num_envs: int
+    vehicle: Vehicle  # the first env's
+    action: str
+    action_names: tuple[str, ...]
+    mount: str
+    sample_period: float  # s
+    dt: float  # s in an env step
+    # common(function of a vehicle, its name) is the function's value. It refuses a list of
+    # vehicles that differ in it.
+    common: Callable[..., Any]
+    each: Callable[..., Any]  # each(function of a vehicle) has its value for every env
+
+
+class Goal(NamedTuple):
+    """A target that the engine follows from sample to sample, as `state.goal`."""
+
+    knots: NDArray[np.float64]  # (pieces,): the sample at which each piece begins
+    # (envs or 1, pieces, up to 12): x, y, z of the value, then of the terms in t, t^2 and t^3
+    pieces: NDArray[np.float32]
+    channels: Mapping[str, int]  # which axis each recorded channel holds
 
 
 class Task(ABC):
-    """A subclass's keyword-only arguments become keywords of its env."""
+    """Subclass this, and pass the class to `gym.make("FlapTask-v0", task=...)`.
 
-    vehicle: ClassVar[str]  # the defaults of the env's keywords
-    action: ClassVar[str]
+    Each method gets a `State`, whose arrays have one row for each env, and is plain NumPy. The
+    keyword-only arguments of `__init__` become keywords of the env.
+    """
+
+    # The defaults of the env's keywords.
+    vehicle: ClassVar[VehicleLike] = "hummingbird"
+    action: ClassVar[str] = "wingbeat"
     mount: ClassVar[str] = "free"
+    duration: ClassVar[float] = 10.0
 
-    error_units: ClassVar[str]  # of the tracking error
-    observation_names: tuple[str, ...]
-    reward_terms: tuple[str, ...]  # at least 0 each, and at most 1 together
+    # The task's own memory, with its values at a reset. Each becomes a part of the state.
+    variables: ClassVar[Mapping[str, ArrayLike]] = {}
+    error_units: ClassVar[str] = ""
 
-    def __init__(self, engine: Engine, samples: int) -> None:
-        """`samples` is the length of a whole episode."""
-        self.engine, self.samples = engine, samples
+    setup: Setup  # there before any method is called
+    goal: Goal | None = None
 
-    @staticmethod
-    @abstractmethod
-    def default_samples(vehicle: Vehicle, sample_rate: float) -> int: ...
+    def start(self, state: State, random: Random) -> Named:
+        """The `position`, `attitude`, `velocity`, `angular_velocity` and variables to begin with.
 
-    @abstractmethod
-    def start(self, mask: Mask, seeds: Seeds) -> None:
-        """Write the start of the masked vehicles, which stand at rest at the origin."""
+        `state` holds only the envs that are being reset, at rest at the origin.
+        """
+        return {}
 
-    @abstractmethod
-    def observe(
-        self, flat: Block, mask: Mask, step_samples: int, observations: Block, scores: Scores
-    ) -> None:
-        """Fill the masked rows from these blocks: the engine's, past ones, or a model's."""
+    def update(self, state: State) -> Named:
+        """The variables' new values, after each env step and before anything else is asked."""
+        return {}
 
-    @abstractmethod
-    def absorb(self, model: Engine, observations: Block) -> None:
-        """The reverse: write whatever state the observations tell of into a model."""
+    def end(self, state: State) -> Named:
+        """For each reason to terminate an episode, whether it holds. Later ones win."""
+        return {}
 
     @abstractmethod
-    def references(self, envs: NDArray[np.int64], rows: int) -> dict[str, Block]:
-        """The goal of these envs' current episodes as (envs, rows) channels."""
+    def reward(self, state: State) -> Named | Any:
+        """The reward of the step just flown, or its terms by name."""
+
+    @abstractmethod
+    def observe(self, state: State) -> Named | Any:
+        """Arrays by name, or one array. Sensor noise and loop delays are already in `state`."""
+
+    def error(self, state: State) -> Any:
+        """How far each vehicle is from doing the task, for evaluations and timing studies."""
+        return None
+
+    def tolerance(self, vehicle: Vehicle) -> float | None:
+        """The error within which a successful episode ends."""
+        return None
+
+    def samples(self) -> int:
+        """The length of an episode, unless the env is given a `duration`."""
+        return round(self.duration / self.setup.sample_period)
+
+    def prepare(self, samples: int) -> None:
+        """Called before the first start, with the length of an episode, and again if that grows."""
+        return
 
 
-@inline
-def closeness(squared_error: float, scale: float) -> float:
+def closeness(squared_error: Any, scale: Any) -> Any:
     """1 without error, one half at `scale`, and never flat, so there is always a way uphill."""
     return 1 / (1 + squared_error / (scale * scale))
 
 
-@inline
-def open_score(flat: Block, at: int, scores: Scores, n: int) -> bool:
-    """Start one env's score at zero. False if it diverged, and so keeps its last observation."""
-    for k in range(scores.shape[1]):
-        scores[n, k] = 0.0
-    scores[n, END] = flat[at + row.ENDED]
-    return bool(scores[n, END] != End.DIVERGED.value)
-
-
-@inline
-def close_score(flat: Block, at: int, scores: Scores, n: int, step_samples: int) -> None:
-    """Sum the terms. A short last step earns its share, and a crash earns nothing."""
-    crashed = scores[n, END] > End.TIME_LIMIT.value
-    share = 0.0 if crashed else flat[at + row.SUM_COUNT] / step_samples
-    total = 0.0
-    for k in range(TERMS, scores.shape[1]):
-        scores[n, k] *= share
-        total += scores[n, k]
-    scores[n, REWARD] = np.float32(total)  # as a recording holds it
+def earned(state: State) -> Any:
+    """The share of a whole step's reward: a short last step earns less, and a crash nothing."""
+    return np.where(state.terminated, 0, state.flown / state.step_samples)

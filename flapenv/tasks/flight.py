@@ -8,110 +8,127 @@ import math
 from typing import Any, ClassVar
 
 import numpy as np
-from numpy.typing import NDArray
 
-from flapenv import checks, noise, streams
-from flapenv.engine import layout as row
-from flapenv.engine.batch import Engine
-from flapenv.engine.commands import stroke_phase
-from flapenv.engine.layout import LANES, Block, get, put
-from flapenv.engine.memory import Mask
-from flapenv.jit import ONE, inline, kernel, pointer
+from flapenv import checks, streams
+from flapenv.engine.state import State, axes_of, product, quaternion
 from flapenv.tasks import paths
-from flapenv.tasks.base import (
-    ERROR,
-    TERMS,
-    Scores,
-    Seeds,
-    Task,
-    close_score,
-    closeness,
-    open_score,
-)
-from flapenv.vectors import Vec, add, apply, clip, cross, dot, mix, rotation, scale, sub
+from flapenv.tasks.base import Goal, Named, Task, closeness, earned
+from flapenv.tasks.chance import Random
 from flapenv.vehicles.vehicle import Vehicle
 
-Floats = NDArray[np.float64]
 # Starts, limits and reward scales are our choices.
 HOVER_START = (0.05, 0.3, math.radians(15))  # m, m/s, rad
 FORWARD_START = (1.0, 0.05, math.radians(10))  # wing lengths, share of the speed, rad
 MAX_TILT = math.radians(75)
-WEIGHTS = {"position": 0.55, "velocity": 0.2, "heading": 0.15, "smoothness": 0.1}
-_WEIGHTS = tuple(WEIGHTS.values())
 HEADING_SCALE, ACTION_SCALE = math.radians(15), 0.5
-# Columns of a vehicle's settings, after its three start spreads.
-FORWARD, LENGTH_SCALE, SPEED_SCALE = range(3, 6)
 
 
-def _axes(*names: str) -> tuple[str, ...]:
-    return tuple(f"{name}_{axis}" for name in names for axis in "xyz")
+def _squared(vectors: Any) -> Any:
+    return (vectors * vectors).sum(axis=1)
 
 
-_BODY = _axes("velocity_error", "rotation", "angular_velocity", "specific_force")
+def _along(course: tuple[Any, Any], vectors: Any) -> Any:
+    """From world axes to those of a course, which is the cosine and sine of a heading."""
+    (cos, sin), (x, y, z) = course, vectors.T
+    return np.stack([cos * x + sin * y, cos * y - sin * x, z], axis=1)
 
 
 class Flight(Task):
-    action = "wingbeat"
     error_units = "m"
-    reward_terms = tuple(WEIGHTS)
     held: ClassVar[str] = "xyz"  # the axes along which position counts
-    preview: ClassVar[tuple[str, ...]] = ()
 
-    def __init__(
-        self, engine: Engine, samples: int, speed: float, knots: paths.Knots, wander: paths.Wander
-    ) -> None:
-        super().__init__(engine, samples)
-        self.speed = speed  # that a controller should trim for
-        self.observation_names = (
-            *(f"position_error_{axis}" for axis in self.held),
-            *_BODY,
-            *self.preview,
-            *(("phase_sin", "phase_cos") if engine.action == "wingbeat" else ()),
-            *(f"last_{name}" for name in engine.action_names),
+    def speed(self, vehicle: Vehicle) -> float:
+        """That a controller should trim for."""
+        return 0.0
+
+    def forward(self, state: State) -> Any:
+        """Whether each vehicle flies where it points."""
+        return state.nominal_speed < 0
+
+    def tolerance(self, vehicle: Vehicle) -> float:
+        return round(2 / 7 * vehicle.wing.length, 9)  # 2 cm for the hummingbird
+
+    def start(self, state: State, random: Random) -> Named:
+        position, velocity = np.zeros((2, len(random.seeds), 3))
+        if self.goal is not None and len(self.goal.pieces):
+            first = self.goal.pieces[np.minimum(state.envs, len(self.goal.pieces) - 1), 0]
+            position, velocity = first[:, :3], first[:, 3:6]
+        forward, spreads = self.forward(state), np.array([HOVER_START])
+        if forward.any():
+            speed = np.where(self.held == "z", velocity[:, 0], state.nominal_speed)
+            sizes = np.column_stack([state.wing_length, speed, np.ones_like(speed)])
+            spreads = np.where(forward[:, None], sizes * FORWARD_START, spreads)
+        offset, nudge, turn = random.ball(spreads, 3).transpose(1, 0, 2)
+        attitude = quaternion(turn)
+        if forward.any() and self.setup.mount == "free":
+            heading = np.arctan2(velocity[:, 1], velocity[:, 0]) * forward
+            own = _along((np.cos(heading), np.sin(heading)), velocity)
+            attitude = product(quaternion(np.outer(heading, [0, 0, 1])), attitude)
+            velocity = np.where(forward[:, None], np.vecmat(own, axes_of(attitude)), velocity)
+            velocity = velocity + (self.held == "z") * state.mean_wind
+        return {"position": position + offset, "velocity": velocity + nudge, "attitude": attitude}
+
+    def end(self, state: State) -> Named:
+        reach = np.maximum(0.5, np.where(self.forward(state), 20, 7) * state.wing_length)
+        return {
+            "out_of_bounds": _squared(self._offset(state)) > reach * reach,
+            "tilt_limit": state.body_axes[:, 2, 2] < math.cos(MAX_TILT),
+        }
+
+    def error(self, state: State) -> Any:
+        return np.sqrt(_squared(self._offset(state)))
+
+    def reward(self, state: State) -> Named:
+        length, share = state.wing_length, earned(state)
+        slip, change = (
+            state.mean.velocity - self._velocity(state),
+            state.action - state.previous_action,
         )
-        self._seeds = np.zeros(engine.size, np.int64)
-        self._goal = (knots, wander, self._seeds, engine.sample_period)
-        self._settings = engine.per_vehicle(self._vehicle_settings)
-        lengths = engine.per_vehicle(lambda vehicle: vehicle.wing.length)
-        engine.set(row.MAX_DISTANCE, np.maximum(0.5, (20 if speed else 7) * lengths))
-        engine.set(row.MIN_UPRIGHT, math.cos(MAX_TILT))
+        return {
+            "position": 0.55 * share * closeness(_squared(self._offset(state)), length / 2),
+            "velocity": 0.2 * share * closeness(_squared(slip), np.sqrt(9.81 * length) / 2),
+            "heading": 0.15 * share * closeness(self._yaw(state) ** 2, HEADING_SCALE),
+            "smoothness": 0.1 * share * closeness(_squared(change), ACTION_SCALE),
+        }
 
-    def _vehicle_settings(self, vehicle: Vehicle) -> tuple[float, ...]:
-        length, forward = vehicle.wing.length, self.speed > 0
-        start = np.multiply(FORWARD_START, (length, self.speed, 1)) if forward else HOVER_START
-        return (*start, forward, length / 2, math.sqrt(9.81 * length) / 2)
+    def observe(self, state: State) -> Named:
+        course, phase = self._course(state), state.stroke_phase
+        offset = _along(course, state.position - state.goal)
+        stroke = {"phase_sin": np.sin(phase), "phase_cos": np.cos(phase)}
+        actions = zip(self.setup.action_names, state.action.T, strict=True)
+        return {
+            **{f"position_error_{axis}": offset[:, "xyz".index(axis)] for axis in self.held},
+            "velocity_error": _along(course, state.velocity - self._velocity(state)),
+            "rotation": np.column_stack([state.rotation[:, :2], self._yaw(state)]),
+            "angular_velocity": state.angular_velocity,
+            "specific_force": state.mean.specific_force,
+            **self._preview(state),
+            **(stroke if self.setup.action == "wingbeat" else {}),
+            **{f"last_{name}": action for name, action in actions},
+        }
 
-    @staticmethod
-    def default_samples(vehicle: Vehicle, sample_rate: float) -> int:
-        return round(10 * sample_rate)
+    def _offset(self, state: State) -> Any:
+        return (state.position - state.goal)[:, -len(self.held) :]
 
-    def start(self, mask: Mask, seeds: Seeds) -> None:
-        np.copyto(self._seeds, seeds, where=mask)
-        _scatter(self.engine.flat, mask, self._goal, self._settings, self.held == "z")
+    def _velocity(self, state: State) -> Any:
+        return state.goal_velocity
 
-    def observe(
-        self, flat: Block, mask: Mask, step_samples: int, observations: Block, scores: Scores
-    ) -> None:
-        shape = (len(self.held), len(self.preview), len(self.engine.action_names), step_samples)
-        _observe(flat, mask, self._goal, self._settings, shape, observations, scores)
+    def _course(self, state: State) -> tuple[Any, Any]:
+        return 1, 0
 
-    def absorb(self, model: Engine, observations: Block) -> None:
-        phase = len(self.held) + len(_BODY) + len(self.preview)
-        _absorb(model.flat, self._goal, self._settings, len(self.held), phase, observations)
+    def _yaw(self, state: State) -> Any:
+        nose = _along(self._course(state), state.body_axes[:, 0])
+        return np.arctan2(nose[:, 1], nose[:, 0])
 
-    def references(self, envs: NDArray[np.int64], rows: int) -> dict[str, Block]:
-        positions = np.empty((3, len(envs), rows), np.float32)
-        _trace(self._goal, envs, positions)
-        return {f"reference_{axis}": positions["xyz".index(axis)] for axis in self.held}
+    def _preview(self, state: State) -> Named:
+        return {}
 
 
 class Hover(Flight):
     """Stay at the origin, facing along x."""
 
-    vehicle = "hummingbird"
-
-    def __init__(self, engine: Engine, samples: int) -> None:
-        super().__init__(engine, samples, 0.0, paths.straight(0.0, 1.0), paths.STEADY)
+    def prepare(self, samples: int) -> None:
+        self.goal = paths.still()
 
 
 class Cruise(Flight):
@@ -120,190 +137,64 @@ class Cruise(Flight):
     vehicle = "ornithopter"
     held = "z"
 
-    def __init__(self, engine: Engine, samples: int, *, speed: float | None = None) -> None:
-        first = engine.vehicles[0]
-        if speed is None and not first.stroke.speed:
-            raise ValueError(f"{first.name} is made to hover: give the speed= to cruise at")
-        speed = checks.positive("speed", first.stroke.speed if speed is None else speed)
-        knots = paths.straight(speed, samples * engine.sample_period)
-        super().__init__(engine, samples, speed, knots, paths.STEADY)
+    def __init__(self, *, speed: float | None = None) -> None:
+        self._speed = None if speed is None else checks.positive("speed", speed)
+
+    def speed(self, vehicle: Vehicle) -> float:
+        if not (speed := self._speed or vehicle.stroke.speed):
+            raise ValueError(f"{vehicle.name} is made to hover: give the speed= to cruise at")
+        return speed
+
+    def forward(self, state: State) -> Any:
+        return state.nominal_speed >= 0
+
+    def prepare(self, samples: int) -> None:
+        pieces = np.zeros((self.setup.num_envs, 1, 6), np.float32)
+        pieces[:, 0, 3] = self.setup.each(self.speed)
+        self.goal = Goal(np.zeros(1), pieces, {"reference_z": 2})
+
+    def _velocity(self, state: State) -> Any:
+        return state.goal_velocity + state.mean_wind
 
 
 class Track(Flight):
     """Follow random waypoints, a figure-eight or the user's `path`."""
 
-    vehicle = "hummingbird"
-    preview = _axes("target_velocity", "target_acceleration")
-
-    def __init__(self, engine: Engine, samples: int, *, path: paths.Path = "waypoints") -> None:
-        first = engine.vehicles[0]
-        goal = paths.make_path(path, first, samples * engine.sample_period)
-        super().__init__(engine, samples, first.stroke.speed, *goal)
-
-    @staticmethod
-    def default_samples(vehicle: Vehicle, sample_rate: float) -> int:
-        return round(max(10, paths.lap_seconds(vehicle)) * sample_rate)
-
-
-@inline
-def _target(goal: Any, n: int, sample: float) -> tuple[Vec, Vec, Vec]:
-    knots, wander, seeds, period = goal
-    return paths.target(knots, wander, noise.scramble(seeds[n], streams.GOAL), sample * period)
-
-
-@inline
-def _course(velocity: Vec, forward: float) -> tuple[float, float]:
-    """The cosine and sine of the target's heading."""
-    speed = math.hypot(velocity[0], velocity[1]) if forward else 0.0
-    return (velocity[0] / speed, velocity[1] / speed) if speed > 0 else (1.0, 0.0)
-
-
-@inline
-def _along(course: tuple[float, float], v: Vec) -> Vec:
-    return (course[0] * v[0] + course[1] * v[1], course[0] * v[1] - course[1] * v[0], v[2] + 0.0)
-
-
-@kernel
-def _trace(goal: Any, envs: NDArray[np.int64], positions: Block) -> None:
-    for k in range(len(envs)):
-        for sample in range(positions.shape[2]):
-            x, y, z = _target(goal, envs[k], float(sample))[0]
-            positions[0, k, sample], positions[1, k, sample], positions[2, k, sample] = x, y, z
-
-
-@kernel
-def _scatter(flat: Block, mask: Mask, goal: Any, settings: Floats, drifting: bool) -> None:
-    b = pointer(flat, 0)
-    for n in range(len(mask)):
-        at = row.origin(n)
-        if not mask[n] or not b[at + row.FREE] + b[at + row.SLIDING]:
-            continue
-        key = noise.scramble(goal[2][n], streams.START)
-        position, velocity, _ = _target(goal, n, 0.0)
-        cos, sin = _course(velocity, settings[n, FORWARD])
-        position = add(position, noise.in_ball(key, 0, settings[n, 0]))
-        nudge, turn = noise.in_ball(key, 1, settings[n, 1]), noise.in_ball(key, 2, settings[n, 2])
-        if b[at + row.SLIDING]:
-            b[at + row.POSITION + 2 * LANES] = position[2]
-            b[at + row.VELOCITY + 2 * LANES] = velocity[2] + nudge[2]
-            continue
-        angle = math.sqrt(dot(turn, turn))
-        w, v = math.cos(angle / 2), scale(math.sin(angle / 2) / angle, turn)
-        if settings[n, FORWARD]:  # it flies where it points
-            pointing = apply(rotation(w, v), _along((cos, sin), velocity))
-            velocity = _along((cos, -sin), pointing)
-        if drifting:
-            velocity = add(velocity, get(b, at + row.MEAN_WIND))
-        put(b, at + row.POSITION, position)
-        put(b, at + row.VELOCITY, add(velocity, nudge))
-        _set_attitude(b, at, w, v, math.atan2(sin, cos))
-
-
-@inline
-def _set_attitude(b: Block, at: int, w: float, v: Vec, heading: float) -> None:
-    """To the quaternion (w, v), turned about the vertical by `heading`."""
-    cos, turn = math.cos(heading / 2), (0.0, 0.0, math.sin(heading / 2))
-    b[at + row.ATTITUDE] = w * cos - dot(v, turn)
-    put(b, at + row.ATTITUDE + LANES, add(mix(w, turn, cos, v), cross(turn, v)))
-
-
-@inline
-def _write(observations: Block, n: int, column: int, v: Vec) -> int:
-    observations[n, column], observations[n, column + 1], observations[n, column + 2] = v
-    return column + 3
-
-
-@kernel
-def _observe(
-    flat: Block,
-    mask: Mask,
-    goal: Any,
-    settings: Floats,
-    shape: tuple[int, int, int, int],
-    observations: Block,
-    scores: Scores,
-) -> None:
-    held, preview, actions, step_samples = shape
-    b = pointer(flat, 0)
-    for n in range(len(mask)):
-        at = row.origin(n)
-        if not mask[n] or not open_score(b, at, scores, n):
-            continue
-        position, velocity, acceleration = _target(goal, n, float(b[at + row.CLOCK]))
-        course = _course(velocity, settings[n, FORWARD])
-        here, wanted = get(b, at + row.POSITION), velocity
-        if held == 1:  # only the height is held, and the target drifts with the air
-            position = (here[0] + 0.0, here[1] + 0.0, position[2])
-            wanted = add(velocity, get(b, at + row.MEAN_WIND))
-        put(b, at + row.TARGET, position)
-        offset = _along(course, sub(here, position))
-        for k in range(held):
-            observations[n, k] = offset[3 - held + k]
-        k = _write(observations, n, held, _along(course, sub(get(b, at + row.VELOCITY), wanted)))
-        x, y, z = row.get_matrix(b, at + row.BODY_AXES)
-        nose = _along(course, (x[0], y[0], z[0]))
-        yaw = math.atan2(nose[1], nose[0])
-        angles = (math.atan2(z[1], z[2]) + 0.0, -math.asin(clip(nose[2], -1.0, 1.0)), yaw)
-        k = _write(observations, n, k, angles)
-        k = _write(observations, n, k, get(b, at + row.SPIN))
-        count = b[at + row.SUM_COUNT]
-        share = ONE / max(count, ONE)
-        felt = (
-            scale(share, get(b, at + row.SUM_SPECIFIC_FORCE))
-            if count
-            else get(b, at + row.SPECIFIC_FORCE)
+    def __init__(self, *, path: paths.Path = "waypoints") -> None:
+        self._random = (
+            isinstance(path, str) and checks.one_of("path", path, paths.NAMES) == "waypoints"
         )
-        k = _write(observations, n, k, felt)
-        if preview:
-            k = _write(observations, n, k, _along(course, velocity))
-            k = _write(observations, n, k, _along(course, acceleration))
-        if b[at + row.STROKE_MODE]:
-            phase = stroke_phase(b, at)
-            observations[n, k], observations[n, k + 1] = math.sin(phase), math.cos(phase)
-            k += 2
-        change = 0.0
-        for index in range(actions):
-            action = b[at + row.ACTION + index * LANES]
-            change += (action - observations[n, k + index]) ** 2
-            observations[n, k + index] = action
+        self._path = path
 
-        slip = sub(scale(share, get(b, at + row.SUM_VELOCITY)), wanted)
-        scores[n, ERROR] = math.sqrt(dot(offset, offset))
-        scores[n, TERMS] = closeness(dot(offset, offset), settings[n, LENGTH_SCALE])
-        scores[n, TERMS + 1] = closeness(dot(slip, slip), settings[n, SPEED_SCALE])
-        scores[n, TERMS + 2] = closeness(yaw * yaw, HEADING_SCALE)
-        scores[n, TERMS + 3] = closeness(change, ACTION_SCALE)
-        for index in range(len(_WEIGHTS)):
-            scores[n, TERMS + index] *= _WEIGHTS[index]
-        close_score(b, at, scores, n, step_samples)
+    def speed(self, vehicle: Vehicle) -> float:
+        return vehicle.stroke.speed
 
+    def forward(self, state: State) -> Any:
+        return state.nominal_speed > 0
 
-@inline
-def _read(observations: Block, n: int, column: int) -> Vec:
-    return (observations[n, column], observations[n, column + 1], observations[n, column + 2])
+    def samples(self) -> int:
+        seconds = self.setup.common(
+            lambda v: max(10, paths.lap_seconds(v)), "lap", "give a duration"
+        )
+        return round(float(seconds) / self.setup.sample_period)
 
+    def prepare(self, samples: int) -> None:
+        self.goal = paths.make_goal(self._path, self.setup, samples)
 
-@kernel
-def _absorb(
-    flat: Block, goal: Any, settings: Floats, held: int, phase: int, observations: Block
-) -> None:
-    b = pointer(flat, 0)
-    for n in range(len(observations)):
-        at = row.origin(n)
-        position, velocity, _ = _target(goal, n, float(b[at + row.CLOCK]))
-        cos, sin = _course(velocity, settings[n, FORWARD])
-        if held == 1:
-            b[at + row.POSITION + 2 * LANES] = position[2] + observations[n, 0]
-            velocity = add(velocity, get(b, at + row.MEAN_WIND))
-        else:
-            put(b, at + row.POSITION, add(position, _along((cos, -sin), _read(observations, n, 0))))
-        slip = _along((cos, -sin), _read(observations, n, held))
-        put(b, at + row.VELOCITY, add(velocity, slip))
-        roll, pitch, yaw = scale(0.5, _read(observations, n, held + 3))
-        tilt = (math.sin(roll) * math.cos(pitch), math.cos(roll) * math.sin(pitch))
-        w, v = math.cos(roll) * math.cos(pitch), (*tilt, -math.sin(roll) * math.sin(pitch))
-        _set_attitude(b, at, w, v, 2 * yaw + math.atan2(sin, cos))
-        put(b, at + row.SPIN, _read(observations, n, held + 6))
-        if b[at + row.STROKE_MODE]:
-            turns = math.atan2(observations[n, phase], observations[n, phase + 1]) / (2 * math.pi)
-            b[at + row.PHASE] = turns % 1 * b[at + row.BEAT]
+    def start(self, state: State, random: Random) -> Named:
+        if self._random and self.goal is not None:
+            paths.draw_waypoints(self.goal, state, Random(random.seeds, streams.GOAL))
+        return super().start(state, random)
+
+    def _course(self, state: State) -> tuple[Any, Any]:
+        x, y, _ = state.goal_velocity.T
+        speed = np.hypot(x, y)
+        moving, speed = self.forward(state) & (speed > 0), np.maximum(speed, 1e-20)
+        return np.where(moving, x / speed, 1), np.where(moving, y / speed, 0)
+
+    def _preview(self, state: State) -> Named:
+        course = self._course(state)
+        return {
+            "target_velocity": _along(course, state.goal_velocity),
+            "target_acceleration": _along(course, state.goal_acceleration),
+        }

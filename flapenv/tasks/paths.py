@@ -1,4 +1,4 @@
-"""Where a flight task's target is: a cubic path through timed knots, plus random waypoints."""
+"""Where a flight task's target is: a path of cubic pieces through timed points."""
 
 import math
 from collections.abc import Callable
@@ -6,32 +6,66 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from flapenv import checks, noise
-from flapenv.jit import inline
-from flapenv.vectors import Mat, Vec, add, mat_add, mix, scale, sub, times
+from flapenv.engine.state import State
+from flapenv.tasks.base import Goal, Setup
+from flapenv.tasks.chance import Floats, Random
 from flapenv.vehicles.vehicle import Vehicle
 
 Knots = NDArray[np.float64]  # (knots, 7): time, position, velocity
-Wander = tuple[float, float, float, float]  # reach along x, y, z; seconds between waypoints
 Path = str | ArrayLike | Callable[[float], ArrayLike]
-STEADY: Wander = (0.0, 0.0, 0.0, 1.0)
+NAMES = ("waypoints", "figure-eight")
 MAX_KNOTS = 1_000_000
+# Our choices: gentle for a hoverer, and wide for a forward flier. Seconds between waypoints, and
+# their reach along x, y and z in wing lengths.
+HOVER_WAYPOINTS, FORWARD_WAYPOINTS = (2.0, (3, 3, 2)), (3.0, (0, 4, 1))
+_CHANNELS = {"reference_x": 0, "reference_y": 1, "reference_z": 2}
 _FORMS = "(x, y, z) or (time, x, y, z) rows, or a function from time to (x, y, z)"
 
 
-def straight(speed: float, seconds: float) -> Knots:
-    return np.array([[t, speed * t, 0, 0, speed, 0, 0] for t in (0.0, seconds)])
+def still() -> Goal:
+    return Goal(np.zeros(0), np.zeros((0, 0, 0), np.float32), _CHANNELS)
 
 
-def make_path(path: Path, vehicle: Vehicle, seconds: float) -> tuple[Knots, Wander]:
-    """The named paths' sizes are our choice: gentle for a hoverer, and wide for a forward flier."""
-    length, speed = vehicle.wing.length, vehicle.stroke.speed
+def make_goal(path: Path, setup: Setup, samples: int) -> Goal:
+    """Waypoints are left for `draw_waypoints`."""
+    period = setup.sample_period
     if not isinstance(path, str):
-        return _through(_points(path, seconds), seconds), STEADY
-    if checks.one_of("path", path, ("waypoints", "figure-eight")) == "waypoints":
-        reach = (0, 4 * length, length, 3.0) if speed else (3 * length, 3 * length, 2 * length, 2.0)
-        return straight(speed, seconds), (float(reach[0]), *reach[1:])
-    return _figure_eight(vehicle, seconds), STEADY
+        knots = _through(_points(path, samples * period), samples * period)
+    elif path == "figure-eight":
+        setup.common(lambda v: (v.wing.length, v.stroke.speed), "size and speed", "give a path")
+        knots = _figure_eight(setup.vehicle, samples * period)
+    else:
+        forward = setup.common(lambda v: v.stroke.speed > 0, "way of flying", "give a path")
+        leg = (FORWARD_WAYPOINTS if forward else HOVER_WAYPOINTS)[0]
+        starts = np.arange(1 + int(samples * period / leg)) * leg / period
+        return Goal(starts, np.zeros((setup.num_envs, len(starts), 12), np.float32), _CHANNELS)
+    pieces = _cubics(np.diff(knots[:, :1], axis=0), knots[:, 1:4], knots[:, 4:])
+    waiting = np.append(knots[-1, 1:4], np.zeros(9))  # after its last point it stands still
+    starts = np.append(knots[:-1, 0], knots[-1, 0] * (1 + 1e-6)) / period
+    return Goal(starts, np.vstack([pieces, waiting], dtype=np.float32)[None], _CHANNELS)
+
+
+def draw_waypoints(goal: Goal, state: State, random: Random) -> None:
+    """New random paths for these envs, about straight flight at the nominal speed."""
+    speed, count = state.nominal_speed, len(goal.knots)
+    leg, reach = FORWARD_WAYPOINTS if speed[0] else HOVER_WAYPOINTS
+    numbers = np.arange(-1, count + 2)
+    points = random.cube(at=abs(numbers)) * np.outer(numbers != 0, reach)
+    points *= state.wing_length[:, None, None]
+    points[..., 0] += np.outer(speed, leg * numbers)
+    slopes = (points[:, 2:] - points[:, :-2]) / (2 * leg)
+    goal.pieces[state.envs] = _cubics(leg, points[:, 1:-1], slopes)
+
+
+def _cubics(spans: float | Floats, points: Floats, slopes: Floats) -> Floats:
+    """Hermite's, from each of (..., knots, 3) to the next."""
+    mean, leaving, arriving = (
+        np.diff(points, axis=-2) / spans,
+        slopes[..., :-1, :],
+        slopes[..., 1:, :],
+    )
+    bend, twist = 3 * mean - 2 * leaving - arriving, leaving + arriving - 2 * mean
+    return np.concatenate([points[..., :-1, :], leaving, bend / spans, twist / spans**2], axis=-1)
 
 
 def lap_seconds(vehicle: Vehicle) -> float:
@@ -80,51 +114,3 @@ def _through(points: NDArray[np.float64], seconds: float) -> Knots:
     if time[0] != 0 or (np.diff(time) <= 0).any():
         raise ValueError("path's times must start at 0 and rise from row to row")
     return np.column_stack([points, PchipInterpolator(time, points[:, 1:])(time, 1)])
-
-
-@inline
-def _cubic(start: Vec, end: Vec, leaving: Vec, arriving: Vec, span: float, elapsed: float) -> Mat:
-    """Position, velocity and acceleration on Hermite's cubic."""
-    mean, s = scale(1 / span, sub(end, start)), elapsed / span
-    second = sub(scale(3.0, mean), mix(2.0, leaving, 1.0, arriving))
-    third = sub(add(leaving, arriving), scale(2.0, mean))
-    return (
-        add(start, scale(elapsed, add(leaving, mix(s, second, s * s, third)))),
-        add(leaving, mix(2 * s, second, 3 * s * s, third)),
-        mix(2 / span, second, 6 * s / span, third),
-    )
-
-
-@inline
-def _knot(knots: Knots, k: int, column: int) -> Vec:
-    return (knots[k, column], knots[k, column + 1], knots[k, column + 2])
-
-
-@inline
-def _waypoint(key: int, number: int, wander: Wander) -> Vec:
-    return times(noise.in_cube(key, abs(number)), wander[:3]) if number else (0.0, 0.0, 0.0)
-
-
-@inline
-def target(knots: Knots, wander: Wander, key: int, time: float) -> Mat:
-    """Position, velocity and acceleration. After its last knot the target stands still."""
-    low, high = 0, len(knots) - 1
-    if time > knots[high, 0] * (1 + 1e-6):
-        return (_knot(knots, high, 1), (0.0, 0.0, 0.0), (0.0, 0.0, 0.0))
-    while high - low > 1:
-        middle = (low + high) // 2
-        low, high = (middle, high) if knots[middle, 0] <= time else (low, middle)
-    ends = (
-        _knot(knots, low, 1),
-        _knot(knots, high, 1),
-        _knot(knots, low, 4),
-        _knot(knots, high, 4),
-    )
-    state = _cubic(*ends, knots[high, 0] - knots[low, 0], time - knots[low, 0])
-    if wander[1] == 0:
-        return state
-    leg, number = wander[3], int(time / wander[3])
-    before, start = _waypoint(key, number - 1, wander), _waypoint(key, number, wander)
-    end, after = _waypoint(key, number + 1, wander), _waypoint(key, number + 2, wander)
-    leaving, arriving = scale(0.5 / leg, sub(end, before)), scale(0.5 / leg, sub(after, start))
-    return mat_add(state, _cubic(start, end, leaving, arriving, leg, time - number * leg))

@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 from scipy import stats
 from tqdm import tqdm
 
-from flapenv.engine.measure import End
+from flapenv.engine.ends import End
 from flapenv.envs.loop.clock import COUNTS, STAMPS
-from flapenv.tasks.base import END, ERROR
 from flapenv.tasks.flight import Flight
+from flapenv.tasks.running import END, ERROR
 from flapenv.timing.pilots import make_env, make_pilot, planner
 from flapenv.timing.study import Pilot, Point, Study
 
@@ -86,7 +86,7 @@ class Sweeper:
         assert core.loop is not None
         core.reset(core.everyone, np.tile(np.arange(seeds), len(points)))
         stamps = np.full((self._steps, core.size, len(STAMPS)), np.nan)
-        squares, flown = np.zeros(core.size), np.zeros(core.size)
+        squares, core.runner.every_sample = np.zeros(core.size), True
         label = f"{self._name}: {core.size:,} flights"
         for step in tqdm(range(self._steps), label, leave=False, disable=not self._progress):
             flying, ticking = ~core.ended, core.loop.states["ticking"] > 0
@@ -94,9 +94,11 @@ class Sweeper:
                 break
             core.step(plan(core.observations.copy()))
             np.copyto(stamps[step], core.loop.stamps, where=ticking[:, None])
-            squares += flying * core.scores[:, ERROR] ** 2
-            flown += flying
-        survived, errors = core.scores[:, END] == End.TIME_LIMIT, np.sqrt(squares / flown)
+            squares += core.engine.get("flown") * core.scores[:, ERROR] ** 2
+        survived, errors = (
+            core.scores[:, END] == End.TIME_LIMIT,
+            np.sqrt(squares / core.engine.clock),
+        )
         rows = []
         for k, point in enumerate(points):
             own = slice(k * seeds, (k + 1) * seeds)

@@ -13,7 +13,6 @@ from numpy.lib.stride_tricks import sliding_window_view
 import flaplog
 from flapenv import checks
 from flapenv.control.protocol import Controller
-from flapenv.engine.commands import scale_angles, stroke_actions
 from flapenv.envs.core import Core
 from flapenv.evaluation.evaluate import FIRST_SEED
 from flapenv.learned.control import GoalController
@@ -85,7 +84,7 @@ def train_control(
     if test.engine.stepper and not test.engine.stepper.corrects_loads:
         raise ValueError(f"{surrogate} is a forward model: practice needs a load model")
     recorded = _transitions(dataset, task, vehicle)
-    observation = test.task.observation_names
+    observation = test.runner.observation_names
     description = ControlDescription(
         width=width,
         sample_period=period,
@@ -107,7 +106,7 @@ def train_control(
         scaler = Scaler.fit(recorded[:, : len(OBSERVED[task])])
         mean = torch.tensor([*scaler.mean[:-1], *[plant.goal_mean] * 2], dtype=torch.float32)
         std = torch.tensor([*scaler.std[:-1], *[plant.goal_std] * 2], dtype=torch.float32)
-        network.calibrate(mean, std, torch.from_numpy(stroke_actions(vehicle)[:, :2]).float())
+        network.calibrate(mean, std, torch.from_numpy(vehicle.tree.stroke_actions()[:, :2]).float())
         label, rate = "control" if progress else None, learning_rate or 2e-3
         training = fit_control(
             network, plant, val_plant, recorded, budget, std=std, rate=rate, label=label
@@ -128,7 +127,7 @@ def train_control(
 def tracking(core: Core, pilot: Controller, seeds: Seeds | None = None) -> dict[str, Any]:
     """How well a controller follows a signal task's references, by default on held-out seeds."""
     task, engine = core.config["id"], core.engine
-    names = core.task.observation_names
+    names = core.runner.observation_names
     response, rows = names.index(OBSERVED[task][-1]), -(-core.sample_limit // core.step_samples)
     seen = np.empty((rows, core.size, len(names)))
     core.reset(core.everyone, FIRST_SEED + np.arange(core.size) if seeds is None else seeds)
@@ -144,7 +143,7 @@ def tracking(core: Core, pilot: Controller, seeds: Seeds | None = None) -> dict[
 
     return {
         "episodes": core.size,
-        "finished": int((engine.clock() == core.sample_limit).sum()),
+        "finished": int((engine.clock == core.sample_limit).sum()),
         "units": getattr(core.task, "error_units", ""),
         "reference_rms": rms(seen[..., -1]),
         "rms_error": rms(error),
@@ -169,6 +168,6 @@ def _transitions(dataset: xr.Dataset, task: str, vehicle: Vehicle) -> Floats:
 
     states = states_of(task, channel)
     angles = np.stack([channel(f"{joint}_left_command") for joint in ("flap", "twist")], axis=-1)
-    commands = scale_angles(vehicle, np.tile(angles, 2))[..., :2]
+    commands = vehicle.tree.scale_angles(np.tile(angles, 2))[..., :2]
     rows = np.dstack([states[:, :-1], commands[:, :-1], commands[:, 1:], states[:, 1:]])
     return np.asarray(rows[flights["valid"].values[:, 1:]], np.float32)

@@ -12,7 +12,6 @@ from scipy.spatial.transform import Rotation
 from flapenv.aero.kinematics import Floats, Kinematics, wing_axes
 from flapenv.calibration.fit import Case
 from flapenv.datasets.measured import SIDES, Measured, Measurements
-from flapenv.engine.rows import RESIDUALS
 from flapenv.vehicles.vehicle import Vehicle
 from flaplog.channels import WING_AXES
 from flaplog.reader import blocks
@@ -20,6 +19,12 @@ from flaplog.signals import interpolate, low_pass
 from surrogates.stepwise.loads import ELEMENT_LOADS, LoadEpisode
 
 MIN_ROWS = 8  # to learn from, after those that fill the memory
+RESIDUALS = [
+    f"residual_{load}_{part}_{axis}"
+    for part, axes in (("left", WING_AXES), ("right", WING_AXES), ("body", "xyz"))
+    for load in ("force", "moment")
+    for axis in axes
+]
 
 
 class Channels:

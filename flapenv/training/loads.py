@@ -13,7 +13,6 @@ import flaplog
 from flapenv import checks
 from flapenv.datasets.measured import Measurements
 from flapenv.engine.batch import SAMPLES_PER_BEAT
-from flapenv.engine.rows import RESIDUALS
 from flapenv.learned.origins import shape_differences
 from flapenv.training import load_data
 from flapenv.vehicles.files import VehicleLike, load_vehicle
@@ -132,7 +131,7 @@ def _survey(
     if not design.air.density:
         raise ValueError(f"{design.name} flies in a vacuum, where there are no loads to learn")
     same = [flown is not None and not shape_differences(flown, design) for flown in own]
-    logged = [RESIDUALS.keys() <= set(dataset.data_vars) for dataset in datasets]
+    logged = [set(load_data.RESIDUALS) <= set(dataset.data_vars) for dataset in datasets]
     if any(fits and not found for fits, found in zip(same, logged, strict=True)):
         raise ValueError(
             "these flights' loads are the blade elements' own, so there is nothing to learn: "

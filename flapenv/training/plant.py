@@ -8,8 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from flapenv.engine.memory import Mask
-from flapenv.engine.rows import COLUMNS
+from flapenv.engine.layout import Mask
 from flapenv.make import build
 from flapenv.tasks.signals import ROWS, SignalTask
 from flapenv.vehicles.vehicle import Vehicle
@@ -66,9 +65,6 @@ class SimulatedPlant:
         else:
             self.episode = ROWS if repeat else 4 * self._beat
         self._seeds, self._random = seed + np.arange(count), np.random.default_rng(seed)
-        self._rows = np.add.outer(core.engine.origins, list(COLUMNS.values()))
-        self._mix = states_of(task, lambda name: np.equal(list(COLUMNS), name) * 1.0)
-        self._rows, self._mix = self._rows[:, self._mix.any(1)], self._mix[self._mix.any(1)]
         core.reset(core.everyone, self._seeds)
         self.goal_mean, self.goal_std = float(self._reference.mean()), float(self._reference.std())
 
@@ -87,11 +83,11 @@ class SimulatedPlant:
         return ~self.core.ended
 
     def state(self) -> Floats:
-        states: Floats = np.nan_to_num(self.core.engine.flat.take(self._rows) @ self._mix)
+        states: Floats = np.nan_to_num(states_of(self._task, self.core.engine.get))
         return states.clip(-1e6, 1e6)
 
     def clock(self) -> Indices:
-        return self.core.engine.clock()
+        return self.core.engine.clock.copy()
 
     def goal(self, samples: Indices) -> Floats:
         return np.take_along_axis(

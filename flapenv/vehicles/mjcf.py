@@ -1,71 +1,139 @@
 """A vehicle as MuJoCo's MJCF. It is built as a tree, so a user's text stays text."""
 
+import itertools
 import math
+from collections import Counter
 from collections.abc import Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.spatial.transform import Rotation
 
-from flapenv.vehicles.vehicle import Surface, Vehicle
+from flapenv.vehicles.tree import Floats, Plate, Rigid, Tree
+from flapenv.vehicles.vehicle import Vehicle
 from flapenv.vehicles.wing import Wing
 
-SIDES = {"left": 1.0, "right": -1.0}
 MAX_OUTLINE = 64  # stations in a wing's mesh
 THICKNESS = 0.004  # of a wing or a surface, in wing lengths: for contacts and pictures only
+SMALLEST_INERTIA = 1e-12  # well above the 1e-15 under which MuJoCo refuses a body
 # The vehicle's parts touch the scene, and never each other.
 _SOLID = {"contype": 1, "conaffinity": 0}
 _GHOST = {"contype": 0, "conaffinity": 0}
+_GREY = (0.25, 0.3, 0.38, 1)
 
 
 def to_mjcf(vehicle: Vehicle, servo_gains: Sequence[tuple[float, float]] = ()) -> str:
-    """A free body named `vehicle`, with the joints flap_left, twist_left, flap_right, twist_right.
+    """A free body named `vehicle`, with its joints by name, and their springs and dampers.
 
-    With the flap's and the twist's (stiffness, damping), the joints also get position actuators.
-    It has no aerodynamics of its own.
+    With a (stiffness, damping) for each servo, or for the left ones alone, those joints also get
+    position actuators. It has no aerodynamics and no stops. Masses and forces are `mass_scale`
+    times the true ones, which leaves the motion as it is.
     """
+    tree, scale, thickness = vehicle.tree, mass_scale(vehicle), THICKNESS * vehicle.wing.length
     root = Element("mujoco", model="".join(filter(str.isprintable, vehicle.name)))
     _add(root, "compiler", angle="radian", inertiafromgeom="false")
     _add(root, "option", gravity=(0, 0, -vehicle.air.gravity))
+    _add(SubElement(root, "custom"), "numeric", name="mass_scale", data=scale)
     assets, actuators = SubElement(root, "asset"), SubElement(root, "actuator")
     body = _add(SubElement(root, "worldbody"), "body", name="vehicle")
     _add(body, "freejoint", name="vehicle")
-    _add(body, "inertial", pos=(0, 0, 0), mass=vehicle.body.mass, diaginertia=vehicle.body.inertia)
-    half = half_size(vehicle)
-    _add(body, "geom", name="hull", type="box", size=half, group=3, **_SOLID)
-    _add(body, "geom", type="ellipsoid", size=half, rgba=(0.25, 0.3, 0.38, 1), **_GHOST)
-    for surface in vehicle.surfaces:
-        _add_surface(body, surface, THICKNESS * vehicle.wing.length)
-
-    wing, servos = vehicle.wing, {"flap": vehicle.servo.flap, "twist": vehicle.servo.twist}
-    centre, inertia = wing.mass_properties()
-    lean = (wing.stroke_plane - math.pi / 2) / 2
-    for side, y in SIDES.items():
-        mirror, name = np.array([1, y, 1]), f"wing_{side}"
-        frame = {"pos": wing.hinge * mirror, "quat": (math.cos(lean), 0, math.sin(lean), 0)}
-        part = _add(body, "body", name=name, **frame)
-        for (joint, servo), axis in zip(servos.items(), ((1, 0, 0), (0, -1, 0)), strict=True):
-            _add(part, "joint", name=f"{joint}_{side}", axis=axis, armature=servo.armature)
-        # A flat plate sits exactly on MuJoCo's limit for an inertia, which rounding could cross.
-        moments = (*np.diag(inertia) * (1, 1, 1 - 1e-9), y * inertia[0, 1], 0, 0)
-        _add(part, "inertial", pos=centre * mirror, mass=wing.mass, fullinertia=moments)
-        vertices, faces = _plate(wing)
-        faces = faces if y > 0 else faces[:, ::-1]
-        _add(assets, "mesh", name=name, vertex=vertices * mirror, face=faces, inertia="shell")
-        _add(part, "geom", name=name, type="mesh", mesh=name, rgba=(0.95, 0.6, 0.15, 1), **_SOLID)
-        for (joint, servo), (kp, kv) in zip(servos.items(), servo_gains, strict=False):
-            limits = (-servo.max_torque, servo.max_torque)
-            name = f"{joint}_{side}"
-            _add(actuators, "position", name=name, joint=name, kp=kp, kv=kv, forcerange=limits)
+    half, centre = half_size(vehicle), tree.links[0].centre
+    _add(body, "geom", name="hull", type="box", size=half, pos=centre, group=3, **_SOLID)
+    _add(body, "geom", type="ellipsoid", size=half, pos=centre, rgba=_GREY, **_GHOST)
+    bodies = _add_links(tree, body, scale, thickness)
+    for link, plate in zip(tree.form.plates, tree.plates, strict=True):
+        _add_plate(bodies[link], plate, thickness)
+    for wing, blade in zip(tree.form.wings, tree.wings, strict=True):
+        (vertices, faces), name = _mesh(blade.outline), f"wing_{wing.name}"
+        vertices, faces = vertices * (1, wing.side, 1), faces[:, :: wing.side]
+        _add(assets, "mesh", name=name, vertex=vertices, face=faces, inertia="shell")
+        part, orange = bodies[wing.link], (0.95, 0.6, 0.15, 1)
+        _add(part, "geom", name=name, type="mesh", mesh=name, rgba=orange, **_SOLID)
+    for k, gains in zip(tree.form.drives, itertools.cycle(servo_gains), strict=False):
+        name, servo = tree.form.joints[k].name, tree.joints[k].joint.servo
+        assert servo is not None
+        kp, kv, limit = scale * np.array([*gains, servo.max_torque], float)
+        _add(actuators, "position", name=name, joint=name, kp=kp, kv=kv, forcerange=(-limit, limit))
     indent(root)
     return tostring(root, encoding="unicode")
 
 
-def half_size(vehicle: Vehicle) -> np.ndarray:
+def mass_scale(vehicle: Vehicle) -> float:
+    """1, or for a vehicle too light for MuJoCo the power of 1,000 that makes it heavy enough."""
+    moments = np.linalg.eigvalsh([link.inertia for link in vehicle.tree.links])
+    lacking = SMALLEST_INERTIA / moments[moments > 0].min()
+    return float(1000 ** max(0, math.ceil(math.log(lacking, 1000))))
+
+
+def half_size(vehicle: Vehicle) -> Floats:
     """Of the uniform box that has the body's mass and inertia, which stands for it in contacts."""
-    inertia = np.array(vehicle.body.inertia)
-    squares = 1.5 * (inertia.sum() - 2 * inertia) / vehicle.body.mass
-    return np.asarray(np.sqrt(np.maximum(squares, (THICKNESS * vehicle.wing.length) ** 2)))
+    return _box(vehicle.tree.links[0], THICKNESS * vehicle.wing.length)
+
+
+def principal(inertia: Floats) -> tuple[Floats, Floats]:
+    """The principal moments, and the quaternion of their axes."""
+    moments, axes = np.linalg.eigh(inertia)
+    if not np.triu(inertia, 1).any():
+        moments, axes = inertia.diagonal(), np.eye(3)
+    return moments, _quaternion(axes * np.linalg.det(axes))
+
+
+def _quaternion(rotation: Floats) -> Floats:
+    return np.asarray(Rotation.from_matrix(rotation).as_quat(scalar_first=True))
+
+
+def _box(link: Rigid, thinnest: float) -> Floats:
+    moments = link.inertia.diagonal()
+    squares = 1.5 * (moments.sum() - 2 * moments) / link.mass
+    return np.asarray(np.sqrt(np.maximum(squares, thinnest**2)))
+
+
+def _add_links(tree: Tree, body: Element, scale: float, thickness: float) -> dict[int, Element]:
+    """Each link's element. A moving body needs a mass, so a massless link that carries one other
+    and nothing else is left out, and its joint goes to that one.
+    """
+    form, bodies = tree.form, {0: body}
+    origins, rotations = tree.poses(np.zeros(len(form.joints)))
+    children = Counter(link.parent for link in form.links)
+    joints = {joint.link: k for k, joint in enumerate(form.joints)}
+    for index, link in enumerate(tree.links):
+        if not link.mass and children[index] == 1 and index not in form.plates:
+            continue
+        chain = [index]
+        while index and form.links[chain[0]].parent not in bodies:
+            chain.insert(0, form.links[chain[0]].parent)
+        if index:
+            above, name = form.links[chain[0]].parent, form.links[index].name
+            position = (origins[index] - origins[above]) @ rotations[above]
+            attitude = _quaternion(rotations[above].T @ rotations[index])
+            bodies[index] = _add(bodies[above], "body", name=name, pos=position, quat=attitude)
+            _add_boom(bodies[above], position, thickness)
+        for on in filter(joints.__contains__, chain):
+            joint, hinge = form.joints[joints[on]], tree.joints[joints[on]]
+            _add(
+                bodies[index],
+                "joint",
+                name=joint.name,
+                axis=rotations[on] @ joint.axis @ rotations[index],
+                pos=(origins[on] - origins[index]) @ rotations[index],
+                armature=scale * hinge.joint.armature,
+                stiffness=scale * hinge.joint.spring,
+                springref=hinge.sign * hinge.joint.rest,
+                damping=scale * hinge.joint.damping,
+            )
+        moments, axes = principal(scale * link.inertia)
+        moments = moments.clip(min=SMALLEST_INERTIA / 100)
+        # A flat plate sits exactly on MuJoCo's limit for an inertia, which rounding could cross.
+        moments = moments.clip(max=(moments.sum() - moments.max()) * (1 - 1e-9))
+        mass = max(scale * link.mass, SMALLEST_INERTIA)
+        _add(bodies[index], "inertial", pos=link.centre, quat=axes, mass=mass, diaginertia=moments)
+        if index and form.links[index].solid == "any":
+            size = _box(link, 6 * thickness)
+            _add(
+                bodies[index], "geom", type="box", size=size, pos=link.centre, rgba=_GREY, **_SOLID
+            )
+    return bodies
 
 
 def _add(parent: Element, tag: str, **attributes: str | ArrayLike) -> Element:
@@ -76,18 +144,20 @@ def _add(parent: Element, tag: str, **attributes: str | ArrayLike) -> Element:
     return SubElement(parent, tag, texts)
 
 
-def _add_surface(body: Element, surface: Surface, thickness: float) -> None:
+def _add_boom(body: Element, end: Floats, thickness: float) -> None:
+    if math.hypot(*end) > thickness:
+        _add(body, "geom", type="capsule", size=2 * thickness, fromto=(0, 0, 0, *end), **_GHOST)
+
+
+def _add_plate(body: Element, plate: Plate, thickness: float) -> None:
     """Drawn twice as wide as it is long, on a boom."""
-    chord, colour = math.sqrt(surface.area / 2), (0.3, 0.55, 0.8, 1)
-    across = (0, 1, 0) if surface.orientation == "horizontal" else (0, 0, -1)
-    axes = (*np.cross(across, surface.normal), *across)
-    size, at = (chord / 2, chord, thickness / 2), surface.position
-    _add(body, "geom", type="box", size=size, pos=at, xyaxes=axes, rgba=colour, **_SOLID)
-    if math.hypot(*at) > thickness:
-        _add(body, "geom", type="capsule", size=2 * thickness, fromto=(0, 0, 0, *at), **_GHOST)
+    chord, colour = math.sqrt(plate.surface.area / 2), (0.3, 0.55, 0.8, 1)
+    size, at = (chord / 2, chord, thickness / 2), plate.position
+    _add(body, "geom", type="box", size=size, pos=at, xyaxes=plate.axes[:2], rgba=colour, **_SOLID)
+    _add_boom(body, at, thickness)
 
 
-def _plate(wing: Wing) -> tuple[np.ndarray, np.ndarray]:
+def _mesh(wing: Wing) -> tuple[np.ndarray, np.ndarray]:
     """A closed thin mesh of the planform."""
     kept = np.unique(np.linspace(0, len(wing.span) - 1, MAX_OUTLINE).round().astype(int))
     span, front, back = (

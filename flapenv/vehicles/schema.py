@@ -4,9 +4,16 @@ import math
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, get_origin
+from typing import Annotated, Any, Literal, Self, get_args, get_origin
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    StringConstraints,
+    ValidationError,
+    model_validator,
+)
 
 MAX_FILE_BYTES = 10_000_000
 LARGEST = 10**9  # far above any real figure in SI units, and far below overflow
@@ -22,6 +29,16 @@ class _InRadians:
 
 Angle = Annotated[float, _InRadians, Field(ge=-math.pi, le=math.pi)]
 AngleRange = Annotated[tuple[Angle, Angle], _InRadians]
+OptionalAngle = Annotated[Angle | None, _InRadians]
+OptionalRange = Annotated[tuple[Angle, Angle] | None, _InRadians]
+OptionalRotation = Annotated[tuple[Angle, Angle, Angle] | None, _InRadians]
+# A part's name goes into channels, actions and MJCF.
+Name = Annotated[str, StringConstraints(to_lower=True, pattern=r"^[A-Za-z][A-Za-z0-9_]{0,39}$")]
+
+
+def unless_given(default: Any) -> Any:
+    """A default that `model_dump` leaves out, so that a simple vehicle is stored simply."""
+    return Field(default, exclude_if=lambda value: value == default)
 
 
 class Settings(BaseModel):
@@ -57,7 +74,8 @@ class Settings(BaseModel):
                 raise ValueError(f"unknown key {key!r}: choose from {valid}")
             if name in values:
                 raise ValueError(f"{name} is given twice")
-            choice = isinstance(value, str) and get_origin(fields[name].annotation) is Literal
+            kinds = (fields[name].annotation, *get_args(fields[name].annotation))
+            choice = isinstance(value, str) and Literal in map(get_origin, kinds)
             values[name] = value.lower() if choice else value
         return values
 

@@ -1,15 +1,24 @@
 """The typed description of a vehicle. SI units and radians; body axes are x forward, z up."""
 
 import math
-from typing import Annotated, Literal, Self
+from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from flapenv.vehicles.schema import Angle, AngleRange, NonNegative, Positive, Settings, Triple
+from flapenv.vehicles.parts import Body, Link, ServoDrive, Surface, check_range
+from flapenv.vehicles.schema import (
+    Angle,
+    AngleRange,
+    NonNegative,
+    Positive,
+    Settings,
+    unless_given,
+)
+from flapenv.vehicles.tree import MAX_LINKS, Tree
+from flapenv.vehicles.unfolding import unfold
 from flapenv.vehicles.wing import MountedWing
 
-MAX_SURFACES = 4
-STROKE_PARAMETERS = ("amplitude", "bias", "twist_amplitude", "twist_offset", "twist_phase")
+MAX_SURFACES = 16
 
 
 class Air(Settings):
@@ -20,57 +29,21 @@ class Air(Settings):
     gravity: NonNegative = 9.81
 
 
-class Body(Settings):
-    """Everything but the wings."""
+class Servo(ServoDrive):
+    """A joint of the main wing and its servo, in one table."""
 
-    mass: Positive
-    inertia: tuple[Positive, Positive, Positive]  # about the centre of mass, in body axes
-    drag_area: NonNegative = 0.0  # drag coefficient x area
-
-    @model_validator(mode="after")
-    def _check_inertia(self) -> Self:
-        if 2 * max(self.inertia) > sum(self.inertia) * (1 + 1e-9):
-            raise ValueError(
-                f"no body has inertia {self.inertia}: one moment exceeds the sum of the other two"
-            )
-        return self
-
-
-class Servo(Settings):
-    """A position servo. Its gains follow from the joint's inertia, added mass included."""
-
-    bandwidth: Positive  # natural frequency in Hz; the -3 dB point at the default damping
-    max_torque: Positive
     range: AngleRange  # of the left wing; commands are clipped to it, and stops stand there
-    damping_ratio: Positive = math.sqrt(0.5)
     armature: NonNegative = 0.0  # the motor's and gears' inertia, as the joint feels it
 
     @model_validator(mode="after")
     def _check_range(self) -> Self:
-        if self.range[0] >= self.range[1]:
-            raise ValueError("range must be [lowest, highest]")
+        check_range(self.range)
         return self
 
 
 class Servos(Settings):
-    flap: Servo
-    twist: Servo
-
-
-class Surface(Settings):
-    """A fixed flat plate, such as a tailplane or a fin."""
-
-    area: Positive
-    position: Triple  # of its centre of pressure, from the body's centre of mass
-    lift_slope: Positive  # per radian
-    orientation: Literal["horizontal", "vertical"] = "horizontal"
-    incidence: Angle = 0.0  # leading edge up, or to the left on a vertical surface
-    zero_lift_drag: NonNegative = 0.02  # our estimate
-
-    @property
-    def normal(self) -> Triple:
-        sin, cos = math.sin(self.incidence), math.cos(self.incidence)
-        return (-sin, 0.0, cos) if self.orientation == "horizontal" else (-sin, cos, 0.0)
+    flap: Servo | None = unless_given(None)
+    twist: Servo | None = unless_given(None)
 
 
 class StrokeAuthority(Settings):
@@ -102,34 +75,31 @@ class Stroke(Settings):
 
 
 class Vehicle(Settings):
-    """A rigid body with two mirrored wings, each on a flap and a twist servo."""
+    """A body, a main wing that sets its scales, and any other wings, links and surfaces."""
 
     name: Annotated[str, Field(min_length=1, max_length=200)]
     body: Body
     wing: MountedWing
-    servo: Servos
+    servo: Servos = Servos()
     stroke: Stroke
     surfaces: Annotated[tuple[Surface, ...], Field(max_length=MAX_SURFACES)] = ()
     air: Air = Air()
+    wings: Annotated[tuple[MountedWing, ...], Field(max_length=MAX_LINKS)] = unless_given(())
+    links: Annotated[tuple[Link, ...], Field(max_length=MAX_LINKS)] = unless_given(())
 
     @model_validator(mode="after")
-    def _check_stroke(self) -> Self:
-        stroke = self.stroke
-        for joint, servo, middle, swing in (
-            ("flap", self.servo.flap, stroke.bias, stroke.amplitude),
-            ("twist", self.servo.twist, stroke.twist_offset, abs(stroke.twist_amplitude)),
-        ):
-            if middle - swing < servo.range[0] - 1e-9 or middle + swing > servo.range[1] + 1e-9:
-                low, high = math.degrees(middle - swing), math.degrees(middle + swing)
-                raise ValueError(
-                    f"the stroke's {joint} runs from {low:.4g} to {high:.4g} degrees, "
-                    f"outside servo.{joint}.range"
-                )
+    def _check_tree(self) -> Self:
+        unfold(self)
         return self
 
     @property
+    def tree(self) -> Tree:
+        """Every link, joint and lifting surface, with both sides spelled out."""
+        return unfold(self)
+
+    @property
     def mass(self) -> float:
-        return self.body.mass + 2 * self.wing.mass
+        return math.fsum(link.mass for link in self.tree.links)
 
     @property
     def weight(self) -> float:
@@ -137,7 +107,7 @@ class Vehicle(Settings):
 
     @property
     def tip_speed(self) -> float:
-        """The wing tip's peak speed through the air, on the nominal stroke."""
+        """The main wing tip's peak speed through the air, on the nominal stroke."""
         stroke = self.stroke
         sweep = 2 * math.pi * stroke.frequency * stroke.amplitude * self.wing.length
         return math.hypot(stroke.speed, sweep)

@@ -7,11 +7,22 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from pydantic import Field, model_validator
 
-from flapenv.vehicles.schema import Angle, NonNegative, Number, Positive, Settings, Triple
+from flapenv.vehicles.parts import Joint, Part
+from flapenv.vehicles.schema import (
+    Angle,
+    NonNegative,
+    Number,
+    OptionalAngle,
+    Positive,
+    Settings,
+    Triple,
+    unless_given,
+)
 
 MAX_STATIONS = 100_000
 Stations = Annotated[tuple[Number, ...], Field(min_length=2, max_length=MAX_STATIONS)]
 Floats = NDArray[np.float64]
+_GAUSS = np.polynomial.legendre.leggauss(8)  # exact to degree 15 between stations
 
 
 class Coefficients(Settings):
@@ -68,7 +79,7 @@ class Wing(Settings):
     def slices(self) -> tuple[Floats, Floats, Floats, Floats]:
         """Radius, area, chord and mid-chord position of thin slices, to integrate over the wing."""
         stations = np.asarray(self.span)
-        nodes, weights = np.polynomial.legendre.leggauss(8)  # exact to degree 15 between stations
+        nodes, weights = _GAUSS
         half = np.diff(stations)[:, None] / 2
         radius = (stations[:-1, None] + half * (1 + nodes)).ravel()
         leading = np.interp(radius, stations, self.leading_edge)
@@ -101,19 +112,33 @@ class Wing(Settings):
         return math.sqrt(area @ radius**2 / area.sum())
 
 
-class MountedWing(Wing):
-    """The left wing of a vehicle. The right one is its mirror image."""
+class WingStroke(Settings):
+    """Where one wing's nominal stroke differs from the vehicle's."""
 
-    hinge: Triple  # from the body's centre of mass, in body axes
+    amplitude: OptionalAngle = None
+    bias: OptionalAngle = None
+    phase: Angle = 0.0  # by which this wing leads
+    twist_amplitude: OptionalAngle = None
+    twist_offset: OptionalAngle = None
+    twist_phase: OptionalAngle = None
+
+
+class MountedWing(Part, Wing):
+    """A wing on a vehicle, described as a left one. A right one is its mirror image."""
+
+    hinge: Triple  # from its parent's origin, in its parent's axes
     stroke_plane: Angle  # from the body's x-y plane: 90 degrees beats up and down, 0 to and fro
     mass: Positive
     # Both default to those of a uniform plate.
     center_of_mass: tuple[Number, Number] | None = None  # from the hinge: along chord, along span
     inertia: tuple[Positive, Positive] | None = None  # about that centre: chord axis, span axis
+    flap: Joint | None = unless_given(None)  # None: the wing is rigid that way
+    twist: Joint | None = unless_given(None)
+    stroke: WingStroke | None = unless_given(None)
 
     @model_validator(mode="after")
     def _check_mounting(self) -> Self:
-        if self.hinge[1] < 0:
+        if self.hinge[1] < 0 and self.parent == "body":
             raise ValueError("hinge is the left wing's, so its y cannot be negative")
         if self.center_of_mass and math.hypot(*self.center_of_mass) > self.length:
             raise ValueError("center_of_mass lies beyond the wing's tip: is it in metres?")

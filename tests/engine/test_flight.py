@@ -6,7 +6,6 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 import flapenv
-from flapenv.engine import layout as row
 from flapenv.engine.batch import Engine
 
 FLIERS = ["ornithopter", "hummingbird", "hawkmoth"]
@@ -125,25 +124,12 @@ def test_the_ornithopter_is_stable_open_loop(share):
 def test_steps_do_not_round_away_far_from_the_origin():
     engine, everyone = Engine([ORNITHOPTER] * 2), np.ones(2, bool)
     engine.restart(everyone)
-    engine.set(row.POSITION, [[0, 0, 0], [1e5, 0, 0]])
-    engine.set(row.VELOCITY, [7, 0, 0])
+    engine.set("position", [[0, 0, 0], [1e5, 0, 0]])
+    engine.set("velocity", [7, 0, 0])
     engine.launch(everyone)
     engine.advance(4800)
-    near, far = engine.get(row.POSITION)[:, 0]
+    near, far = engine.get("position")[:, 0]
     assert far - 1e5 == pytest.approx(near, abs=0.02)
-
-
-def test_a_saved_state_resumes_exactly_by_mask():
-    env = gym.make_vec("FlapCruise-v0", num_envs=3, wind=True)
-    env.reset(seed=0)
-    engine, action = env.unwrapped.core.engine, np.full((3, 11), 0.1)
-    env.step(action)
-    saved = engine.save()
-    first = env.step(-action)[0]
-    engine.restore(saved, np.array([True, False, True]))
-    again = env.step(-action)[0]
-    np.testing.assert_array_equal(again[[0, 2]], first[[0, 2]])
-    assert not np.allclose(again[1], first[1])
 
 
 class Own:

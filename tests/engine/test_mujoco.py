@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 import flapenv
-from flapenv.engine import layout as row
 from flapenv.engine.batch import Engine
 from flapenv.tasks.signals import Acquisition
 from flapenv.vehicles.mjcf import half_size
@@ -57,8 +56,8 @@ def test_the_fast_engine_matches_plain_mujoco_in_vacuum(record, name):
     """MuJoCo alone: its own actuators, its own RK4, and double precision."""
     vehicle = flapenv.load_vehicle(name).replace(air={"density": 0, "gravity": 0})
     flight = fly(record, vehicle, substeps=4, start=AT_REST)
-    servos = Engine([vehicle]).get(row.SERVOS)[0, 0]
-    spec = mujoco.MjSpec.from_string(flapenv.to_mjcf(vehicle, [servos[:2], servos[6:8]]))
+    gains = Engine([vehicle]).get("gains")[0]
+    spec = mujoco.MjSpec.from_string(flapenv.to_mjcf(vehicle, gains))
     for actuator in spec.actuators:  # the set point ramps, so its rate is the control
         actuator.dyntype = mujoco.mjtDyn.mjDYN_INTEGRATOR
     model, period = spec.compile(), flight.attrs["sample_period"]

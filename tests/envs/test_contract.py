@@ -111,14 +111,12 @@ def test_vehicles_in_one_batch_may_differ():
 @pytest.mark.parametrize("engine", ["fast", "mujoco"])
 def test_a_diverged_vehicle_ends_alone_and_says_so(engine, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    base = flapenv.load_vehicle("hummingbird")
-    unstable = base.replace(servo={"flap": {"bandwidth": 1e4, "max_torque": 1e9}})
-    keywords = {"num_envs": 2, "substeps": 1, "engine": engine}
-    sick, sound = (
-        rollout(gym.make_vec("FlapHover-v0", vehicle=[base, v], **keywords), 3)
-        for v in (unstable, base)
-    )
-    observation, reward, terminated, _, info = sick[1]
+    sick, sound = (gym.make_vec("FlapHover-v0", num_envs=2, engine=engine) for _ in range(2))
+    for env in (sick, sound):
+        env.reset(seed=0)
+    sick.core.engine.set("stop_stiffness", np.nan, np.array([1]))
+    sick, sound = ([env.step(np.zeros((2, 11))) for _ in range(3)] for env in (sick, sound))
+    observation, reward, terminated, _, info = sick[0]
     assert terminated.tolist() == [False, True]
     assert info["end_reason"][1] == "diverged"
     assert np.isfinite(observation).all() and reward[1] == 0

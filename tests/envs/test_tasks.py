@@ -5,7 +5,6 @@ from scipy import signal
 from scipy.spatial.transform import Rotation
 
 import flapenv
-from flapenv.engine import layout as row
 
 
 def zero(observation):
@@ -90,11 +89,10 @@ def winds(steps, **wind):
         "FlapForce-v0", num_envs=64, wind=wind, duration=100, control_rate=220.32 / 4
     )
     env.reset(seed=0)
-    engine = env.unwrapped.core.engine
-    series = [engine.get(row.WIND)]
+    series = [env.unwrapped.state.wind]
     for _ in range(steps):
         env.step(np.zeros((64, 4)))
-        series.append(engine.get(row.WIND))
+        series.append(env.unwrapped.state.wind)
     return np.array(series) - [-7, 0, 0], env.unwrapped.dt
 
 
@@ -140,7 +138,7 @@ def test_randomisation_is_drawn_afresh_and_damage_costs_one_wing_its_tip():
     engine = env.unwrapped.core.engine
     for seed in (0, 1000, 2000):
         env.reset(seed=seed)
-        density, areas = engine.get(row.DENSITY) / 1.225, engine.get(row.STRIP)[..., 1::4]
+        density, areas = engine.get("density") / 1.225, engine.get("strips")[..., 5:10]
         kept = np.sort(areas.sum(axis=2) / env.unwrapped.vehicle.wing.area)
         assert 0.9 <= density.min() < 0.91 and 1.09 < density.max() <= 1.1
         assert 0.8 <= kept[:, 0].min() < 0.81

@@ -10,8 +10,7 @@ import flapenv
 import flaplog
 import surrogates
 from flapenv.cli.main import main
-from flapenv.engine import layout as row
-from flapenv.engine.rows import RESIDUALS
+from flapenv.training.load_data import RESIDUALS
 from flapenv.learned.shipped import MODELS, SHIPPED
 from flapenv.make import build
 from flapenv.training.load_data import Channels, flown
@@ -56,7 +55,7 @@ def test_mirrored_starts_and_actions_give_mirrored_flights():
     action = wobble([0])
     for _ in range(8):
         core.step([action, np.r_[action[0], action[6:], action[1:6]]])
-    one, other = core.engine.get(row.POSITION)
+    one, other = core.engine.get("position")
     assert abs(one[1]) > 0.05
     np.testing.assert_allclose(other, one * [1, -1, 1], atol=1e-4)
 

@@ -78,7 +78,7 @@ def test_delay_is_to_the_sample_inside_a_long_step_and_for_each_env():
     env.reset(seed=0)
     for _ in range(2):
         observations = env.step(np.tile(np.eye(11)[0], (3, 1)))[0]
-    phases = env.unwrapped.core.engine.get(flapenv.engine.layout.PHASE)
+    phases = env.unwrapped.core.engine.get("phase")
     np.testing.assert_allclose(phases, (12 + 48 + 0.25 * (48 - np.array([0, 5, 30]))) % 48)
     names = env.unwrapped.observation_names
     assert observations[0, names.index("issued_1_frequency")] == 1
@@ -136,7 +136,7 @@ def test_chunk_rules_and_the_fallback(rule, fallback, expected):
     chunk, applied = np.arange(1, 6)[None, :, None] * np.full(4, 0.1), []
     for _ in range(19):
         core.step(chunk)
-        applied.append(round(10 * core.engine.get(flapenv.engine.layout.ACTION)[0, 1]))
+        applied.append(round(10 * core.engine.get("action")[0, 1]))
     assert applied == [0, 0, 0, *expected, *expected]
     assert core.details()["command_gaps"][0] == (0 if rule == "first" else 2)
 

@@ -7,7 +7,6 @@ import pytest
 import flapenv
 import flaplog
 import surrogates
-from flapenv.engine import layout as row
 from flapenv.learned.inverse import InverseController
 
 ANGLES, RESPONSES = (
@@ -52,7 +51,7 @@ def test_it_has_the_same_spaces_and_never_steps_the_aerodynamics(demo):
     assert (env.observation_space, env.action_space) == (true.observation_space, true.action_space)
     env.reset(seed=0)
     env.step([0.2, 0.1, -0.2, 0.1])
-    assert not env.unwrapped.core.engine.get(row.WING_LOAD).any()
+    assert not env.unwrapped.core.engine.get("element_load").any()
     with pytest.raises(ValueError, match="knows only mirrored flight"):
         env.step([0.2, 0.1, 0.2, 0.1])
 

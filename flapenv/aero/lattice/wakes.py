@@ -11,7 +11,7 @@ from flapenv import threads
 from flapenv.aero.lattice import induction, mesh, step
 from flapenv.aero.polars import ATTACHED_ZERO_LIFT_DRAG
 from flapenv.aero.protocol import Floats, Mask
-from flapenv.vehicles.vehicle import Surface
+from flapenv.vehicles.parts import Surface
 from flapenv.vehicles.wing import Wing
 
 MAX_BYTES = 8 * 2**30

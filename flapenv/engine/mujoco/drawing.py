@@ -25,8 +25,8 @@ _NO_OPENGL = (
 
 @dataclass(frozen=True)
 class Pose:
-    qpos: Floats  # position, attitude, the four wing angles, then any joints of the scene
-    forces: Floats | None = None  # (2, 3) on the wings, in world axes
+    qpos: Floats  # position, attitude, the joints' angles, then any joints of the scene
+    forces: Floats | None = None  # (wings, 3), in world axes
     target: Floats | None = None
 
 
@@ -41,7 +41,7 @@ class Painter:
         self._model = model = _decorated(vehicle, world, floor, *size).compile()
         self._data, self._scene = mujoco.MjData(model), mujoco.MjvScene(model, model.ngeom + 1000)
         self._camera = camera = mujoco.MjvCamera()
-        reach = max([vehicle.wing.length, *(math.hypot(*s.position) for s in vehicle.surfaces)])
+        reach = _reach(vehicle)
         camera.distance, camera.azimuth, camera.elevation = 3.6 * reach, 140, -18
         try:
             self._gl = _gl_context(*size)
@@ -64,9 +64,10 @@ class Painter:
             model, data, mujoco.MjvOption(), None, self._camera, everything, self._scene
         )
         if pose.forces is not None:
-            for force, side, y in zip(pose.forces, ("left", "right"), (1, -1), strict=True):
-                wing = data.body(f"wing_{side}")
-                foot = wing.xpos + y * self._vehicle.wing.gyration_radius * wing.xmat[1::3]
+            tree = self._vehicle.tree
+            for force, form, blade in zip(pose.forces, tree.form.wings, tree.wings, strict=True):
+                wing = data.body(f"wing_{form.name}")
+                foot = wing.xpos + form.side * blade.outline.gyration_radius * wing.xmat[1::3]
                 tip = foot + force / (self._vehicle.mass * 9.81) * ARROW_LENGTH * length
                 arrow = self._add(foot, (0.85, 0.1, 0.15, 1))
                 # MuJoCo draws an arrow half as long as it is told.
@@ -98,6 +99,15 @@ class Painter:
         self._gl.make_current()
         self._context.free()
         self._gl.free()
+
+
+def _reach(vehicle: Vehicle) -> float:
+    """The longest wing, or the farthest part."""
+    tree = vehicle.tree
+    origins, rotations = tree.poses(np.zeros(len(tree.joints)))
+    plates = zip(tree.form.plates, tree.plates, strict=True)
+    points = [*origins, *(origins[k] + rotations[k] @ plate.position for k, plate in plates)]
+    return max(*(blade.outline.length for blade in tree.wings), *(math.hypot(*p) for p in points))
 
 
 def _gl_context(width: int, height: int) -> Any:

@@ -9,94 +9,190 @@ from typing import Any
 import mujoco
 import mujoco.batch
 import numpy as np
+from numpy.typing import NDArray
 
-from flapenv.engine import layout as row
-from flapenv.engine import step
-from flapenv.engine.batch import Engine, Stepper
-from flapenv.engine.memory import Mask
-from flapenv.engine.mujoco.exchange import DOFS, Floats, integrate, pull, push
+from flapenv.engine.batch import Engine
+from flapenv.engine.fields import Field, Role
+from flapenv.engine.layout import Block, Indices, Mask
+from flapenv.engine.memory import Script
 from flapenv.engine.mujoco.world import World
+from flapenv.engine.programs import equations
+from flapenv.engine.stepper import ISSUE, Stepper
+from flapenv.jit import kernel
+from flapenv.vehicles.mjcf import mass_scale, principal
 
+Floats = NDArray[np.float64]
 SIMULATIONS_PER_THREAD = 16
+LARGEST = 1e9  # MuJoCo resets a simulation, and writes a log file, at ten times this
 
 
 class MujocoStepper(Stepper):
     def __init__(self, engine: Engine, world: World) -> None:
-        self._stages = 4 * int(engine.get(row.SUBSTEPS).max())
+        self._stages, self._kinds = 4 * int(engine.get("substeps").max()), engine.kinds
+        self._dofs = dofs = 6 + len(engine.layout.form.joints)
+        self._scales = engine.per_vehicle(mass_scale)
         self._models = [world.spec(design).compile() for design in engine.designs]
         for model in self._models:
             model.opt.timestep = 4 * engine.sample_period / self._stages
-        self._kinds = engine.kinds
+            model.jnt_stiffness[: dofs - 5], model.dof_damping[:dofs] = 0, 0  # the engine's own
+        self._scene_moves = self._models[0].nv > dofs or self._models[0].na > 0
+        if self._scene_moves and (self._scales != 1).any():
+            raise ValueError("a scene with moving parts needs a vehicle that is larger than a fly")
         self._threads = max(1, min(engine.threads, engine.size // SIMULATIONS_PER_THREAD))
-        self._bodies = np.column_stack([engine.get(row.BODY_MASS), engine.get(row.BODY_INERTIA)])
-        self._randomized = False
+        self._bodies, self._randomized = _bodies(engine), False
+        self._moving = np.ones(dofs, bool)  # the mount holds the others
+        self._moving[:6] = engine.mount == "free"
+        self._moving[2] = engine.mount != "fixed"
+        self._solved = np.zeros((engine.size, dofs), np.float32)
         self._connect()
-        engine.set(row.MIN_HEIGHT, -np.inf)  # the ground is a contact here, not the end
+        sizes = {"offered": 2 + 3 * dofs + dofs**2, "solved": dofs}
+        engine.attach(equations("exchange"), [Field(n, Role.SCRATCH, k) for n, k in sizes.items()])
+        engine.set("ground", -np.inf)  # the ground is a contact here, not the end
 
     def _connect(self) -> None:
-        model = self._models[0]
+        model, dofs = self._models[0], self._dofs
         self.batch = mujoco.batch.Batch(model, len(self._kinds), self._threads)
         if len(self._models) > 1:
             self.batch.set_models([self._models[kind] for kind in self._kinds])
         batch = self.batch
-        self._inputs = (batch.qpos, batch.qvel, batch.qfrc_applied, batch.xfrc_applied)
-        self._outputs = (batch.qacc, batch.M)
-        rows = np.repeat(np.arange(DOFS), model.M_rownnz[:DOFS])
+        self._inputs, self._outputs = (
+            (batch.qpos, batch.qvel, batch.qfrc_applied),
+            (batch.qacc, batch.M),
+        )
+        rows = np.repeat(np.arange(dofs), model.M_rownnz[:dofs])
         self._entries = np.column_stack([rows, model.M_colind[: len(rows)]])
-        self._sound = np.zeros(len(self._kinds), bool)
-        self._scratch = np.zeros((DOFS + 3, DOFS + 1))
-        self._scene_moves = model.nv > DOFS or model.na > 0
+        self._sound, self._system = np.zeros(len(self._kinds), bool), np.zeros((dofs, dofs + 1))
         if self._randomized:
             self._set_bodies()
 
     def _set_bodies(self) -> None:
         if len(self._models) > 1:
             raise ValueError('engine="mujoco" takes randomize= or a list of vehicles, not both')
-        self.batch.expand("body_mass")[:, 1] = self._bodies[:, 0]
-        self.batch.expand("body_inertia")[:, 1] = self._bodies[:, 1:]
+        scaled = self._scales[:, None] * self._bodies
+        moments, attitudes = zip(*map(principal, scaled[:, 1:].reshape(-1, 3, 3)), strict=True)
+        for name, values in {"mass": scaled[:, 0], "inertia": moments, "iquat": attitudes}.items():
+            self.batch.expand(f"body_{name}")[:, 1] = values
         self.batch.set_const()
 
     def start(self, engine: Engine, mask: Mask) -> None:
-        bodies = np.column_stack([engine.get(row.BODY_MASS), engine.get(row.BODY_INERTIA)])
-        if (bodies != self._bodies).any():
+        if ((bodies := _bodies(engine)) != self._bodies).any():
             self._bodies, self._randomized = bodies, True
             self._set_bodies()
         self.batch.reset(np.flatnonzero(mask), stage=mujoco.mjtStage.mjSTAGE_NONE)
-        self._evaluate(engine, step.LOADS)
-        engine.run(step.MEASURE)
+        self._evaluate(engine, (), ("measure",))
 
     def sample(self, engine: Engine) -> None:
-        engine.run(step.ISSUE)
+        first: Script = ISSUE
         for stage in range(self._stages):
-            if stage:
-                # The scene's own bodies take their step when the vehicle is halfway through its.
-                self._evaluate(engine, step.LOADS, self._scene_moves and stage % 4 == 2)
-            integrate(engine.flat, stage)
-        self._evaluate(engine, step.TICK | step.LOADS)
-        engine.run(step.MEASURE)
+            first = (*first, f"stage_{stage % 4}")
+            if stage == self._stages - 1:
+                self._evaluate(engine, (*first, "tick", "wind"), ("measure",))
+            else:  # the scene's own bodies take their step when the vehicle is halfway through its
+                self._evaluate(engine, first, (), self._scene_moves and stage % 4 == 1)
+            first = ("IF_RUNNING",)
 
     def accelerate(self, engine: Engine) -> None:
-        self._evaluate(engine, 0)
+        self._evaluate(engine, (), ())
 
     def scene_positions(self, vehicle: int) -> Floats:
-        return np.array(self.batch.qpos[vehicle, DOFS + 1 :])
+        return np.array(self.batch.qpos[vehicle, self._dofs + 1 :])
 
-    def _evaluate(self, engine: Engine, stages: int, move_scene: bool = False) -> None:
-        engine.run(stages)
-        count = push(engine.flat, *self._inputs, self._sound)
-        if count:
-            chosen = None if count == engine.size else np.flatnonzero(self._sound)
+    def _evaluate(
+        self, engine: Engine, first: Script, then: Script, move_scene: bool = False
+    ) -> None:
+        engine.run(first)
+        engine.run(("rates", "offer"))
+        offered, sound = engine.get("offered"), self._sound
+        if count := _push(offered, self._dofs, self._scales, *self._inputs, sound):
+            chosen = None if count == engine.size else np.flatnonzero(sound)
             (self.batch.step if move_scene else self.batch.forward)(chosen)
-        pull(engine.flat, *self._outputs, self._entries, self._sound, self._scratch)
+        solving = (self._entries, sound, self._moving, self._system, self._solved)
+        _pull(offered, self._scales, *self._outputs, *solving)
+        engine.set("solved", self._solved)
+        engine.run(("accept", *then))
+
+    def save(self) -> Any:
+        return self.batch.state.copy(), self._solved.copy(), self._bodies
+
+    def restore(self, saved: Any, sources: Indices) -> None:
+        state, solved, bodies = (values[sources] for values in saved)
+        if (bodies != self._bodies).any():
+            self._bodies, self._randomized = bodies, True
+            self._set_bodies()
+        self.batch.state[:], self._solved[:] = state, solved
 
     def __getstate__(self) -> dict[str, Any]:
-        live = ("batch", "_inputs", "_outputs")
-        return {k: v for k, v in vars(self).items() if k not in live} | {
-            "state": self.batch.state.copy()
-        }
+        kept = {k: v for k, v in vars(self).items() if k not in ("batch", "_inputs", "_outputs")}
+        return kept | {"state": self.batch.state.copy()}
 
     def __setstate__(self, saved: dict[str, Any]) -> None:
         state = saved.pop("state")
         vars(self).update(saved)
         self._connect()
         self.batch.state[:] = state
+
+
+def _bodies(engine: Engine) -> Floats:
+    return np.column_stack([engine.get("mass")[:, 0], engine.get("inertia")[:, 0]]).astype(float)
+
+
+@kernel
+def _push(
+    offered: Block, dofs: int, scales: Floats, qpos: Floats, qvel: Floats, qfrc: Floats, sound: Mask
+) -> int:
+    """Marks the running vehicles whose numbers MuJoCo can take as `sound`, and counts them."""
+    count = 0
+    for n in range(len(sound)):
+        size = 0.0
+        for k in range(2 + 3 * dofs):
+            size += abs(offered[n, k]) * (scales[n] if k >= 2 + 2 * dofs else 1.0)
+        sound[n] = offered[n, 0] > 0 and size < LARGEST
+        count += sound[n]
+        for k in range(dofs + 1 if sound[n] else 0):
+            qpos[n, k] = offered[n, 1 + k]
+        for k in range(dofs if sound[n] else 0):
+            qvel[n, k], qfrc[n, k] = (
+                offered[n, 2 + dofs + k],
+                scales[n] * offered[n, 2 + 2 * dofs + k],
+            )
+    return count
+
+
+@kernel
+def _pull(
+    offered: Block,
+    scales: Floats,
+    qacc: Floats,
+    mass: Floats,
+    entries: Indices,
+    sound: Mask,
+    moving: Mask,
+    system: Floats,
+    solved: Block,
+) -> None:
+    """MuJoCo solved M a = f. With the entrained air's inertia A, solve (M + A) a = f instead."""
+    dofs = len(moving)
+    for n in range(len(sound)):
+        if not offered[n, 0]:
+            continue
+        for r in range(dofs):
+            system[r, dofs] = 0.0 if sound[n] else np.nan
+            for c in range(dofs):
+                system[r, c] = scales[n] * offered[n, 2 + (3 + r) * dofs + c]
+        for k in range(len(entries)):
+            r, c = entries[k, 0], entries[k, 1]
+            system[r, c] += mass[n, k]
+            system[r, dofs] += mass[n, k] * qacc[n, c]
+            if r != c:
+                system[c, r] += mass[n, k]
+                system[c, dofs] += mass[n, k] * qacc[n, r]
+        for pivot in range(dofs):  # by Gauss and Jordan, with what is held at zero
+            factor = 1 / system[pivot, pivot] if moving[pivot] else 0.0
+            for c in range(pivot, dofs + 1):
+                system[pivot, c] *= factor
+            for r in range(dofs):
+                share = system[r, pivot] if r != pivot else 0.0
+                for c in range(pivot, dofs + 1):
+                    system[r, c] -= share * system[pivot, c]
+        for r in range(dofs):
+            solved[n, r] = system[r, dofs]

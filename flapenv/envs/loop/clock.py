@@ -10,10 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flapenv import noise, streams
-from flapenv.engine import layout as row
-from flapenv.engine.commands import Queue, schedule
-from flapenv.engine.layout import Block
-from flapenv.engine.memory import Mask
+from flapenv.engine.layout import Block, Indices, Mask
+from flapenv.engine.queue import Queue, schedule
 from flapenv.envs.loop.settings import EXPONENTIAL_CUT
 from flapenv.jit import ONE, inline, kernel, pointer
 from flapenv.vectors import clip
@@ -54,7 +52,6 @@ def _next_sample(time: float) -> int:
 
 @kernel
 def begin(
-    flat: Block,
     queue: Queue,
     mask: Mask,
     seeds: Seeds,
@@ -67,12 +64,13 @@ def begin(
         if mask[n]:
             states[n].extra = settings[n].random * _chances(seeds[n], _EPISODE, 0)[0]
             states[n].valid_until = -1
-            schedule(flat, queue, n, 0, idle[n])
+            schedule(queue, n, 0, idle[n])
 
 
 @kernel
 def receive(
-    flat: Block,
+    clock: Indices,
+    ends: Indices,
     mask: Mask,
     seeds: Seeds,
     settings: Records,
@@ -85,8 +83,7 @@ def receive(
         new[n] = False
         if not mask[n]:
             continue
-        setting, state, at = settings[n], states[n], row.origin(n)
-        now, ended = int(flat[at + row.CLOCK]), flat[at + row.ENDED] != 0
+        setting, state, now, ended = settings[n], states[n], clock[n], ends[n] != 0
         due, wait = now % setting.period == 0 and not ended, state.busy_until - now - SLACK
         state.ticking = due and wait <= setting.queues * MAX_BACKLOG * setting.period
         state.missed_deadlines += due and wait > 0
@@ -121,7 +118,7 @@ def _remember(told: Queue, state: Any, n: int, due: int, action: Block) -> None:
 
 @kernel
 def send(
-    flat: Block,
+    clock: Indices,
     queue: Queue,
     seeds: Seeds,
     settings: Records,
@@ -138,7 +135,7 @@ def send(
         setting, state = settings[n], states[n]
         if not state.ticking:
             continue
-        now = int(flat[row.origin(n) + row.CLOCK])
+        now = clock[n]
         chancy = setting.compute_jitter + setting.down_jitter + setting.down_loss
         slow, late, luck = _chances(seeds[n], _DISPATCH, now) if chancy else (0.5, 0.5, 0.5)
         slow = min(-math.log(slow), EXPONENTIAL_CUT) if setting.exponential else slow
@@ -160,12 +157,12 @@ def send(
             meant = (first if setting.chunk == ALIGNED else believed) + k * step
             _remember(told, state, n, max(meant, believed), plans[n, k])
             if arrives:  # commands that are overdue on arrival replace each other
-                schedule(flat, queue, n, max(first + k * step, applied), plans[n, k])
+                schedule(queue, n, max(first + k * step, applied), plans[n, k])
         if arrives:
             state.command_gaps += 0 <= state.valid_until < applied
             state.valid_until = first + lasts
             if setting.idles:
-                schedule(flat, queue, n, state.valid_until, idle[n])
+                schedule(queue, n, state.valid_until, idle[n])
         state.lost_commands += not arrives
         times = (
             float(state.observed_at),
@@ -211,23 +208,12 @@ def note_issued(states: Records, plans: Block, issued: Block) -> None:
 
 @kernel
 def show(
-    flat: Block,
-    states: Records,
-    new: Mask,
-    reading: Block,
-    copied: int,
-    issued: Block,
-    observations: Block,
+    clock: Indices, period: float, states: Records, issued: Block, observations: Block
 ) -> None:
-    """Copy the first columns of the new readings, and fill in the columns that follow a reading."""
-    first, width = reading.shape[1], observations.shape[1]
-    for n in range(len(new)):
-        shown, at = pointer(observations, n * width), row.origin(n)
-        for k in range(copied if new[n] else 0):
-            shown[k] = reading[n, k]
-        if width > first:
-            own = pointer(issued, n * (width - first - 1))
-            for k in range(width - first - 1):
-                shown[first + k] = own[k]
-            age = flat[at + row.CLOCK] - states[n].observed_at
-            shown[width - 1] = age * flat[at + row.SAMPLE_PERIOD]
+    """Fill in the observation's last columns: the issued actions, and the reading's age."""
+    count, width = issued.shape[1] * issued.shape[2], observations.shape[1]
+    for n in range(len(clock)):
+        shown, own = pointer(observations, (n + 1) * width - count - 1), pointer(issued, n * count)
+        for k in range(count):
+            shown[k] = own[k]
+        shown[count] = (clock[n] - states[n].observed_at) * period

@@ -1,23 +1,18 @@
 """Put a loop's delays between a batch and whoever controls it."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from flapenv.engine import history
-from flapenv.engine import layout as row
 from flapenv.engine.batch import Engine
-from flapenv.engine.commands import scale_angles
-from flapenv.engine.layout import Block
-from flapenv.engine.memory import Mask
+from flapenv.engine.layout import Block, Indices, Mask
 from flapenv.envs.loop import clock
 from flapenv.envs.loop.settings import Loop
 
 PERIOD_TOLERANCE = 0.01  # of a period: typed in milliseconds, it is rarely exact in samples
-Sense = Callable[[Block, Mask, Block], None]
 MAX_BYTES = 4_000_000_000
 
 
@@ -43,7 +38,10 @@ def common_period(loops: Sequence[Loop], sample_rate: float) -> int | None:
 class LoopRunner:
     """`loops` has one for each env. `states`, `stamps` and `issued` tell of the latest tick."""
 
-    def __init__(self, engine: Engine, loops: Sequence[Loop], step_samples: int) -> None:
+    def __init__(
+        self, engine: Engine, loops: Sequence[Loop], step_samples: int, sensed: int
+    ) -> None:
+        """`sensed` is how many numbers a reading has."""
         self._engine, self._step = engine, step_samples
         distinct = list({id(loop): loop for loop in loops}.values())
         kind_of = {id(loop): k for k, loop in enumerate(distinct)}
@@ -63,22 +61,22 @@ class LoopRunner:
         self.observed_actions = max(counts)
         self._oldest = sensing + period
         depth = math.ceil((self._oldest + acting) / step_samples) + chunk + 4
-        kept = self._oldest + 2 * step_samples + 1 if sensing else 0
-        size = 4 * engine.size * (2 * depth * (actions + 1) + kept * history.WIDTH / row.LANES)
+        self.samples_kept = self._oldest + 2 * step_samples + 1 if sensing else 0
+        size = 4 * engine.size * (2 * depth * (actions + 1) + self.samples_kept * sensed)
         if size > MAX_BYTES:
             raise ValueError(
                 f"these delays on {engine.size:,} envs need {size / 1e9:.1f} GB, over the limit of "
                 f"{MAX_BYTES / 1e9:g} GB: use fewer envs or shorter delays"
             )
         engine.make_queue(depth)
-        engine.history = history.make_history(engine.block_count if kept else 0, kept)
-        self._past = engine.flat.copy() if kept else None
-        self._told = np.zeros_like(engine.queue)
+        self._told = np.zeros((engine.size, depth, 1 + actions), np.float32)
         self.idle = np.zeros((engine.size, actions), np.float32)
         if engine.action == "angles":  # the pose in which the wings have settled
-            held = engine.get(row.SETTLED)[..., 2:].reshape(-1, 4) * [1, 1, -1, 1]
+            held = engine.get("settled_command")
             for kind, design in enumerate(engine.designs):
-                self.idle[engine.kinds == kind] = scale_angles(design, held[engine.kinds == kind])
+                self.idle[engine.kinds == kind] = design.tree.scale_angles(
+                    held[engine.kinds == kind]
+                )
         self.states = np.zeros(engine.size, clock.STATE)
         self.stamps = np.zeros((engine.size, len(clock.STAMPS)))  # in samples
         self.issued = np.zeros((engine.size, max(1, self.observed_actions), actions), np.float32)
@@ -145,7 +143,7 @@ class LoopRunner:
     def reset(self, mask: Mask, seeds: clock.Seeds) -> None:
         engine = self._engine
         self.states[mask], self.stamps[mask], self.issued[mask] = 0, 0, self.idle[mask, None]
-        clock.begin(engine.flat, engine.queue, mask, seeds, self._settings, self.states, self.idle)
+        clock.begin(engine.queue, mask, seeds, self._settings, self.states, self.idle)
 
     def send(self, actions: ArrayLike, seeds: clock.Seeds) -> None:
         """(envs, actions), or a chunk of them (envs, commands, actions) one env step apart."""
@@ -156,24 +154,29 @@ class LoopRunner:
             for k in range(plans.shape[1]):
                 engine.checked(plans[:, k])
         loop = (self._settings, self.states, self._trace, plans, self._step, self.idle)
-        clock.send(engine.flat, engine.queue, seeds, *loop, self._told, self.stamps)
+        clock.send(engine.clock, engine.queue, seeds, *loop, self._told, self.stamps)
         clock.note_issued(self.states, plans, self.issued)
 
-    def deliver(
-        self, mask: Mask, seeds: clock.Seeds, reading: Block, sense: Sense, observations: Block
-    ) -> None:
-        """Hand the controllers that compute next their newest reading, and the loop's own columns.
+    def receive(self, mask: Mask, seeds: clock.Seeds) -> tuple[Mask, Indices]:
+        """Which of the controllers that compute next have a new reading, and of which sample."""
+        engine, loop = self._engine, (self._settings, self.states, self._oldest, self._new)
+        clock.receive(engine.clock, engine.end, mask, seeds, *loop)
+        self._samples[:] = self.states["observed_at"]
+        return self._new, self._samples
 
-        `reading` is of the present, and `sense` takes one from blocks of the past.
-        """
-        engine, new = self._engine, self._new
-        clock.receive(engine.flat, mask, seeds, self._settings, self.states, self._oldest, new)
-        if self._past is not None:
-            self._samples[:] = self.states["observed_at"]
-            history.recall(engine.flat, engine.history, new, self._samples, self._step, self._past)
-            sense(self._past, new, observations)
-        size = reading.shape[1] if self._past is None else 0
-        clock.show(engine.flat, self.states, new, reading, size, self.issued, observations)
+    def show(self, observations: Block) -> None:
+        """Fill in the columns of `names`."""
+        if self.observed_actions:
+            engine = self._engine
+            clock.show(engine.clock, engine.sample_period, self.states, self.issued, observations)
+
+    def memories(self) -> dict[str, NDArray[Any]]:
+        return {
+            "loop": self.states,
+            "stamps": self.stamps,
+            "issued": self.issued,
+            "told": self._told,
+        }
 
     def commands(self, last: NDArray[np.int64], count: int) -> Block:
         """The commands that the controller believes in force on the way to `count` samples."""

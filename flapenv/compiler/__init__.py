@@ -1,0 +1,1 @@
+"""From CasADi expressions to vector machine code. It knows nothing of flight."""

@@ -1,0 +1,89 @@
+"""Machine code for this processor: made by LLVM, kept on disk, and loaded for Numba to call."""
+
+import contextlib
+import functools
+import hashlib
+import os
+import uuid
+import zipfile
+from collections.abc import Callable
+from pathlib import Path
+
+import llvmlite.binding as llvm
+from numba import config
+from numba.core.compiler_lock import global_compiler_lock
+
+_CPU = llvm.get_host_cpu_name() if config.CPU_NAME is None else config.CPU_NAME
+_FEATURES = (
+    llvm.get_host_cpu_features().flatten() if config.CPU_FEATURES is None else config.CPU_FEATURES
+)
+LANES = 16 if "+avx512f" in _FEATURES else 8  # single-precision numbers in a vector
+
+
+class Library:
+    """Loaded functions, and `rows`, the number of rows in a block that they added for their use."""
+
+    def __init__(self, code: bytes, rows: int) -> None:
+        self.rows = rows
+        # With llvmlite's memory manager, constants lie within reach of the code that reads them.
+        self._loader = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine(), use_lmm=True)
+        self._loader.add_object_file(llvm.ObjectFileRef.from_data(code))
+        self._loader.finalize_object()
+
+    def address(self, name: str) -> int:
+        """Of a function, or 0 if there is none of this name."""
+        return int(self._loader.get_function_address(name))
+
+
+_LOADED: dict[str, Library] = {}
+
+
+def library(key: object, source: Callable[[], tuple[str, int]]) -> Library:
+    """What `source` gives as LLVM text and rows. It is called only if `key` has not been seen."""
+    identity = repr((key, LANES, _CPU, _FEATURES, llvm.llvm_version_info, fingerprint(__file__)))
+    name = hashlib.sha256(identity.encode()).hexdigest()[:32]
+    with global_compiler_lock:  # neither LLVM nor CasADi may be entered from two threads
+        if name not in _LOADED:
+            path = _folder() / f"{name}.zip"  # a zip file checks its contents
+            try:
+                with zipfile.ZipFile(path) as stored:
+                    code, rows = stored.read("code"), int(stored.read("rows"))
+            except (OSError, zipfile.BadZipFile):
+                text, rows = source()
+                code = _machine().emit_object(llvm.parse_assembly(text))
+                _keep(path, code, rows)
+            _LOADED[name] = Library(code, rows)
+        return _LOADED[name]
+
+
+@functools.cache
+def fingerprint(*paths: str) -> str:
+    """A hash of the source files that stand beside each of these, without importing them."""
+    files = sorted({file for path in paths for file in Path(path).parent.glob("*.py")})
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+
+
+def _machine() -> llvm.TargetMachine:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    target = llvm.Target.from_triple(llvm.get_process_triple())
+    return target.create_target_machine(_CPU, _FEATURES, 2, "pic", "small", jit=True)
+
+
+def _folder() -> Path:
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
+    return Path(config.CACHE_DIR or home) / "flapenv"
+
+
+def _keep(path: Path, code: bytes, rows: int) -> None:
+    """A cache that cannot be written only costs time."""
+    draft = path.with_name(f"{uuid.uuid4().hex}.partial")
+    with contextlib.suppress(OSError):
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with zipfile.ZipFile(draft, "w") as stored:
+                stored.writestr("code", code)
+                stored.writestr("rows", str(rows))
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)

@@ -1,0 +1,154 @@
+"""From a graph to LLVM functions on explicit vectors, one lane for each vehicle.
+
+A function takes one block of memory, in which row k is a vector. It reads every row as it was
+before the call. Nothing is reassociated, and the choice of fused multiply-adds is made here, so a
+result depends on neither the width of the vectors nor the mood of an optimiser.
+"""
+
+import struct
+from collections import Counter
+from collections.abc import Mapping
+
+from flapenv.compiler.graph import Graph
+
+Stores = Mapping[int, int]  # the node to write to each row
+_COMPARISONS = {"lt": "olt", "le": "ole", "eq": "oeq", "ne": "une"}
+_TESTS = {*_COMPARISONS, "and", "or", "not"}
+_INTRINSICS = {"sqrt": "sqrt", "abs": "fabs", "floor": "floor", "round": "rint"}
+
+
+def hoist(graph: Graph, functions: list[Stores], first_row: int) -> dict[int, int]:
+    """A new row for each value that the functions need and that follows from parameters alone."""
+    rows: dict[int, int] = {}
+    waiting, seen = [abs(node) for stores in functions for node in stores.values()], set()
+    waiting.reverse()
+    while waiting:
+        if (index := waiting.pop()) in seen:
+            continue
+        seen.add(index)
+        node = graph.nodes[index]
+        if not node.fixed:
+            waiting += map(abs, node.inputs)
+        elif node.inputs:
+            rows[index] = first_row + len(rows)
+    return rows
+
+
+def lower(
+    graph: Graph, functions: Mapping[str, tuple[Stores, Mapping[int, int]]], lanes: int
+) -> str:
+    """A module with a function for each name, from its stores and its ready-made nodes' rows."""
+    vector = f"<{lanes} x float>"
+    lines = [
+        f"declare {vector} @llvm.{name}.v{lanes}f32({vector})" for name in _INTRINSICS.values()
+    ]
+    lines.append(f"declare {vector} @llvm.fmuladd.v{lanes}f32({vector}, {vector}, {vector})")
+    for name, (stores, ready) in functions.items():
+        lines.append(f"define void @{name}(ptr noalias align {4 * lanes} %block) #0 {{")
+        lines += _Function(graph, stores, ready, lanes).lines
+        lines += ["ret void", "}"]
+    lines.append(f'attributes #0 = {{ nounwind "min-legal-vector-width"="{32 * lanes}" }}')
+    return "\n".join([*lines, "!0 = !{}"])
+
+
+class _Function:
+    def __init__(self, graph: Graph, stores: Stores, ready: Mapping[int, int], lanes: int) -> None:
+        self._graph, self._lanes, self._stores = graph, lanes, stores
+        self._vector, self._mask = f"<{lanes} x float>", f"<{lanes} x i1>"
+        self.lines: list[str] = []
+        self._names: dict[int, str] = {}
+        self._uses = Counter(map(abs, stores.values()))
+        self._rows: dict[int, int] = {}  # of the nodes that are loaded
+        for index in range(max(self._uses), 0, -1):
+            node = graph.nodes[index]
+            if index in self._uses and (node.op == "load" or index in ready):
+                self._rows[index] = ready.get(index, int(node.value))
+            elif index in self._uses:
+                self._uses.update(map(abs, node.inputs))
+        steps = {index: self._fused(index) for index in self._uses if index not in self._rows}
+        absorbed = {product for product, _ in steps.values()}
+        loaded = {row: index for index, row in self._rows.items()}
+        targets: dict[int, list[int]] = {}
+        for row, node_index in stores.items():
+            targets.setdefault(abs(node_index), []).append(row)
+        for index in sorted(self._uses.keys() - absorbed):
+            if index in steps:
+                self._names[index] = self._compute(index, *steps[index])
+            for row in targets.get(index, ()):
+                if row in loaded:
+                    self._name(loaded[row])  # read before it is overwritten
+                value = self._number(stores[row])
+                self.lines.append(f"store {self._vector} {value}, ptr {self._address(row)}")
+
+    def _fused(self, index: int) -> tuple[int, tuple[int, ...]]:
+        """The product, if any, that this node absorbs, and the inputs that it then has."""
+        nodes, node = self._graph.nodes, self._graph.nodes[index]
+        if node.op != "add":
+            return 0, node.inputs
+        products = [
+            (nodes[abs(term)].depth, nodes[abs(term)].shape, term, other)
+            for term, other in (node.inputs, node.inputs[::-1])
+            if nodes[abs(term)].op == "mul" and self._uses[abs(term)] == 1
+            if abs(term) not in self._rows
+        ]
+        # Two products that mirror each other must round alike, or they would not cancel.
+        if not products or (len(products) == 2 and products[0][:2] == products[1][:2]):
+            return 0, node.inputs
+        *_, term, other = max(products)
+        first, second = nodes[abs(term)].inputs
+        return abs(term), (first if term > 0 else -first, second, other)
+
+    def _emit(self, instruction: str) -> str:
+        name = f"%v{len(self.lines)}"
+        self.lines.append(f"{name} = {instruction}")
+        return name
+
+    def _address(self, row: int) -> str:
+        return self._emit(f"getelementptr {self._vector}, ptr %block, i64 {row}")
+
+    def _name(self, index: int) -> str:
+        if index not in self._names:
+            row = self._rows[index]
+            # A row that cannot change may be read again, where it would otherwise be spilled.
+            note = "" if row in self._stores else ", !invariant.load !0"
+            self._names[index] = self._emit(f"load {self._vector}, ptr {self._address(row)}{note}")
+        return self._names[index]
+
+    def _is_test(self, index: int) -> bool:
+        return self._graph.nodes[abs(index)].op in _TESTS and abs(index) not in self._rows
+
+    def _number(self, index: int) -> str:
+        name = self._name(abs(index))
+        if self._is_test(index):
+            name = self._emit(f"uitofp {self._mask} {name} to {self._vector}")
+        return name if index > 0 else self._emit(f"fneg {self._vector} {name}")
+
+    def _truth(self, index: int) -> str:
+        name = self._name(abs(index))
+        if self._is_test(index):
+            return name
+        return self._emit(f"fcmp une {self._vector} {name}, zeroinitializer")
+
+    def _compute(self, index: int, product: int, inputs: tuple[int, ...]) -> str:
+        node, vector, mask = self._graph.nodes[index], self._vector, self._mask
+        op = node.op
+        if op == "constant":
+            (single,) = struct.unpack("f", struct.pack("f", node.value))
+            return f"splat (float 0x{struct.pack('>d', single).hex()})"
+        if op == "not":
+            return self._emit(f"xor {mask} {self._truth(inputs[0])}, splat (i1 true)")
+        if op in ("and", "or"):
+            return self._emit(f"{op} {mask} {', '.join(map(self._truth, inputs))}")
+        test = self._truth(inputs[0]) if op == "select" else ""
+        values = [self._number(each) for each in inputs[bool(test) :]]
+        typed = ", ".join(f"{vector} {value}" for value in values)
+        if product or op in _INTRINSICS:
+            name = "fmuladd" if product else _INTRINSICS[op]
+            return self._emit(f"call {vector} @llvm.{name}.v{self._lanes}f32({typed})")
+        if op in ("min", "max"):
+            order = "olt" if op == "min" else "ogt"
+            test = self._emit(f"fcmp {order} {vector} {', '.join(values)}")
+        if test:
+            return self._emit(f"select {mask} {test}, {typed}")
+        name = f"fcmp {_COMPARISONS[op]}" if op in _COMPARISONS else f"f{op}"
+        return self._emit(f"{name} {vector} {', '.join(values)}")

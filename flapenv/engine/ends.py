@@ -1,0 +1,16 @@
+"""Why an episode ends."""
+
+from enum import IntEnum
+
+
+class End(IntEnum):
+    """The names, in lower case, are what users see. A task's own reasons follow these."""
+
+    RUNNING = 0
+    TIME_LIMIT = 1
+    OUT_OF_RANGE = 2  # of what a surrogate has learned
+    DIVERGED = 3
+    GROUND = 4
+
+
+LAST_TRUNCATION = End.OUT_OF_RANGE.value  # the later reasons terminate an episode

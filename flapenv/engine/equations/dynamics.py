@@ -1,0 +1,124 @@
+"""The equations of motion of a tree, by the articulated-body method.
+
+Added mass joins each wing's own inertia, so it is stable however light the wing is.
+"""
+
+import casadi as ca
+
+from flapenv.engine.equations.drives import drive_torques, joint_torques
+from flapenv.engine.equations.kinematics import Frame, body_to_world, frames
+from flapenv.engine.equations.loads import added_mass, air_loads, entrained_bias
+from flapenv.engine.equations.symbols import SX, Symbols, matrix, symmetric
+
+_IN_PLANE = ca.Sparsity.triplet(3, 3, [0, 0, 1, 1, 2], [0, 1, 0, 1, 2])
+
+
+def rates(s: Symbols) -> dict[str, SX]:
+    """The accelerations, the wake's rates, and the loads and torques that cause them."""
+    form, links = s.form, frames(s)
+    air, torques = air_loads(s, links), joint_torques(s)
+    inertias, forces = map(list, zip(*(_rigid(s, k, f) for k, f in enumerate(links)), strict=True))
+    for k, wing in enumerate(form.wings):
+        added = added_mass(s, k)
+        inertias[wing.link] += added
+        forces[wing.link] -= added @ entrained_bias(links[wing.link])
+
+    responses = {}  # each joint accelerates by the first, less the second times its link's
+
+    def reduced(index: int) -> tuple[SX, SX]:
+        """A link with all that it carries: its inertia, and the load that would accelerate that."""
+        link, inertia, force = links[index], inertias[index], forces[index] + air.on_links[index]
+        children = {k for k, part in enumerate(form.links) if part.parent == index}
+        # A pair is summed first, so that in mirrored flight its sideways parts cancel exactly.
+        for pair in sorted({tuple(sorted({k, form.links[k].twin} & children)) for k in children}):
+            limbs = [_to_parent(links[k], *reduced(k)) for k in pair]
+            inertia += sum(limb[0] for limb in limbs)
+            force += sum(limb[1] for limb in limbs)
+        if (k := link.joint) is not None:
+            resisting = inertia[:, :3] @ link.axis
+            inverse = 1 / (ca.dot(resisting[:3], link.axis) + s.armature[k])
+            share, torque = resisting * inverse, torques[k] + ca.dot(force[:3], link.axis)
+            responses[k] = torque * inverse, share
+            inertia, force = symmetric(inertia - share @ resisting.T), force - share * torque
+        return inertia, force
+
+    body = _on_mount(s, *reduced(0))
+    carried, joints = [body], [ca.SX(1, 1)] * len(form.joints)
+    for part, link in zip(form.links[1:], links[1:], strict=True):
+        carried.append(link.carried(carried[part.parent]))
+        if link.joint is not None:
+            free, share = responses[link.joint]
+            joints[link.joint] = free - ca.dot(share, carried[-1])
+            carried[-1][:3] += link.axis * joints[link.joint]
+    return {
+        "element_load": air.elements,
+        "wake_rate": air.wake_rate,
+        "tail_load": air.on_plates,
+        "torque": drive_torques(s),
+        "angular_acceleration": body[:3],
+        "acceleration": world_acceleration(s, body[3:]),
+        "joint_acceleration": joints,
+    }
+
+
+def _rigid(s: Symbols, index: int, link: Frame) -> tuple[SX, SX]:
+    """A link's own spatial inertia, and the load of its weight and of its velocity's terms."""
+    solid = s.form.links[index].solid
+    if not solid:
+        return ca.SX(6, 6), ca.SX(6, 1)
+    mass, centre, turning = s.mass[index], ca.SX(s.centre[index]), matrix(s.inertia[index])
+    if solid == "plate":
+        centre[2], turning = ca.SX(1, 1), ca.project(turning, _IN_PLANE)
+    moment = mass * centre
+    turning = symmetric(turning - ca.skew(moment) @ ca.skew(centre))
+    inertia = ca.blockcat(turning, ca.skew(moment), ca.skew(moment).T, mass * ca.SX.eye(3))
+    spin = link.spin
+    whirl = ca.vertcat(ca.cross(spin, turning @ spin), ca.cross(spin, ca.cross(spin, moment)))
+    return inertia, -whirl - inertia @ ca.vertcat(link.angular_bias, link.linear_bias)
+
+
+def _to_parent(link: Frame, inertia: SX, force: SX) -> tuple[SX, SX]:
+    for turn in reversed(link.turns):
+        both = ca.diagcat(turn, turn)
+        inertia = symmetric(both.T @ (inertia @ both))
+    shift = ca.blockcat(ca.SX.eye(3), ca.SX(3, 3), -ca.skew(link.offset), ca.SX.eye(3))
+    return symmetric(shift.T @ (inertia @ shift)), link.passed(force)
+
+
+def _on_mount(s: Symbols, inertia: SX, force: SX) -> SX:
+    """The body's acceleration, in its own axes."""
+    up = body_to_world(s.attitude)[2, :].T
+    rising = ca.dot(up, force[3:]) / ca.dot(up, inertia[3:, 3:] @ up)
+    free = s.free * _solve(inertia, force)
+    return ca.vertcat(free[:3], free[3:] + s.sliding * rising * up)
+
+
+def _solve(inertia: SX, force: SX) -> SX:
+    """By eliminating the last unknown, with one division: determinants underflow for an insect."""
+    inverse = 1 / inertia[-1, -1]
+    if force.numel() == 1:
+        return force * inverse
+    share = inertia[:-1, -1] * inverse
+    rest = symmetric(inertia[:-1, :-1] - share @ inertia[-1, :-1])
+    others = _solve(rest, force[:-1] - share * force[-1])
+    return ca.vertcat(others, force[-1] * inverse - ca.dot(share, others))
+
+
+def world_acceleration(s: Symbols, acceleration: SX) -> SX:
+    """A sliding body has none sideways, not even from rounding."""
+    return ca.vertcat(s.free, s.free, 1) * (body_to_world(s.attitude) @ acceleration)
+
+
+def derivatives(s: Symbols) -> dict[str, SX]:
+    """Of each integrated field, given the accelerations."""
+    w, v, spin = s.attitude[0], s.attitude[1:], s.angular_velocity / 2
+    return {
+        "position": s.velocity,
+        "attitude": ca.vertcat(-ca.dot(v, spin), w * spin + ca.cross(v, spin)),
+        "velocity": s.acceleration,
+        "angular_velocity": s.angular_acceleration,
+        "angle": s.rate,
+        "rate": s.joint_acceleration,
+        "set_point": s.ramp,
+        "wake": s.column("wake_rate"),
+    }

@@ -1,0 +1,116 @@
+"""The programs of a flight, which `engine/script.py` puts in order. Only running lanes change."""
+
+import math
+
+import casadi as ca
+
+from flapenv.engine.ends import End
+from flapenv.engine.equations.drives import commands
+from flapenv.engine.equations.dynamics import derivatives, rates
+from flapenv.engine.equations.measure import clocks, measure
+from flapenv.engine.equations.symbols import SX, Symbols, only_running, stacked, where
+from flapenv.engine.fields import FIELDS, Role
+from flapenv.engine.programs import Programs
+from flapenv.vehicles.tree import ACTION_MODES
+
+DIVERGED_SPEEDS = 100  # nominal tip speeds, and at least 1,000 m/s
+OVERRUN = 2.0  # rad past a stop: no sound flight comes near
+_AVERAGED = [field.name for field in FIELDS if field.averaged]
+
+
+def programs(s: Symbols) -> Programs:
+    return {
+        "restart": _restart(s),
+        "begin": _begin(s),
+        **{f"issue_{mode}": _issue(s, mode) for mode in ACTION_MODES},
+        "hold": {"substep": 0},
+        "rates": rates(s),
+        **_runge_kutta(s),
+        "tick": {"set_point": s.command, "clock": s.clock + s.running},
+        "clocks": clocks(s),
+        "measure": only_running(s, measure(s)),
+        "launch": only_running(s, {f"mean_{name}": s.column(name) for name in _AVERAGED}),
+        "account": _account(s),
+    }
+
+
+def _restart(s: Symbols) -> dict[str, SX]:
+    """At the origin, level and at rest, with the wings settled at the end of the stroke."""
+    places = s.layout.places.values()
+    cleared = {
+        p.field.name: ca.SX(len(p.rows), 1)
+        for p in places
+        if p.field.role in (Role.STATE, Role.HIDDEN) and p.rows
+    }
+    start = {
+        "attitude": [1, 0, 0, 0],
+        "phase": s.beat / 4,
+        "wind": s.mean_wind,
+        "angle": s.settled_angle,
+        "set_point": s.settled_command,
+        "command": s.settled_command,
+    }
+    return only_running(s, cleared | start)
+
+
+def _begin(s: Symbols) -> dict[str, SX]:
+    """A new env step."""
+    previous = where(s.end, s.previous_action, s.action)
+    totals = {f"total_{name}": 0 for name in _AVERAGED}
+    return {"flown": 0, "mean_square_error": 0, "previous_action": previous, **totals}
+
+
+def _issue(s: Symbols, mode: str) -> dict[str, SX]:
+    """Each drive's command for the end of this sample, and the ramp to it."""
+    phase = s.phase
+    if mode == "wingbeat":
+        phase += s.running * (1 + s.frequency_authority * s.action[0])
+        phase -= ca.if_else(phase >= s.beat, s.beat, 0)
+    command = where(s.running, commands(s, mode, math.tau / s.beat * phase), s.command)
+    ramp = 1 / s.sample_period * (command - s.command)
+    return {"phase": phase, "command": command, "set_point": s.command, "ramp": ramp, "substep": 0}
+
+
+def _runge_kutta(s: Symbols) -> Programs:
+    """The classical fourth-order step. Before each stage, `rates` must be of the present state."""
+    step = ca.if_else(s.substep < s.substeps, s.sample_period / s.substeps * s.running, 0)
+    first, last = {"step": step, "substep": s.substep + 1}, {}
+    second: dict[str, SX] = {}
+    third: dict[str, SX] = {}
+    for name, rate in derivatives(s).items():
+        now, start, total = (s.column(f"{stage}{name}") for stage in ("", "start_", "sum_"))
+        first |= {f"start_{name}": now, f"sum_{name}": rate, name: now + step / 2 * rate}
+        second |= {f"sum_{name}": total + 2 * rate, name: start + s.step / 2 * rate}
+        third |= {f"sum_{name}": total + 2 * rate, name: start + s.step * rate}
+        last[name] = start + s.step * (1 / 6) * (total + rate)
+
+    # Kahan's sum: far from the origin, single precision would round away a good part of each step.
+    moving, start = s.step > 0, s.start_position
+    change = s.step * (1 / 6) * (s.sum_position + s.velocity) - s.position_carry
+    last["position"] = where(moving, start + change, start)
+    last["position_carry"] = where(moving, (last["position"] - start) - change, s.position_carry)
+    # One Newton step towards unit length: no step takes it far from there.
+    last["attitude"] *= ca.if_else(moving, 1.5 - ca.sumsqr(last["attitude"]) / 2, 1)
+    return {"stage_0": first, "stage_1": second, "stage_2": third, "stage_3": last}
+
+
+def _account(s: Symbols) -> dict[str, SX]:
+    """Add the finished sample to the step's means, and end the episodes that have met a limit."""
+    flown, means = s.flown + s.running, {}
+    for name in _AVERAGED:
+        total = means[f"total_{name}"] = s.column(f"total_{name}") + s.column(name)
+        means[f"mean_{name}"] = total / flown
+
+    # Every comparison is false for NaN, which therefore counts as diverged.
+    motion = ca.sum1(ca.fabs(ca.vertcat(s.velocity, s.flow_speed)))
+    tests = [motion < ca.fmax(DIVERGED_SPEEDS * s.tip_speed, 1000)]
+    tests.append(ca.fabs(s.cz[0]) + ca.fabs(s.cz[1]) < 1e6)
+    tests.append(ca.sum1(ca.fabs(ca.vertcat(s.angular_velocity, s.rate))) < 1e9)
+    for k, joint in enumerate(s.form.joints):
+        if joint.stops:
+            low, high = s.limits[k].elements()
+            tests.append(ca.fabs(s.angle[k] - (high + low) / 2) < (high - low) / 2 + OVERRUN)
+    end = ca.if_else(s.clock >= s.sample_limit, End.TIME_LIMIT.value, 0)
+    end = ca.if_else(s.position[2] < s.ground, End.GROUND.value, end)
+    end = ca.if_else(ca.logic_all(stacked(tests)), end, End.DIVERGED.value)
+    return {"flown": flown, **only_running(s, means | {"end": end})}

@@ -1,0 +1,208 @@
+"""Every quantity that a flying vehicle has.
+
+This one table gives the layout in memory, what a reset clears, what a delayed sensor remembers,
+the names of `state`, and the channels of a recording. `equations/` says how each is computed.
+"""
+
+from enum import Enum, auto
+from typing import NamedTuple
+
+from flapenv.aero.polars import Polar
+from flapenv.aero.strips import STRIPS
+
+
+class Role(Enum):
+    STATE = auto()  # a task can read it, a delayed sensor remembers it, and a reset clears it
+    HIDDEN = auto()  # the engine's own: a reset clears it
+    SCRATCH = auto()  # written before it is read
+    SETTING = auto()  # of the episode or the vehicle: a task can read it
+    PARAMETER = auto()  # what follows from these alone is worked out once, when they change
+
+
+class Field(NamedTuple):
+    name: str
+    role: Role
+    components: tuple[str, ...] | int = 1  # their names, or how many
+    per: str = ""  # one for each: link, joint, drive, wing, wake, plate or action
+    unit: str = "1"
+    frame: str = ""
+    about: str = ""
+    channel: str = ""  # the name of each number, from its {part} and {axis}; or all, with commas
+    logged: bool = True  # whether its channels are recorded by default
+    averaged: bool = False  # whether `state.mean` has its mean over the env step
+
+
+XYZ, _LOAD = tuple("xyz"), ("chord", "span", "normal")
+
+
+def _state(name: str, unit: str, about: str, **details: object) -> Field:
+    shape = "_{axis}" if "components" in details else ""
+    channel = name + ("_{part}" if "per" in details else "") + shape
+    field = Field(name, Role.STATE, unit=unit, about=about, channel=channel)
+    return field._replace(**details)  # type: ignore[arg-type]
+
+
+def _world(name: str, unit: str, about: str, **details: object) -> Field:
+    return _state(name, unit, about, **{"components": XYZ, "frame": "world"} | details)
+
+
+def _body(name: str, unit: str, about: str, **details: object) -> Field:
+    return _state(name, unit, about, **{"components": XYZ, "frame": "body"} | details)
+
+
+def _others(role: Role, per: str = "", **sizes: int) -> list[Field]:
+    return [Field(name, role, size, per) for name, size in sizes.items()]
+
+
+FIELDS = (
+    _state("time", "s", "Time since the reset", channel=""),
+    _world("position", "m", "Position of the body's origin"),
+    _state("attitude", "1", "Quaternion from body to world", components=tuple("wxyz")),
+    _world(
+        "velocity",
+        "m/s",
+        "Velocity of the body's origin",
+        channel="velocity_x,velocity_y,vertical_velocity",
+        averaged=True,
+    ),
+    _body("angular_velocity", "rad/s", "Angular velocity of the body"),
+    _body("specific_force", "m/s2", "What an accelerometer at the origin reads", averaged=True),
+    _state("angle", "rad", "Realized angle", per="joint", channel="{part}"),
+    _state("rate", "rad/s", "Angular rate", per="joint", channel="{part}_rate"),
+    _state("command", "rad", "Commanded angle", per="drive", channel="{part}_command"),
+    _state(
+        "torque", "N m", "Torque of the drive", per="drive", channel="{part}_torque", logged=False
+    ),
+    _state("action", "1", "Action in force", per="action", channel=""),
+    _state(
+        "previous_action", "1", "Action in force before this env step", per="action", channel=""
+    ),
+    _state("stroke_phase", "rad", "Phase of the stroke generator"),
+    _world("wind", "m/s", "Wind"),
+    _world("force", "N", "Aerodynamic force on all wings", channel="", averaged=True),
+    _world("wing_force", "N", "Aerodynamic force", per="wing", channel="force_{part}_{axis}"),
+    _world(
+        "wing_moment",
+        "N m",
+        "Its moment about the hinge",
+        per="wing",
+        channel="moment_{part}_{axis}",
+    ),
+    _world("force_body", "N", "Force of the tail surfaces and body drag"),
+    _state("angle_of_attack", "rad", "Angle of attack at the radius of gyration", per="wing"),
+    _state("flow_speed", "m/s", "Speed of the flow there", per="wing"),
+    _state("dynamic_pressure", "Pa", "Dynamic pressure there", per="wing"),
+    _state("reference_pressure", "Pa", "Dynamic pressure of the mean flow speed, with a floor"),
+    _state("cz", "1", "Vertical force coefficient", components=("left", "right", "total")),
+    _state("aerodynamic_power", "W", "Power that the wings put into the air", averaged=True),
+    _state("servo_power", "W", "Mechanical power of the drives, positive work only", averaged=True),
+    _world("goal", "", "The task's target", channel=""),
+    _world("goal_velocity", "", "Its rate of change", channel=""),
+    _world("goal_acceleration", "", "The rate of that", channel=""),
+    _state("clock", "1", "Samples since the reset", channel=""),
+    _state("flown", "1", "Samples flown in this env step", channel=""),
+    _state("mean_square_error", "", "The task's, over this env step", channel=""),
+    _state("end", "1", "Why the episode has ended, or 0", channel=""),
+    # What a load plug-in adds to the blade elements. A right wing's is that of its mirror image.
+    *(
+        Field(f"residual_{load}{part}", Role.HIDDEN, axes, per, unit, frame, about, channel, False)
+        for load, unit in (("force", "N"), ("moment", "N m"))
+        for about in [f"What a plug-in adds to the blade elements' {load}"]
+        for part, axes, per, frame, channel in (
+            ("", _LOAD, "wing", "wing", f"residual_{load}_{{part}}_{{axis}}"),
+            ("_body", XYZ, "", "body", f"residual_{load}_body_{{axis}}"),
+        )
+    ),
+    *_others(
+        Role.HIDDEN,
+        position_carry=3,  # what single precision has rounded off the position so far
+        phase=1,  # of the stroke, in nominal samples: so the nominal stroke repeats exactly
+        stop=1,  # the sample at which this advance ends
+        goal_cubic=12,  # the coefficients of the goal's present piece, and which that is
+        goal_piece=1,
+        goal_start=1,
+    ),
+    *_others(Role.HIDDEN, "drive", set_point=1, ramp=1),  # to each new command over one sample
+    *_others(Role.HIDDEN, "wake", wake=2 * STRIPS),  # slow, then fast, of each element
+    *_others(
+        Role.SCRATCH,
+        running=1,  # 1 while this sample is being flown
+        substep=1,
+        step=1,  # seconds in this physics step; 0 stands still
+        acceleration=3,  # of the origin, in world axes
+        angular_acceleration=3,
+        tail_load=6,  # moment and force on the plates, in body axes
+        history_slot=1,  # of the block, in its first lane
+        latest_slot=1,  # where each lane's latest sample is in the history
+        wind_key=2,  # two 24-bit halves of the wind's random key
+        turbulence=5,  # filter states
+        turbulence_setting=4,  # intensity, scale lengths flown in a sample, heading cos and sin
+        gust_setting=3,  # largest speed, duration and interval in samples
+    ),
+    *_others(Role.SCRATCH, "joint", joint_acceleration=1),
+    *_others(Role.SCRATCH, "wake", wake_rate=2 * STRIPS),
+    *_others(Role.SCRATCH, "wing", element_load=5),  # as in `about_hinge`
+    Field("mean_wind", Role.SETTING, XYZ, "", "m/s", "world", "The steady part of the wind"),
+    Field("wing_length", Role.SETTING, 1, "", "m", "", "Of the main wing, from hinge to tip"),
+    Field(
+        "tip_speed", Role.SETTING, 1, "", "m/s", "", "Its tip's peak speed on the nominal stroke"
+    ),
+    Field("nominal_speed", Role.SETTING, 1, "", "m/s", "", "The vehicle's `stroke.speed`"),
+    Field("nominal_mass", Role.SETTING, 1, "", "kg", "", "Of the vehicle, before randomisation"),
+    Field("beat", Role.SETTING, 1, "", "1", "", "Samples in a nominal wingbeat"),
+    Field("step_samples", Role.SETTING, 1, "", "1", "", "Samples in a whole env step"),
+    *_others(Role.SETTING, sample_limit=1, ground=1),
+    *_others(Role.SETTING, "joint", settled_angle=1),
+    *_others(Role.SETTING, "drive", settled_command=1),
+    *_others(
+        Role.PARAMETER,
+        sample_period=1,
+        substeps=1,
+        free=1,  # 1 on the free mount
+        sliding=1,  # 1 on the vertical mount
+        loaded=1,  # 0 turns the blade elements off, though not their added mass
+        gravity=1,
+        density=1,
+        drag_area=1,
+        reference_area=1,
+        pressure_floor=1,
+        frequency_authority=1,
+    ),
+    *_others(Role.PARAMETER, "link", offset=3, orientation=9, mass=1, centre=3, inertia=9),
+    *_others(
+        Role.PARAMETER,
+        "joint",
+        limits=2,
+        armature=1,
+        spring=1,
+        rest=1,
+        damping=1,
+        stop_stiffness=1,
+        stop_damping=1,
+    ),
+    *_others(Role.PARAMETER, "drive", gains=2, max_torque=1, wave=3, wave_authority=3),
+    *_others(
+        Role.PARAMETER, "wing", polar=len(Polar._fields), strips=4 * STRIPS, gyration_radius=1
+    ),
+    *_others(Role.PARAMETER, "plate", plate_position=3, plate_axes=9, plate_constants=3),
+)
+# The fields that the integrator steps.
+INTEGRATED = (
+    *("position", "attitude", "velocity", "angular_velocity"),
+    *("angle", "rate", "set_point", "wake"),
+)
+
+
+def _derived() -> list[Field]:
+    by_name = {field.name: field for field in FIELDS}
+    means = [f._replace(name=f"mean_{f.name}", channel="") for f in FIELDS if f.averaged]
+    totals = [Field(f"total_{f.name}", Role.HIDDEN, f.components) for f in FIELDS if f.averaged]
+    stages = [
+        Field(f"{stage}_{name}", Role.SCRATCH, by_name[name].components, by_name[name].per)
+        for stage in ("start", "sum")
+        for name in INTEGRATED
+    ]
+    return [*(field._replace(averaged=False) for field in means), *totals, *stages]
+
+
+ALL_FIELDS = (*FIELDS, *_derived())

@@ -1,0 +1,46 @@
+"""The compiled programs of a layout. CasADi is imported only if one has to be traced."""
+
+from collections.abc import Callable, Mapping
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from flapenv.compiler.library import Library, fingerprint, library
+from flapenv.engine.layout import Layout
+
+# From the symbols of a layout to programs by name, each the new values of some fields.
+Programs = Mapping[str, Mapping[str, Any]]
+Tracer = Callable[[Any], Programs]
+_HERE = Path(__file__).parent
+_SOURCES = [str(_HERE / folder / "*") for folder in (".", "equations", "../aero", "../vehicles")]
+
+
+def equations(module: str) -> Tracer:
+    """The `programs` of a module of `equations/`."""
+    return _Equations(module)
+
+
+class _Equations:
+    def __init__(self, module: str) -> None:
+        self._module = module
+
+    def __repr__(self) -> str:
+        return self._module
+
+    def __call__(self, symbols: Any) -> Programs:
+        found: Programs = import_module(f"flapenv.engine.equations.{self._module}").programs(
+            symbols
+        )
+        return found
+
+
+def compiled(layout: Layout, tracer: Tracer) -> Library:
+    """The tracer's `repr` must differ whenever its programs would, for they are cached under it."""
+
+    def source() -> tuple[str, int]:
+        from flapenv.engine.equations.symbols import translate
+
+        return translate(layout, tracer)
+
+    places = [(name, place.first, place.shape) for name, place in layout.places.items()]
+    return library((repr(tracer), layout.form, places, fingerprint(*_SOURCES)), source)

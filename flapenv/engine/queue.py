@@ -1,0 +1,62 @@
+"""Actions that wait for their sample: under a loop's delays, or played ahead by a predictor."""
+
+import math
+
+import numpy as np
+
+from flapenv.engine.layout import Block, Indices
+from flapenv.jit import ONE, inline, kernel
+from flapenv.vectors import clip
+
+# (vehicles, 1 + depth, 1 + actions). Row 0 holds the head's place and how many are waiting. Each
+# other row holds the sample when an action is due, then that action.
+Queue = Block
+
+
+def make_queue(vehicles: int, depth: int, actions: int) -> Queue:
+    return np.zeros((vehicles, 1 + depth, 1 + actions), np.float32)
+
+
+@inline
+def schedule(queue: Queue, n: int, due: int, action: Block) -> None:
+    """Queue one vehicle's action for a sample. It replaces those that were due no sooner."""
+    depth, head, waiting = queue.shape[1] - 1, int(queue[n, 0, 0]), int(queue[n, 0, 1])
+    while waiting and queue[n, 1 + (head + waiting - 1) % depth, 0] >= due:
+        waiting -= 1
+    slot = 1 + (head + waiting) % depth
+    queue[n, slot, 0], queue[n, 0, 1] = due, waiting + 1
+    for k in range(len(action)):
+        queue[n, slot, 1 + k] = clip(action[k], -ONE, ONE)
+
+
+@inline
+def take_due(queue: Queue, n: int, clock: float) -> int:
+    """Take off what is due by now. The row of the last of those, or 0 if there was none."""
+    taken = 0
+    while queue[n, 0, 1] > 0 and queue[n, 1 + int(queue[n, 0, 0]), 0] <= clock:
+        taken = 1 + int(queue[n, 0, 0])
+        queue[n, 0, 0] = taken if taken < queue.shape[1] - 1 else 0
+        queue[n, 0, 1] -= ONE
+    return taken
+
+
+@kernel
+def first_bad(actions: Block) -> int:
+    """The first row that is not finite, or -1."""
+    for n in range(len(actions)):
+        for k in range(actions.shape[1]):
+            if not math.isfinite(actions[n, k]):
+                return n
+    return -1
+
+
+@kernel
+def schedule_series(queue: Queue, series: Block, clock: Indices, last: Indices) -> None:
+    """Queue (vehicles, k, actions), one for each of the k samples up to `last`."""
+    for n in range(len(series)):
+        for due in range(clock[n], last[n]):
+            changed = due == clock[n]
+            for k in range(0 if changed else series.shape[2]):
+                changed |= series[n, due - last[n], k] != series[n, due - last[n] - 1, k]
+            if changed:
+                schedule(queue, n, due, series[n, due - last[n]])

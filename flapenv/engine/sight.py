@@ -1,0 +1,128 @@
+"""What sensors see: a second copy of the fields that a task observes, perhaps from the past.
+
+Each block keeps a ring of copies of those rows, which costs a few vector stores a sample.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from flapenv.compiler.library import LANES
+from flapenv.engine.batch import Engine
+from flapenv.engine.ends import End
+from flapenv.engine.fields import FIELDS, Role
+from flapenv.engine.layout import Block, Indices, Mask, offset
+from flapenv.engine.step import LATEST_SLOT
+from flapenv.jit import ZERO, f32, kernel, pointer
+from flapenv.vectors import cross, dot, mix
+
+_CLOCK, _END, _ATTITUDE = map(offset, ("clock", "end", "attitude"))
+
+
+class Sight:
+    """`memory` shows each vehicle as it was when `look` last took it, in `rows` at least."""
+
+    def __init__(self, engine: Engine, rows: Iterable[int], samples_kept: int) -> None:
+        self._engine, self.memory, self.rows = engine, engine.blank_copy(), set(rows)
+        averaged = [field.name for field in FIELDS if field.averaged]
+        sources = {
+            mean: source
+            for name in averaged
+            for mean, source in zip(*map(engine.rows_of, (f"mean_{name}", name)), strict=True)
+            if mean in self.rows and samples_kept
+        }
+        changing = set(engine.layout.rows(Role.STATE).tolist()) if samples_kept else set()
+        past = sorted((self.rows & changing) - sources.keys() | set(sources.values()))
+        means = [(LANES * mean, past.index(source)) for mean, source in sources.items()]
+        self._means = np.array(means, np.int64).reshape(-1, 2)
+        self._past, self._present = (
+            LANES * np.array(sorted(some), np.int64) for some in (past, self.rows - changing)
+        )
+        self.disturb([])
+        if samples_kept:
+            engine.keep_history(past, samples_kept)
+
+    def disturb(self, fields: Sequence[Sequence[str]]) -> None:
+        """From now on add `errors` to what is seen: three columns to the fields of each group.
+
+        Those of `attitude` are a small rotation about the body's axes.
+        """
+        self.errors = np.zeros((self._engine.size, 3 * len(fields)), np.float32)
+        pairs = [
+            (LANES * row, 3 * k + axis)
+            for k, names in enumerate(fields)
+            for name in names
+            for axis, row in enumerate(self._engine.rows_of(name)[:3])
+            if row in self.rows
+        ]
+        self._disturbed = np.array(pairs, np.int64).reshape(-1, 2)
+
+    def look(self, mask: Mask, samples: Indices, averaged: int) -> None:
+        """Take the masked vehicles at these samples, with means over the `averaged` before.
+
+        One that has diverged stays as it was last seen.
+        """
+        engine, seen = self._engine, self.memory
+        rows = (self._present, self._past, self._means)
+        blocks = (engine.blocks, engine.origins, seen.blocks, seen.origins)
+        _look(*blocks, engine.history, *rows, mask, samples, averaged)
+        if len(self._disturbed):
+            _disturb(seen.blocks, seen.origins, self._disturbed, self.errors, mask, engine.end)
+
+
+@kernel
+def _look(
+    blocks: Block,
+    origins: Indices,
+    seen_blocks: Block,
+    seen_origins: Indices,
+    history: Block,
+    present: Indices,
+    past: Indices,
+    means: Indices,
+    mask: Mask,
+    samples: Indices,
+    averaged: int,
+) -> None:
+    _, capacity, width = history.shape
+    for n in range(len(mask)):
+        now, seen = pointer(blocks, origins[n]), pointer(seen_blocks, seen_origins[n])
+        if not mask[n] or now[_END] == End.DIVERGED.value:
+            continue
+        for k in range(len(present)):
+            seen[present[k]] = now[present[k]]
+        if not len(past):
+            continue
+        slot = int(now[LATEST_SLOT] - now[_CLOCK]) + samples[n]
+        slot += capacity if slot < 0 else 0
+        ring = pointer(history, n // LANES * capacity * width + n % LANES)
+        for k in range(len(past)):
+            seen[past[k]] = ring[slot * width + k * LANES]
+        count = max(1, min(averaged, samples[n]))
+        for k in range(len(means)):
+            total = ZERO
+            for earlier in range(slot - count + 1, slot + 1):
+                total += ring[
+                    (earlier + (capacity if earlier < 0 else 0)) * width + means[k, 1] * LANES
+                ]
+            seen[means[k, 0]] = total / f32(count)
+
+
+@kernel
+def _disturb(
+    blocks: Block, origins: Indices, disturbed: Indices, errors: Block, mask: Mask, ends: Indices
+) -> None:
+    for n in range(len(mask)):
+        seen = pointer(blocks, origins[n])
+        for k in range(len(disturbed) if mask[n] and ends[n] != End.DIVERGED.value else 0):
+            at, column = disturbed[k, 0], disturbed[k, 1]
+            if not _ATTITUDE <= at < _ATTITUDE + 4 * LANES:
+                seen[at] += errors[n, column]
+            elif at == _ATTITUDE:
+                turn = (errors[n, column] / 2, errors[n, column + 1] / 2, errors[n, column + 2] / 2)
+                w, v = seen[at], (seen[at + LANES], seen[at + 2 * LANES], seen[at + 3 * LANES])
+                unit = 1 / math.sqrt(1 + dot(turn, turn))
+                seen[at] = unit * (w - dot(v, turn))
+                moved = mix(unit, mix(1.0, v, w, turn), unit, cross(v, turn))
+                seen[at + LANES], seen[at + 2 * LANES], seen[at + 3 * LANES] = moved

@@ -1,0 +1,110 @@
+"""The named view of a batch that tasks and users read."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from flapenv.engine.ends import LAST_TRUNCATION
+from flapenv.engine.fields import Role
+from flapenv.engine.layout import Indices, Layout
+
+READABLE = (Role.STATE, Role.SETTING)
+
+
+class State:
+    """NumPy arrays by name, each with one row for each env, in SI units and radians.
+
+    `position`, `velocity` and `wind` are in world axes, `angular_velocity` and `specific_force` in
+    body axes, and `attitude` is the quaternion (w, x, y, z) from body to world. Each joint has its
+    angle and rate by name, such as `flap_left` and `flap_left_rate`, and so has every other channel
+    of a recording. `dir(state)` lists them all. Each read gives a new array.
+    """
+
+    def __init__(
+        self,
+        layout: Layout,
+        read: Callable[[str], Any],
+        envs: Indices | None = None,
+        prefix: str = "",
+    ) -> None:
+        self._layout, self._read, self._prefix = layout, read, prefix
+        self.envs: Any = slice(None) if envs is None else envs  # which of the batch these are
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        entry = self._layout.places.get(self._prefix + name) or self._layout.channels.get(
+            self._prefix + name
+        )
+        if entry is None or entry.field.role not in READABLE:
+            raise AttributeError(f"the state has no {name!r}: choose from {', '.join(dir(self))}")
+        return self._read(self._prefix + name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if not name.startswith("_") and name != "envs":
+            raise AttributeError(
+                f"the state cannot be written: return {name} from a task's start or update, or "
+                "give it to reset(options=...)"
+            )
+        super().__setattr__(name, value)
+
+    def __dir__(self) -> list[str]:
+        entries = (*self._layout.places.items(), *self._layout.channels.items())
+        names = {name for name, entry in entries if entry.field.role in READABLE}
+        means = {name for name in names if name.removeprefix("mean_") in names - {name, "wind"}}
+        if self._prefix:
+            return sorted(name.removeprefix("mean_") for name in means)
+        return sorted(names - means | {"mean", "body_axes", "rotation", "terminated"})
+
+    @property
+    def mean(self) -> "State":
+        """Means over the env step: of `velocity`, `specific_force`, `force` and the powers."""
+        return State(self._layout, self._read, prefix="mean_")
+
+    @property
+    def body_axes(self) -> Any:
+        """(envs, 3, 3): the body's forward, left and up, each a row in world axes."""
+        return axes_of(self.attitude)
+
+    @property
+    def rotation(self) -> Any:
+        """(envs, 3): roll, pitch and yaw (Z-Y-X). They are right-handed: pitch is nose down."""
+        forward, left, up = self.body_axes.transpose(1, 2, 0)
+        roll, pitch = np.arctan2(left[2], up[2]), -np.arcsin(np.clip(forward[2], -1, 1))
+        return np.stack([roll, pitch, np.arctan2(forward[1], forward[0])], axis=1)
+
+    @property
+    def terminated(self) -> Any:
+        """Whether the episode has ended for a reason other than its time."""
+        return self.end > LAST_TRUNCATION
+
+
+def axes_of(attitude: Any) -> Any:
+    """`body_axes`, from (envs, 4) unit quaternions."""
+    w, x, y, z = attitude.T
+    a, b, c = 2 * x, 2 * y, 2 * z
+    rows = (
+        *(1 - (b * y + c * z), a * y + c * w, a * z - b * w),
+        *(a * y - c * w, 1 - (a * x + c * z), b * z + a * w),
+        *(a * z + b * w, b * z - a * w, 1 - (a * x + b * y)),
+    )
+    return np.stack(rows, axis=1).reshape(-1, 3, 3)
+
+
+def product(first: Any, second: Any) -> Any:
+    """Of (envs, 4) quaternions: the rotation `second`, and then `first`."""
+    (a, b, c, d), (w, x, y, z) = first.T, second.T
+    parts = (
+        a * w - b * x - c * y - d * z,
+        a * x + b * w + c * z - d * y,
+        a * y - b * z + c * w + d * x,
+        a * z + b * y - c * x + d * w,
+    )
+    return np.stack(parts, axis=1)
+
+
+def quaternion(turn: Any) -> Any:
+    """(envs, 4) from rotation vectors: an axis times an angle."""
+    half = np.sqrt((turn * turn).sum(axis=1, keepdims=True)) / 2 + 1e-30
+    return np.concatenate([np.cos(half), np.sin(half) / (2 * half) * turn], axis=1)

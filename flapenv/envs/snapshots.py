@@ -1,0 +1,59 @@
+"""Save a batch in mid-flight, and go back to it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium
+import numpy as np
+from numpy.typing import NDArray
+
+from flapenv.engine.batch import Saved, spread
+from flapenv.engine.layout import Block
+from flapenv.envs.core import Core
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Snapshot:
+    """Everything that the future of some envs depends on, their coming random numbers included."""
+
+    settings: dict[str, Any]
+    engine: Saved
+    seen: Block | None
+    arrays: dict[str, NDArray[Any]]
+
+
+def _settings(core: Core) -> dict[str, Any]:
+    """What must be alike in two envs for one to go on from the other's snapshot."""
+    sizes = {"duration": core.sample_limit, "control_rate": core.step_samples}
+    return core.config | sizes | {"vehicle": core.engine.designs}
+
+
+def snapshot(core: Core) -> Snapshot:
+    if not core.episodes.all():
+        raise gymnasium.error.ResetNeeded("there is nothing to save before the first reset()")
+    arrays = {name: values.copy() for name, values in core.memories().items()}
+    seen = core.sight.memory.blocks.copy() if core.sight else None
+    return Snapshot(_settings(core), core.engine.save(), seen, arrays)
+
+
+def restore(core: Core, saved: Snapshot) -> None:
+    if not isinstance(saved, Snapshot):
+        raise ValueError(f"restore takes what snapshot() returned, not {type(saved).__name__}")
+    if (size := saved.engine.size) not in (1, core.size):
+        raise ValueError(f"a snapshot of {size} envs fits only as many, not {core.size}")
+    own = _settings(core)
+    if unlike := [
+        name for name in own | saved.settings if own.get(name) != saved.settings.get(name)
+    ]:
+        raise ValueError(f"the snapshot is of an env with another {', '.join(unlike)}")
+    if core.listeners:
+        raise ValueError(
+            "an env that is being recorded cannot be restored: its rows would not join"
+        )
+    core.engine.restore(saved.engine)
+    if core.sight and saved.seen is not None:
+        spread(saved.seen, size, core.sight.memory.blocks)
+    for name, values in core.memories().items():
+        if name in saved.arrays:
+            values[:] = saved.arrays[name]
+    np.add(core.episodes, 1, out=core.episodes)

@@ -1,0 +1,292 @@
+"""Run a task on a batch: by calling its NumPy, or as programs traced from that same NumPy."""
+
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flapenv import checks, streams
+from flapenv.compiler.library import fingerprint
+from flapenv.engine import step
+from flapenv.engine.batch import Engine
+from flapenv.engine.ends import End
+from flapenv.engine.fields import Field, Role
+from flapenv.engine.layout import Block, Indices
+from flapenv.engine.memory import Memory, Script
+from flapenv.engine.programs import Programs
+from flapenv.engine.state import State
+from flapenv.tasks.base import Named, Task
+from flapenv.tasks.chance import Random, Seeds
+
+Scores = NDArray[np.float64]  # (envs, 3 + terms): `End`, reward, RMS error over the step, terms
+END, REWARD, ERROR, TERMS = range(4)
+START_FIELDS = ("position", "attitude", "velocity", "angular_velocity")
+
+
+def run_task(task: Task, engine: Engine) -> "Runner":
+    """Only our own tasks are traced: another's may keep state that a trace would freeze."""
+    ours = type(task).__module__.startswith(f"{__package__}.")
+    return (TracedRunner if ours else Runner)(task, engine)
+
+
+class Runner:
+    """Calls the task once an env step. `error` alone is called each sample, if `every_sample`."""
+
+    def __init__(self, task: Task, engine: Engine) -> None:
+        self.task, self._engine, self.every_sample = task, engine, False
+        self._name = type(task).__name__
+        self._initial = {name: np.asarray(value, float) for name, value in task.variables.items()}
+        if any(value.ndim > 1 or not name.isidentifier() for name, value in self._initial.items()):
+            raise ValueError(
+                f"each variable of {self._name} needs a name, and a number or a vector"
+            )
+        self._fields = [_variable(name, value) for name, value in self._initial.items()]
+        engine.attach(None, self._fields)
+        self._probe()
+        self.observations = np.zeros((engine.size, len(self.observation_names)), np.float32)
+        self.scores = np.zeros((engine.size, TERMS + len(self.reward_terms)))
+
+    @np.errstate(all="ignore")
+    def _probe(self) -> None:
+        """Learn the names of what the task returns, and what its observation reads."""
+        engine, task, read = self._engine, self.task, set[str]()
+        engine.restart(everyone := np.ones(engine.size, bool))
+        for name, value in self._initial.items():
+            engine.set(name, value)
+        engine.launch(everyone)
+        noted = State(engine.layout, lambda name: (read.add(name), engine.get(name))[1])  # type: ignore[func-returns-value]
+        observed = self._columns("observe", task.observe(noted), "observation")
+        self.observation_names = tuple(
+            name for key, values in observed.items() for name in _names(key, values.shape[1])
+        )
+        self.observed = read  # the fields and channels that the observation is made from
+        self.reward_terms = tuple(_named(task.reward(engine.state()), "reward"))
+        self._reasons = tuple(task.end(engine.state()))
+        self.has_error = task.error(engine.state()) is not None
+        self.end_names = np.array([*(end.name.lower() for end in End), *self._reasons], object)
+
+    def equip(self, model: Engine) -> None:
+        """Let `observe` take another engine of the same vehicles."""
+        model.attach(None, self._fields)
+
+    def sensed_rows(self) -> list[int]:
+        """What sensors must keep for `observe`: everything, since a task may read anything."""
+        return list(self._engine.layout.rows(Role.STATE, Role.SETTING))
+
+    def start(self, envs: Indices, seeds: Seeds) -> dict[str, Any]:
+        given = self.task.start(self._engine.state(envs), Random(seeds, streams.START))
+        for name in given:
+            checks.one_of(f"start in {self._name}", name, (*START_FIELDS, *self._initial))
+        return {**self._initial, **given}
+
+    def launch(self, mask: NDArray[np.bool_], observe: bool) -> None:
+        self._engine.launch(mask)
+        self.scores[mask] = 0
+        if observe:
+            self.observe(self._engine, self.observations)
+
+    def advance(self, samples: int, actions: Any, observe: bool) -> None:
+        engine, task, scores = self._engine, self.task, self.scores
+        squares = self._fly(samples, actions)
+        state, flown = engine.state(), engine.get("flown")
+        sound = (flown > 0) & (engine.end != End.DIVERGED)
+        with np.errstate(all="ignore"):  # a diverged vehicle may hold anything
+            self._update(state, np.flatnonzero(sound))
+            if self.has_error:
+                squares = (
+                    self._squared_error() if squares is None else squares / np.maximum(flown, 1)
+                )
+                engine.set("mean_square_error", squares)
+                scores[:, ERROR] = np.where(sound, np.sqrt(squares), 0)
+            ends, open_ = engine.end.copy(), sound & (engine.end <= End.TIME_LIMIT)
+            for reason, holds in self._columns("end", task.end(state), "").items():
+                code = len(End) + self._known("end", reason, self._reasons)
+                ends[open_ & (holds[:, 0] != 0)] = code
+            if (ends != engine.end).any():
+                engine.set("end", ends)
+            scores[:, TERMS:] = 0
+            for term, values in self._columns("reward", task.reward(state), "reward", 1).items():
+                column = TERMS + self._known("reward", term, self.reward_terms)
+                np.copyto(scores[:, column], values[:, 0], where=sound)
+        scores[:, END], scores[:, REWARD] = ends, scores[:, TERMS:].sum(axis=1, dtype=np.float32)
+        if not np.isfinite(scores).all():
+            raise ValueError(f"{self._name} gave a reward or an error that is not a finite number")
+        if observe:
+            self.observe(engine, self.observations)
+
+    def _fly(self, samples: int, actions: Any) -> Any:
+        """The squared error summed over the samples, if each is to be scored."""
+        engine = self._engine
+        if not (self.every_sample and self.has_error) or (engine.stepper and engine.stepper.leaps):
+            return engine.advance(samples, actions)
+        squares = np.zeros(engine.size)
+        for k in range(samples):
+            before = engine.clock.copy()
+            if k:
+                engine.fly((), 1)
+            else:
+                engine.advance(samples, actions, limit=1)
+            with np.errstate(all="ignore"):
+                squares += np.where(engine.clock > before, self._squared_error(), 0)
+        return squares
+
+    def _squared_error(self) -> Any:
+        (error,) = self._columns(
+            "error", self.task.error(self._engine.state()), "error", 1
+        ).values()
+        return np.square(error[:, 0], dtype=float)
+
+    def _update(self, state: State, envs: Indices) -> None:
+        engine = self._engine
+        for name, values in (
+            changed := self._columns("update", self.task.update(state), "")
+        ).items():
+            self._known("update", name, tuple(self._initial))
+            engine.set(name, values[envs].reshape(len(envs), *engine.shape_of(name)), envs)
+        if changed and len(engine.history):
+            engine.run(("remember",))
+
+    def observe(self, memory: Memory, observations: Block) -> None:
+        """A vehicle that has diverged keeps its last observation."""
+        with np.errstate(all="ignore"):
+            parts = self._columns("observe", self.task.observe(memory.state()), "observation")
+        values = np.concatenate(list(parts.values()), axis=1, dtype=np.float32)
+        if values.shape[1] != len(self.observation_names):
+            raise ValueError(f"{self._name}.observe must give the same entries at every call")
+        sound = memory.get("end")[:, None] != End.DIVERGED
+        if not (finite := np.isfinite(values) | ~sound).all():
+            name = self.observation_names[int(finite.all(axis=0).argmin())]
+            raise ValueError(f"{self._name}.observe gave {name} a value that is not finite")
+        np.copyto(observations[:, : values.shape[1]], values, where=sound)
+
+    def _columns(self, method: str, result: Any, default: str, width: int = -1) -> dict[str, Any]:
+        """Each value as (envs, columns). One number serves all envs."""
+        found, size = {}, self._engine.size
+        for name, value in _named(result, default).items():
+            values = np.asarray(value) if np.ndim(value) else np.full(size, value)
+            if len(values) != size or values.dtype.kind not in "biuf" or 0 < width < values[0].size:
+                raise ValueError(
+                    f"{self._name}.{method} must give {name or 'each entry'} "
+                    f"{'one number' if width > 0 else 'a row of numbers'} for each of {size} "
+                    f"env(s), not {values.dtype} of shape {values.shape}"
+                )
+            found[name] = values.reshape(size, -1)
+        return found
+
+    def _known(self, method: str, name: str, names: tuple[str, ...]) -> int:
+        if name not in names:
+            raise ValueError(
+                f"{self._name}.{method} gave {name!r}, which is not among {list(names)}: declare "
+                "each variable, and give the same reasons and terms at every call"
+            )
+        return names.index(name)
+
+
+class TracedRunner(Runner):
+    """Ends and errors are judged at every sample, and a whole env step is one call."""
+
+    def __init__(self, task: Task, engine: Engine) -> None:
+        super().__init__(task, engine)
+        sizes = {"observation": self.observations.shape[1], "scores": self.scores.shape[1]}
+        self._outputs = [Field(name, Role.SCRATCH, size) for name, size in sizes.items()]
+        self._equip(engine)
+        engine.define(judge=("judge_sample",))
+        engine.point(step.SCORED, engine.rows_of("scores"))
+        engine.scores = self.scores
+
+    def equip(self, model: Engine) -> None:
+        super().equip(model)
+        self._equip(model)
+
+    def _equip(self, memory: Memory) -> None:
+        memory.attach(_Tracer(self.task, self.observation_names), self._outputs)
+        memory.point(step.OBSERVED, memory.rows_of("observation"))
+
+    def sensed_rows(self) -> list[int]:
+        return [row for name in self.observed for row in self._engine.rows_of(name)]
+
+    def launch(self, mask: NDArray[np.bool_], observe: bool) -> None:
+        self._engine.launch(mask, self._then(observe))
+
+    def advance(self, samples: int, actions: Any, observe: bool) -> None:
+        self._engine.advance(samples, actions, self._then(observe))
+
+    def _then(self, observe: bool) -> Script:
+        if not observe:
+            return _SCORE
+        if self._engine.observations is not self.observations:
+            self._engine.observations = self.observations
+        return _BOTH
+
+    def observe(self, memory: Memory, observations: Block) -> None:
+        if memory.observations is not observations:
+            memory.observations = observations
+        memory.run(_OBSERVE)
+
+
+_SCORE, _OBSERVE = ("score", "COPY_SCORES"), ("observe", "COPY_OBSERVATIONS")
+_BOTH = (*_SCORE, *_OBSERVE)
+
+
+class _Tracer:
+    def __init__(self, task: Task, observation_names: tuple[str, ...]) -> None:
+        self._task, self._names = task, observation_names
+
+    def __repr__(self) -> str:
+        kind = type(self._task)
+        values = {name: getattr(kind, name) for name in dir(kind)} | vars(sys.modules[kind.__module__])
+        numbers = [(name, value) for name, value in values.items() if isinstance(value, float)]
+        return repr((kind.__name__, numbers, self._names, fingerprint(__file__)))
+
+    def __call__(self, s: Any) -> Programs:
+        import casadi as ca
+
+        from flapenv.compiler.arrays import symbols
+        from flapenv.engine.equations.symbols import stacked, where
+
+        def read(name: str) -> Any:
+            if name not in s.layout.places:
+                return symbols(s.rows[s.layout.channels[name].row], (1,))
+            place, column = s.layout.places[name], s.column(name)
+            if place.field.per == "action":
+                return symbols(column[: len(task.setup.action_names)], (1, -1))
+            return symbols(column, (1, *place.shape))
+
+        def flat(values: Named) -> list[Any]:
+            return [element for value in values.values() for element in np.asarray(value).flat]
+
+        task = self._task
+        state, end = State(s.layout, read), s.end
+        for code, holds in enumerate(flat(task.end(state)), len(End)):
+            end = ca.if_else(holds, code, end)
+        share, (error,) = 1 / ca.fmax(s.flown, 1), flat({"": task.error(state)})
+        squares = (1 - share) * s.mean_square_error + share * error**2
+        terms, diverged = flat(task.reward(state)), s.end == End.DIVERGED.value
+        scores = [sum(terms), ca.sqrt(s.mean_square_error), *terms]
+        return {
+            "judge_sample": {
+                "end": where(ca.logic_and(s.running, s.end <= End.TIME_LIMIT.value), end, s.end),
+                "mean_square_error": where(s.running, squares, s.mean_square_error),
+            },
+            "score": {"scores": [s.end, where(diverged, 0, scores)]},
+            "observe": {
+                "observation": where(diverged, s.observation, stacked(flat(task.observe(state))))
+            },
+        }
+
+
+def _variable(name: str, value: NDArray[np.float64]) -> Field:
+    axes = tuple(map(str, range(value.size))) if value.size > 1 else 1
+    channel = f"extra_{name.lower()}" + "_{axis}" * (value.size > 1)
+    return Field(name, Role.STATE, axes, about="A variable of the task", channel=channel)
+
+
+def _named(result: Any, default: str) -> Named:
+    return result if isinstance(result, Mapping) else {default: result}
+
+
+def _names(name: str, width: int) -> list[str]:
+    axes = "wxyz" if name == "attitude" else "xyz" if width == 3 else range(width)
+    return [name] if width == 1 else [f"{name}_{axis}" for axis in axes]

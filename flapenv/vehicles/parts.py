@@ -1,0 +1,152 @@
+"""The parts that a vehicle file may list: the body, joints and their drives, links, surfaces."""
+
+import math
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import AfterValidator, Discriminator, Tag, model_validator
+
+from flapenv.vehicles.schema import (
+    Angle,
+    Name,
+    NonNegative,
+    OptionalAngle,
+    OptionalRange,
+    OptionalRotation,
+    Positive,
+    Settings,
+    Triple,
+    unless_given,
+)
+
+
+def tensor(inertia: Any) -> NDArray[np.float64]:
+    """An inertia as a 3 x 3 matrix, whichever way it was given."""
+    values = np.array(inertia, float)
+    return values if values.ndim == 2 else np.diag(values)
+
+
+def _possible(inertia: Any) -> Any:
+    matrix = tensor(inertia)
+    if not np.allclose(matrix, matrix.T, rtol=1e-6, atol=0):
+        raise ValueError(f"an inertia tensor must be symmetric, and {inertia} is not")
+    moments = np.linalg.eigvalsh(matrix)
+    if moments[0] <= 0 or 2 * moments[2] > moments.sum() * (1 + 1e-9):
+        raise ValueError(
+            f"no body has inertia {inertia}: one moment exceeds the sum of the other two"
+        )
+    return inertia
+
+
+def _form(value: Any) -> str:
+    rows = isinstance(value, list | tuple | np.ndarray) and len(value) and np.iterable(value[0])
+    return "tensor" if rows else "moments"
+
+
+# About the centre of mass, in the part's own axes: three moments, or the tensor's three rows.
+Inertia = Annotated[
+    Annotated[tuple[Positive, Positive, Positive], Tag("moments")]
+    | Annotated[tuple[Triple, Triple, Triple], Tag("tensor")],
+    Discriminator(_form),
+    AfterValidator(_possible),
+]
+
+
+def check_range(limits: tuple[float, float] | None) -> None:
+    if limits and limits[0] >= limits[1]:
+        raise ValueError("range must be [lowest, highest]")
+
+
+class Body(Settings):
+    """The root of the tree. The vehicle's position is that of its origin, where its drag acts."""
+
+    mass: Positive
+    inertia: Inertia
+    drag_area: NonNegative = 0.0  # drag coefficient x area
+    center_of_mass: Triple = unless_given((0.0, 0.0, 0.0))
+
+
+class ServoDrive(Settings):
+    """A position servo. Its gains follow from the joint's inertia, added mass included."""
+
+    bandwidth: Positive  # natural frequency in Hz; the -3 dB point at the default damping
+    max_torque: Positive
+    damping_ratio: Positive = math.sqrt(0.5)
+
+
+class Joint(Settings):
+    """A hinge, as on the left side. Without a drive it is passive."""
+
+    range: OptionalRange = None  # stops stand there, and a servo's commands are clipped to it
+    armature: NonNegative = 0.0  # the drive's inertia, as the joint feels it
+    spring: NonNegative = 0.0  # N m / rad, towards `rest`
+    rest: Angle = 0.0
+    damping: NonNegative = 0.0  # N m s / rad
+    servo: ServoDrive | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        check_range(self.range)
+        if self.servo and not self.range:
+            raise ValueError("a joint with a servo needs a range, which its action spans")
+        return self
+
+
+class Part(Settings):
+    """What hangs in the tree. On the right side it is the mirror image of what is written."""
+
+    name: Name | None = unless_given(None)
+    parent: Name = unless_given("body")
+    # By default its parent's; or else both for a wing, and a single part for a link.
+    sides: Literal["both", "left", "right"] | None = unless_given(None)
+
+
+class Wave(Settings):
+    """Under "wingbeat" actions a link's command is bias + amplitude sin(stroke phase + phase)."""
+
+    amplitude: Angle = 0.0
+    bias: Angle = 0.0
+    phase: Angle = 0.0
+    authority: OptionalAngle = None  # what an action of 1 adds to the bias: half the range
+
+
+class Link(Part):
+    """A rigid part: a payload, or with a joint a tilting drive or the mount of a moving tail."""
+
+    name: Name
+    position: Triple | None = None  # of its origin and joint, in its parent's axes
+    rotation: OptionalRotation = None  # of its axes from its parent's: roll, pitch, yaw (Z-Y-X)
+    mass: Positive | None = None
+    center_of_mass: Triple = (0.0, 0.0, 0.0)
+    inertia: Inertia | None = None  # None: a point mass
+    axis: Literal["x", "y", "z"] | None = None  # of its joint, in its own axes
+    joint: Joint | None = None
+    stroke: Wave = Wave()
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.axis is None) != (self.joint is None):
+            raise ValueError(f"the link {self.name} needs both axis and joint, or neither")
+        if self.mass is None and (self.inertia or any(self.center_of_mass)):
+            raise ValueError(f"the link {self.name} has an inertia or a centre, but no mass")
+        if self.stroke != Wave() and not (self.joint and self.joint.servo):
+            raise ValueError(f"the link {self.name} has a stroke, but no drive to follow it")
+        return self
+
+
+class Surface(Settings):
+    """A flat plate, such as a tailplane or a fin. It moves if its parent does."""
+
+    area: Positive
+    position: Triple  # of its centre of pressure, in its parent's axes
+    lift_slope: Positive  # per radian
+    orientation: Literal["horizontal", "vertical"] = "horizontal"
+    incidence: Angle = 0.0  # leading edge up, or to the left on a vertical surface
+    zero_lift_drag: NonNegative = 0.02  # our estimate
+    parent: Name = unless_given("body")
+
+    @property
+    def normal(self) -> Triple:
+        sin, cos = math.sin(self.incidence), math.cos(self.incidence)
+        return (-sin, 0.0, cos) if self.orientation == "horizontal" else (-sin, cos, 0.0)

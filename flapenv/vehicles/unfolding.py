@@ -1,0 +1,298 @@
+"""From the parts in a vehicle file to its tree. Whatever is no tree is refused here, by name."""
+
+import dataclasses
+import functools
+import math
+from collections import Counter
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from flapenv.vehicles.parts import Joint, Link, ServoDrive, Surface, tensor
+from flapenv.vehicles.tree import (
+    MAX_LINKS,
+    Blade,
+    Floats,
+    Form,
+    Hinge,
+    JointForm,
+    LinkForm,
+    Plate,
+    Rigid,
+    Tree,
+    WingForm,
+    turn,
+)
+from flapenv.vehicles.wing import MountedWing, WingStroke
+
+if TYPE_CHECKING:
+    from flapenv.vehicles.vehicle import Vehicle
+
+STROKE_PARAMETERS = ("amplitude", "bias", "twist_amplitude", "twist_offset", "twist_phase")
+_SIDES = {"both": (1, -1), "left": (1,), "right": (-1,)}
+_SUFFIX = {1: "left", -1: "right", 0: None}
+_AXES = {"x": (1, 0, 0), "y": (0, 1, 0), "z": (0, 0, 1)}
+_NOTHING = Rigid(np.zeros(3), np.eye(3), 0.0, np.zeros(3), np.zeros((3, 3)))
+
+
+@functools.lru_cache(maxsize=256)
+def unfold(vehicle: "Vehicle") -> Tree:
+    parts: list[MountedWing | Link] = [_main_wing(vehicle), *vehicle.wings, *vehicle.links]
+    _check_parents(parts, vehicle.surfaces)
+    tree = _Unfolding(vehicle, parts).tree()
+    if vehicle.links or vehicle.wings:  # a wing alone always has inertia
+        _check_inertia(tree)
+    return tree
+
+
+def _main_wing(vehicle: "Vehicle") -> MountedWing:
+    """With `servo.flap` and `servo.twist` as its joints."""
+    joints = {}
+    for name, servo in vehicle.servo:
+        if (servo is None) == (getattr(vehicle.wing, name) is None):
+            problem = "is missing" if servo is None else f"and wing.{name} are one joint"
+            raise ValueError(f"servo.{name} {problem}: give either servo.{name} or wing.{name}")
+        if servo is not None:
+            drive = ServoDrive(**servo.model_dump(include=set(ServoDrive.model_fields)))
+            joints[name] = Joint(range=servo.range, armature=servo.armature, servo=drive)
+    if vehicle.wing.name is not None:
+        raise ValueError("the main wing takes no name: its joints are flap and twist")
+    return vehicle.wing.model_copy(update=joints)
+
+
+def _key(part: MountedWing | Link) -> str:
+    return part.name or "wing"
+
+
+def _check_parents(parts: list[MountedWing | Link], surfaces: tuple[Surface, ...]) -> None:
+    if "body" in map(_key, parts):
+        raise ValueError('no part may be named "body"')
+    names = ["body", *dict.fromkeys(map(_key, parts))]
+    children = [(_key(part), part.parent) for part in parts]
+    for child, parent in [*children, *(("a surface", part.parent) for part in surfaces)]:
+        if parent not in names:
+            raise ValueError(
+                f"{child} has the unknown parent {parent!r}: choose from {', '.join(names)}"
+            )
+    while leaves := [pair for pair in children if pair[0] not in {up for _, up in children}]:
+        children = [pair for pair in children if pair not in leaves]
+    if children:
+        loop = ", ".join(f"{child} hangs from {parent}" for child, parent in children)
+        raise ValueError(f"the parts form a loop, and a vehicle must be a tree: {loop}")
+
+
+def _check_inertia(tree: Tree) -> None:
+    """From the tips inwards, since a free joint further out takes its own inertia away."""
+    for pose in (0.0, 0.3):
+        matrix = tree.joint_inertia(np.full(len(tree.joints), pose))
+        whole = matrix.diagonal().copy()
+        for k in reversed(range(len(matrix))):
+            if not matrix[k, k] > 1e-7 * whole[k] or whole[k] < 1e-14 * whole.max():
+                raise ValueError(
+                    f"the joint {tree.form.joints[k].name} turns no inertia of its own: give its "
+                    "link a mass and an inertia, or give the joint an armature"
+                )
+            matrix -= np.outer(matrix[:, k], matrix[k] / matrix[k, k])
+
+
+def _named(*words: str | None) -> str:
+    return "_".join(filter(None, words))
+
+
+def _mirrored(link: Rigid, side: int) -> Rigid:
+    if side >= 0:
+        return link
+    flip = np.array([1, -1, 1])
+    both = np.outer(flip, flip)
+    return Rigid(
+        link.position * flip,
+        link.rotation * both,
+        link.mass,
+        link.centre * flip,
+        link.inertia * both,
+    )
+
+
+class _Unfolding:
+    """Walks the parts depth first, each left limb before its mirror image."""
+
+    def __init__(self, vehicle: "Vehicle", parts: list[MountedWing | Link]) -> None:
+        self._vehicle, self._parts, body = vehicle, parts, vehicle.body
+        centre = np.array(body.center_of_mass, float)
+        root = Rigid(np.zeros(3), np.eye(3), body.mass, centre, tensor(body.inertia))
+        self._links = [(LinkForm("body", -1, 0, False, "", "any"), root)]
+        self._places: list[tuple[object, int]] = [("body", 0)]  # each link's part and side
+        self._joints: list[tuple[JointForm, Hinge]] = []
+        self._wings: list[tuple[tuple[int, int], WingForm, Blade]] = []
+        self._plates: list[tuple[int, Plate]] = []
+        self._hung: set[int] = set()
+        self._hang("body", 0, 0)
+
+    def tree(self) -> Tree:
+        for k, part in enumerate(self._parts):
+            if k not in self._hung:
+                raise ValueError(f"{_key(part)} is on a side where {part.parent} is not")
+        twins = [
+            self._places.index((part, -side)) if (part, -side) in self._places else k
+            for k, (part, side) in enumerate(self._places)
+        ]
+        wings = sorted(self._wings, key=lambda entry: entry[0])
+        form = Form(
+            tuple(link._replace(twin=twins[k]) for k, (link, _) in enumerate(self._links)),
+            tuple(joint for joint, _ in self._joints),
+            tuple(wing for _, wing, _ in wings),
+            tuple(link for link, _ in self._plates),
+        )
+        for names in (
+            [link.name for link in form.links],
+            [joint.name for joint in form.joints],
+            form.action_names("wingbeat"),
+        ):
+            if doubled := [name for name, count in Counter(names).items() if count > 1]:
+                raise ValueError(f"two parts are both called {doubled[0]}: give each its own name")
+        if not form.drives:
+            raise ValueError("no joint has a drive, so the vehicle would take no action")
+        return Tree(
+            form,
+            tuple(link for _, link in self._links),
+            tuple(hinge for _, hinge in self._joints),
+            tuple(blade for _, _, blade in wings),
+            tuple(plate for _, plate in self._plates),
+            self._symmetric(twins),
+        )
+
+    def _symmetric(self, twins: list[int]) -> bool:
+        single = [k for k, twin in enumerate(twins) if k == twin]
+        for k in single:
+            link = self._links[k][1]
+            pairs = zip(*map(dataclasses.astuple, (link, _mirrored(link, -1))), strict=True)
+            if self._places[k][1] or not all(np.array_equal(*pair) for pair in pairs):
+                return False
+        for form, hinge in self._joints:
+            offsets = [*hinge.wave[:2], hinge.joint.rest, sum(hinge.joint.range or ())]
+            if form.link in single and not form.axis[1] and any(offsets):
+                return False
+        plates = [(link, plate.surface) for link, plate in self._plates if link in single]
+        return Counter(plates) == Counter((link, _image(surface)) for link, surface in plates)
+
+    def _hang(self, key: str, parent: int, side: int) -> None:
+        """Everything whose parent is the part `key`, on its link of this side."""
+        for surface in self._vehicle.surfaces:
+            if surface.parent == key:
+                self._plates.append((parent, _plate(surface, side)))
+        for k, part in enumerate(self._parts):
+            if part.parent != key:
+                continue
+            default = (side,) if side or isinstance(part, Link) else (1, -1)
+            for own in _SIDES[part.sides] if part.sides else default:
+                if own * side >= 0:
+                    self._hung.add(k)
+                    if isinstance(part, Link):
+                        link = self._add_link(k, part, parent, own)
+                    else:
+                        link = self._add_wing(k, part, parent, own)
+                    self._hang(_key(part), link, own)
+
+    def _add(self, place: object, form: LinkForm, link: Rigid, side: int) -> int:
+        if len(self._links) == MAX_LINKS:
+            raise ValueError(
+                f"{form.name} is past the limit of {MAX_LINKS} links, in which both sides count, "
+                "and each joint of a wing"
+            )
+        self._links.append((form, _mirrored(link, side)))
+        self._places.append((place, side))
+        return len(self._links) - 1
+
+    def _add_joint(
+        self,
+        name: str,
+        table: str,
+        joint: Joint,
+        axis: tuple[int, int, int],
+        wave: ArrayLike,
+        authority: ArrayLike,
+        actions: tuple[str, str, str],
+    ) -> None:
+        """On the latest link. `table` is where the file gives the joint."""
+        link, (amplitude, bias, _) = len(self._links) - 1, np.asarray(wave, float)
+        low, high = joint.range or (-math.inf, math.inf)
+        reach = (bias - abs(amplitude), bias + abs(amplitude))
+        if joint.servo and (reach[0] < low - 1e-9 or reach[1] > high + 1e-9):
+            raise ValueError(
+                f"the stroke's {table.rpartition('.')[2]} runs from {math.degrees(reach[0]):.4g} "
+                f"to {math.degrees(reach[1]):.4g} degrees, outside {table}.range"
+            )
+        sign = -1 if self._places[link][1] < 0 and not axis[1] else 1
+        signs, drive = np.array([sign, sign, 1.0]), "servo" if joint.servo else ""
+        sprung = not table.startswith("servo.")
+        waves = actions if drive else ("", "", "")
+        form = JointForm(name, link, axis, drive, joint.range is not None, sprung, waves)
+        self._joints.append((form, Hinge(joint, sign, signs * wave, signs * authority)))
+
+    def _add_link(self, place: int, part: Link, parent: int, side: int) -> int:
+        roll, pitch, yaw = part.rotation or (0, 0, 0)
+        link = Rigid(
+            np.array(part.position or (0, 0, 0), float),
+            turn(_AXES["z"], yaw) @ turn(_AXES["y"], pitch) @ turn(_AXES["x"], roll),
+            part.mass or 0.0,
+            np.array(part.center_of_mass, float),
+            tensor(part.inertia or (0, 0, 0)),
+        )
+        name = _named(part.name, _SUFFIX[side])
+        kinds = ("any" if given else "" for given in (part.rotation, part.mass))
+        form = LinkForm(name, parent, 0, part.position is not None, *kinds)
+        index = self._add(place, form, link, side)
+        if part.joint and part.axis:
+            wave, (low, high) = part.stroke, part.joint.range or (0, 0)
+            authority = (0, (high - low) / 2 if wave.authority is None else wave.authority, 0)
+            nominal, actions = (wave.amplitude, wave.bias, wave.phase), ("", name, "")
+            table = f"{part.name}.joint"
+            self._add_joint(name, table, part.joint, _AXES[part.axis], nominal, authority, actions)
+        return index
+
+    def _add_wing(self, place: int, wing: MountedWing, parent: int, side: int) -> int:
+        name, stroke, own = _named(wing.name, _SUFFIX[side]), self._vehicle.stroke, wing.stroke
+        own = own or WingStroke()
+        amplitude, bias, twist, offset, lead = (
+            getattr(stroke if getattr(own, key) is None else own, key) for key in STROKE_PARAMETERS
+        )
+        reach = [getattr(stroke.authority, key) for key in STROKE_PARAMETERS]
+        actions = [f"{key}_{name}" for key in STROKE_PARAMETERS]
+        flapping = ((1, 0, 0), (amplitude, bias, own.phase), (*reach[:2], 0), (*actions[:2], ""))
+        twisting = ((0, -1, 0), (twist, offset, own.phase + lead), reach[2:], tuple(actions[2:]))
+        joints = [("flap", wing.flap, flapping), ("twist", wing.twist, twisting)]
+        joints = [entry for entry in joints if entry[1]] or joints[:1]
+
+        centre, inertia = wing.mass_properties()
+        hinge: Floats = np.array(wing.hinge, float)
+        tilt = turn(_AXES["y"], wing.stroke_plane - math.pi / 2)
+        for count, (kind, joint, motion) in enumerate(joints):
+            first, last, link = count == 0, count == len(joints) - 1, _NOTHING
+            if first:
+                link = dataclasses.replace(link, position=hinge, rotation=tilt)
+            if last:
+                link = dataclasses.replace(link, mass=wing.mass, centre=centre, inertia=inertia)
+            called = f"{'wing' if last else 'root'}_{name}"
+            form = LinkForm(called, parent, 0, first, "pitch" * first, "plate" * last)
+            parent = self._add((place, count), form, link, side)
+            if joint:
+                short = place == 0 and getattr(self._vehicle.servo, kind)
+                table = f"{'servo' if short else _key(wing)}.{kind}"
+                self._add_joint(f"{kind}_{name}", table, joint, *motion)  # type: ignore[arg-type]
+        entry = WingForm(name, parent, side, wing.polar), Blade(wing, abs(amplitude))
+        self._wings.append(((place, -side), *entry))
+        return parent
+
+
+def _image(surface: Surface) -> Surface:
+    x, y, z = surface.position
+    incidence = -surface.incidence if surface.orientation == "vertical" else surface.incidence
+    return surface.model_copy(update={"position": (x, -y, z), "incidence": incidence})
+
+
+def _plate(surface: Surface, side: int) -> Plate:
+    surface = _image(surface) if side < 0 else surface
+    span = np.array((0, 1, 0) if surface.orientation == "horizontal" else (0, 0, -1), float)
+    axes = np.array([np.cross(span, surface.normal), span, surface.normal])
+    return Plate(surface, np.array(surface.position, float), axes)
