@@ -72,3 +72,8 @@ def record(tmp_path_factory):
         return episode.isel(step=slice(int(episode.length))).load()
 
     return fly
+
+
+@pytest.fixture(scope="session")
+def examples():
+    return Path(__file__).parents[1] / "examples"

@@ -50,9 +50,9 @@ class State:
         super().__setattr__(name, value)
 
     def __dir__(self) -> list[str]:
-        entries = (*self._layout.places.items(), *self._layout.channels.items())
-        names = {name for name, entry in entries if entry.field.role in READABLE}
-        means = {name for name in names if name.removeprefix("mean_") in names - {name, "wind"}}
+        entries = self._layout.places | self._layout.channels
+        names = {name for name, entry in entries.items() if entry.field.role in READABLE}
+        means = {f"mean_{name}" for name in names if entries[name].field.averaged} & names
         if self._prefix:
             return sorted(name.removeprefix("mean_") for name in means)
         return sorted(names - means | {"mean", "body_axes", "rotation", "terminated"})

@@ -66,7 +66,7 @@ def _draw_vehicles(
     drives, wings = len(form.drives), len(form.wings)
     which = [MASS, DENSITY, *[INERTIA] * 3, *[SERVO] * (2 * drives), DAMAGE]
     random = Random(seeds, streams.VEHICLE)
-    factors = random.uniform(*ranges[which].T, len(which))
+    factors = random.uniform(ranges[which, 0], ranges[which, 1], len(which))
     own["mass"][:, 0] *= factors[:, 0]
     own["density"] *= factors[:, 1]
     roots = np.sqrt(factors[:, 2:5])  # so that the tensor stays that of a body

@@ -215,7 +215,8 @@ class Core:
 
     def memories(self) -> dict[str, NDArray[Any]]:
         """Every array outside the engine that an env's future depends on, with a row for each."""
-        arrays = {"seeds": self.seeds, "observations": self.observations, "scores": self.scores}
+        arrays: dict[str, NDArray[Any]] = {"seeds": self.seeds, "scores": self.scores}
+        arrays["observations"] = self.observations
         if self._instruments:
             arrays["sensor bias"] = self._instruments.bias
         if self.task.goal is not None and len(self.task.goal.pieces) == self.size:

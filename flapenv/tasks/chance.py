@@ -1,5 +1,7 @@
 """Random numbers for a task's start."""
 
+import math
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -29,7 +31,9 @@ class Random:
         at: ArrayLike | None = None,
     ) -> Floats:
         """(envs, *size)."""
-        return np.asarray(low + np.subtract(high, low) * self._draw(_UNIFORM, size, at)[..., 0])
+        return np.asarray(
+            np.add(low, np.subtract(high, low) * self._draw(_UNIFORM, size, at)[..., 0])
+        )
 
     def normal(self, mean: ArrayLike = 0.0, deviation: ArrayLike = 1.0, size: Size = ()) -> Floats:
         """(envs, *size)."""
@@ -45,9 +49,9 @@ class Random:
 
     def _draw(self, kind: int, size: Size, at: ArrayLike | None) -> Floats:
         if at is None:
-            at = np.empty(size, np.int64)
-            at.flat = range(self._drawn, self._drawn + at.size)
-            self._drawn += at.size
+            first = self._drawn
+            self._drawn += size if isinstance(size, int) else math.prod(size)
+            at = np.arange(first, self._drawn).reshape(size)
         numbers = np.asarray(at, np.int64)
         drawn = np.empty((len(self.seeds), numbers.size, 3))
         _fill(

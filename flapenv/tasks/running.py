@@ -236,7 +236,9 @@ class _Tracer:
 
     def __repr__(self) -> str:
         kind = type(self._task)
-        values = {name: getattr(kind, name) for name in dir(kind)} | vars(sys.modules[kind.__module__])
+        values = {name: getattr(kind, name) for name in dir(kind)} | vars(
+            sys.modules[kind.__module__]
+        )
         numbers = [(name, value) for name, value in values.items() if isinstance(value, float)]
         return repr((kind.__name__, numbers, self._names, fingerprint(__file__)))
 

@@ -77,7 +77,8 @@ class SignalTask(Task):
     def start(self, state: State, random: Random) -> Named:
         if self._given is None:
             chance, count = Random(random.seeds, streams.GOAL), len(self.shape)
-            drawn = chance.uniform(*np.transpose(self.shape), at=range(count))
+            low, high = np.transpose(self.shape)
+            drawn = chance.uniform(low, high, count)
             drawn[:, [0, *range(1, count, 2)]] *= self.unit(state.tip_speed, state.nominal_mass)[
                 :, None
             ]

@@ -17,7 +17,7 @@ from flapenv.envs.core import Core
 from flapenv.evaluation.evaluate import FIRST_SEED
 from flapenv.learned.control import GoalController
 from flapenv.make import build
-from flapenv.tasks.base import Seeds
+from flapenv.tasks.chance import Seeds
 from flapenv.training.plant import OBSERVED, SimulatedPlant, states_of
 from flapenv.vehicles.files import load_vehicle
 from flapenv.vehicles.vehicle import Vehicle

@@ -73,7 +73,7 @@ class SimulatedPlant:
         self.core.reset(mask, self._seeds if self._repeat else None)
         for n in np.flatnonzero(mask[::STEPPED]) * STEPPED:
             if not self._repeat:
-                changes = self._random.random(self._reference.shape[1]) < 0.15 / self._beat
+                changes = self._random.random(int(self._reference.shape[1])) < 0.15 / self._beat
                 levels = self._random.uniform(-2.5, 2.5, 1 + changes.sum())
                 self._reference[n] = self.goal_mean + self.goal_std * levels[changes.cumsum()]
         return mask

@@ -205,7 +205,7 @@ class Tree:
             motions[moved, 3:, k] = np.einsum("li,lij->lj", arms, rotations[moved])
         return motions
 
-    def joint_inertia(self, angles: ArrayLike, added: ArrayLike = 0.0) -> Floats:
+    def joint_inertia(self, angles: ArrayLike, added: Floats | float = 0.0) -> Floats:
         """The joints' mass matrix with the body held. `added` joins the links' (6, 6) inertias."""
         motions = self.joint_motions(angles)
         inertias = np.array([link.spatial_inertia for link in self.links]) + added

@@ -172,3 +172,18 @@ def test_a_plug_in_without_loads_falls_freely(record, engine):
     assert np.abs(flight.force_left_z).max() < 1e-5
     fall = flight.vertical_velocity.values[96] - flight.vertical_velocity.values[48]
     assert fall == pytest.approx(-9.81 / 4.59, rel=0.05)
+
+
+@pytest.mark.parametrize("name", FLIERS)
+def test_no_accepted_clock_moves_mean_lift_by_two_percent(record, name):
+    frequency = flapenv.load_vehicle(name).stroke.frequency
+    keywords = {"vehicle": name, "action": "wingbeat", "mount": "fixed", "duration": 6 / frequency}
+    coarsest, fine = (
+        record("FlapKAD-v0", nominal, sample_rate=n * frequency, **keywords).force_left_z[-2 * n :]
+        for n in (24, 192)
+    )
+    assert coarsest.mean() / fine.mean() == pytest.approx(1, abs=0.02)
+    with pytest.raises(ValueError, match="22 samples a wingbeat: choose 24"):
+        gym.make("FlapKAD-v0", sample_rate=22 * frequency, **keywords)
+    with pytest.raises(ValueError, match=r"needs at least 2 substeps.*not 1"):
+        gym.make("FlapKAD-v0", sample_rate=24 * frequency, substeps=1, **keywords)

@@ -86,18 +86,15 @@ def test_chosen_envs_within_the_memory_limit(tmp_path):
     assert flaplog.open(tmp_path / "d.zarr").seed.values.tolist() == [7, 1999]
 
 
-def test_a_diverged_sample_is_not_logged(record):
-    unstable = flapenv.load_vehicle("hummingbird").replace(
-        servo={"flap": {"bandwidth": 1000, "max_torque": 1e9}}
-    )
-    flight = record(
-        "FlapKAD-v0",
-        lambda _: np.zeros(11),
-        vehicle=unstable,
-        substeps=1,
-        action="wingbeat",
-        mount="fixed",
-    )
+def test_a_diverged_sample_is_not_logged(tmp_path):
+    env = flapenv.Record(gym.make("FlapKAD-v0"), tmp_path / "a.zarr")
+    env.reset(seed=0)
+    env.step(np.zeros(4))
+    env.unwrapped.core.engine.set("stop_stiffness", np.nan)
+    env.step(np.zeros(4))
+    env.close()
+    flight = flaplog.open(tmp_path / "a.zarr").isel(episode=0, step=slice(2))
+    assert flight.length == 2
     assert flight.end_reason == "diverged"
     assert np.isfinite(flight.cz_total).all()
 

@@ -10,10 +10,9 @@ import flapenv
 import flaplog
 import surrogates
 from flapenv.cli.main import main
-from flapenv.training.load_data import RESIDUALS
 from flapenv.learned.shipped import MODELS, SHIPPED
 from flapenv.make import build
-from flapenv.training.load_data import Channels, flown
+from flapenv.training.load_data import RESIDUALS, Channels, flown
 
 WAKE = "ornithopter-wake"
 SCORE = "out_of_distribution"

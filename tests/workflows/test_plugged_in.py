@@ -69,7 +69,11 @@ def test_a_batch_resets_each_stream_by_itself(demo):
     ("task", "keywords", "message"),
     [
         ("FlapKAD-v0", {"sample_rate": 440.64}, "trained at a sample period"),
-        ("FlapKAD-v0", {"vehicle": "hawkmoth", "sample_rate": 220.32}, "differs in its body"),
+        (
+            "FlapKAD-v0",
+            {"vehicle": flapenv.load_vehicle("ornithopter").replace(body={"mass": 0.2})},
+            "differs in its body",
+        ),
         ("FlapKAD-v0", {"wind": True}, "cannot follow wind="),
         ("FlapCruise-v0", {}, "only what FlapKAD-v0 observes"),
     ],

@@ -65,7 +65,7 @@ def measure(s: Symbols) -> dict[str, SX]:
 def clocks(s: Symbols) -> dict[str, SX]:
     """What follows from the sample count and the stroke generator alone."""
     elapsed = (s.clock - s.goal_start) * s.sample_period
-    value, slope, bend, twist = ca.vertsplit(s.goal_cubic, 3)
+    value, slope, bend, twist = (s.goal_cubic[k : k + 3] for k in range(0, 12, 3))
     return {
         "time": s.clock * s.sample_period,
         "stroke_phase": math.tau / s.beat * s.phase,

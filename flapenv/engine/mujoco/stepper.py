@@ -106,8 +106,8 @@ class MujocoStepper(Stepper):
         if count := _push(offered, self._dofs, self._scales, *self._inputs, sound):
             chosen = None if count == engine.size else np.flatnonzero(sound)
             (self.batch.step if move_scene else self.batch.forward)(chosen)
-        solving = (self._entries, sound, self._moving, self._system, self._solved)
-        _pull(offered, self._scales, *self._outputs, *solving)
+        (qacc, mass), solving = self._outputs, (self._moving, self._system, self._solved)
+        _pull(offered, self._scales, qacc, mass, self._entries, sound, *solving)
         engine.set("solved", self._solved)
         engine.run(("accept", *then))
 
