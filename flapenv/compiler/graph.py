@@ -71,10 +71,12 @@ class Graph:
         return node if a * b > 0 else -node
 
     def div(self, a: int, b: int) -> int:
-        if self.nodes[abs(b)].op == "constant":
-            return self.mul(a, self.constant(math.copysign(1 / self.nodes[abs(b)].value, b)))
-        node = self._node("div", abs(a), abs(b))
-        return node if a * b > 0 else -node
+        """Through the reciprocal, which several quotients may share."""
+        divisor, one = self.nodes[abs(b)], self.constant(1)
+        if divisor.op == "constant":
+            return self.mul(a, self.constant(math.copysign(1 / divisor.value, b)))
+        reciprocal = self._node("div", one, abs(b)) * (1 if b > 0 else -1)
+        return reciprocal if a == one else self.mul(a, reciprocal)
 
     def _scaled(self, a: int, factor: float) -> int:
         return self.mul(a, self.constant(factor))

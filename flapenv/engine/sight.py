@@ -14,7 +14,7 @@ from flapenv.engine.ends import End
 from flapenv.engine.fields import FIELDS, Role
 from flapenv.engine.layout import Block, Indices, Mask, offset
 from flapenv.engine.step import LATEST_SLOT
-from flapenv.jit import ZERO, f32, kernel, pointer
+from flapenv.jit import ONE, ZERO, f32, kernel, pointer
 from flapenv.vectors import cross, dot, mix
 
 _CLOCK, _END, _ATTITUDE = map(offset, ("clock", "end", "attitude"))
@@ -106,7 +106,7 @@ def _look(
                 total += ring[
                     (earlier + (capacity if earlier < 0 else 0)) * width + means[k, 1] * LANES
                 ]
-            seen[means[k, 0]] = total / f32(count)
+            seen[means[k, 0]] = total * (ONE / f32(count))
 
 
 @kernel
