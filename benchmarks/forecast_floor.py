@@ -13,8 +13,9 @@ from unittest import mock
 import numpy as np
 
 import flaplog
+from flapenv.control.flying import play
 from flapenv.datasets import programs
-from flapenv.datasets.collect import collect, play
+from flapenv.datasets.collect import collect
 from flapenv.envs.tape import Tape
 from flapenv.make import build
 from surrogates.data import KINEMATICS, RESPONSE, TASKS, read_task

@@ -13,6 +13,7 @@ from tqdm import tqdm
 
 import flaplog
 from flapenv import checks
+from flapenv.control.flying import play
 from flapenv.datasets.programs import stroke_program
 from flapenv.envs.core import Core
 from flapenv.envs.tape import Tape
@@ -115,16 +116,6 @@ def open_writer(
         action_names=core.engine.action_names,
         resume=resume,
     )
-
-
-def play(core: Core, seeds: NDArray[np.int64], angles: NDArray[np.float64]) -> None:
-    """Fly one episode in each env, commanding (envs, rows, drives) angles."""
-    actions = (
-        core.engine.vehicles[0].tree.scale_angles(angles).transpose(1, 0, 2).astype(np.float32)
-    )
-    core.reset(core.everyone, seeds)
-    for first in range(0, core.sample_limit, core.step_samples):
-        core.step(actions[min(first + core.step_samples, core.sample_limit)])
 
 
 def _tally(

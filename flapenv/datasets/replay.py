@@ -10,7 +10,8 @@ import numpy as np
 from scipy.interpolate import PchipInterpolator
 
 import flaplog
-from flapenv.datasets.collect import open_writer, play
+from flapenv.control.flying import play
+from flapenv.datasets.collect import open_writer
 from flapenv.engine.batch import Engine
 from flapenv.engine.layout import Mask
 from flapenv.envs.tape import Tape

@@ -13,8 +13,8 @@ import flaplog
 import surrogates
 from flapenv import checks
 from flapenv.aero.protocol import AERO_NAMES, LoadModel
+from flapenv.control.flying import fly, play
 from flapenv.controllers import controller
-from flapenv.datasets.collect import play
 from flapenv.datasets.programs import stroke_program
 from flapenv.envs.core import Core
 from flapenv.envs.tape import Tape
@@ -141,10 +141,10 @@ def step_cost(count: int | None, seconds: float = 0.2, **keywords: Any) -> float
     return 1e6 * float(np.median(costs[1:])) / (count or 1)
 
 
-def _taped(core: Core, fly: Callable[[], object]) -> list[Flight]:
+def _taped(core: Core, flight: Callable[[], object]) -> list[Flight]:
     parts = list[flaplog.Episodes]()
     tape = Tape(core, np.arange(core.size), parts.append, wait=True)
-    fly()
+    flight()
     tape.finish()
     return [
         {name: values[k, :length] for name, values in part.channels.items()}
@@ -162,12 +162,7 @@ def _open_loop(core: Core, seeds: NDArray[np.int64], asymmetric: bool) -> list[F
 def _piloted(
     core: Core, seeds: NDArray[np.int64], act: Callable[[Any], Any], **start: Any
 ) -> list[Flight]:
-    def fly() -> None:
-        core.reset(core.everyone, seeds, start)
-        while not core.ended.all():
-            core.step(act(core.observations))
-
-    return _taped(core, fly)
+    return _taped(core, lambda: fly(core, act, seeds, start))
 
 
 def _sweep(

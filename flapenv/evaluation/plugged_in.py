@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import flaplog
+from flapenv.control.flying import Act, steps
 from flapenv.controllers import controller
 from flapenv.learned.forward import RESPONSES
 from flapenv.make import VectorEnv
@@ -40,7 +41,8 @@ def replay_commands(data: Source, surrogate: Source | None, episodes: int = 100)
     """Give the logged commands to a forward model, or with None to the physics again."""
     flights = _held_out(data, episodes)
     env, actions = _env(flights, surrogate=surrogate), flights["action"].values
-    return _fly(env, flights, lambda observations, row: actions[:, row])
+    script = iter(actions.transpose(1, 0, 2)[1:])
+    return _fly(env, flights, lambda _: next(script))
 
 
 def follow_flights(data: Source, inverse: Source, episodes: int = 100) -> Comparison:
@@ -48,7 +50,7 @@ def follow_flights(data: Source, inverse: Source, episodes: int = 100) -> Compar
     flights = _held_out(data, episodes)
     env = _env(flights)
     pilot = controller(inverse, env, flight=flights)
-    return _fly(env, flights, lambda observations, row: pilot(observations))
+    return _fly(env, flights, pilot)
 
 
 def _held_out(data: Source, episodes: int) -> Any:
@@ -66,17 +68,19 @@ def _env(flights: Any, **keywords: Any) -> VectorEnv:
     return VectorEnv("FlapKAD-v0", flights.sizes["episode"], **clock, **keywords)
 
 
-def _fly(env: VectorEnv, flights: Any, act: Any) -> Comparison:
+def _fly(env: VectorEnv, flights: Any, act: Act) -> Comparison:
     core, rows = env.core, flights.sizes["step"]
-    seen = np.empty((core.size, rows, len(env.observation_names)), np.float32)
-    scored = flights["valid"].values.copy()
-    core.reset(core.everyone, flights["seed"].values)
-    seen[:, 0], began = core.observations, time.perf_counter()
-    for row in range(1, rows):
-        scored[:, row] &= ~core.ended
-        core.step(act(core.observations, row))
+    seen = np.full((core.size, rows, len(env.observation_names)), np.nan, np.float32)
+    scored = np.zeros((core.size, rows), bool)
+
+    def watch(row: int) -> None:
         seen[:, row] = core.observations
-    seconds = (time.perf_counter() - began) / ((rows - 1) * core.size)
+
+    began, row = time.perf_counter(), 1
+    for row, (flying, _) in enumerate(steps(core, act, flights["seed"].values, watch=watch), 1):
+        scored[:, row] = flying
+    seconds = (time.perf_counter() - began) / (row * core.size)
+    scored &= flights["valid"].values
     scored[:, : round(core.engine.sample_rate / env.vehicle.stroke.frequency)] = False
     return Comparison(
         np.arange(rows) * env.sample_period,

@@ -11,12 +11,12 @@ from tqdm import tqdm
 import surrogates
 from flapenv import checks
 from flapenv.control.classic import ClassicController
+from flapenv.control.flying import VALIDATION_SEEDS, Flights, fly, tolerance
 from flapenv.envs.core import Core
 from flapenv.envs.record import Recording
 from flapenv.learned.policy import PolicyController
 from flapenv.learned.shipped import POLICIES, locate
 from flapenv.make import build
-from flapenv.rl.flights import VALIDATION_SEEDS, fly, summarise, tolerance
 from flapenv.tasks.flight import Flight
 from surrogates.stepwise.policy import PolicyNetwork
 
@@ -52,16 +52,14 @@ class Trial:
         for first in range(0, episodes, size):
             core = self.make(min(size, episodes - first))
             parts.append(fly(core, pilot(core), self.seed + first))
-        return summarise({name: np.concatenate([p[name] for p in parts]) for name in parts[0]})
+        return Flights.join(parts).summary()
 
     def record(self, path: Source) -> None:
         """Write the first held-out episode to a new dataset."""
         core = self.make(1)
         pilot, recording = self.pilot(core), Recording([core], path, None, False)
         try:
-            core.reset(core.everyone, np.array([self.seed]))
-            while not core.ended[0]:
-                core.step(pilot(core.observations))
+            fly(core, pilot, self.seed)
         finally:
             recording.close()
 

@@ -10,8 +10,8 @@ from stable_baselines3 import PPO, SAC
 from stable_baselines3.common.logger import Logger
 from torch import Tensor, nn
 
+from flapenv.control.flying import TRAINING_SEEDS
 from flapenv.envs.core import Core
-from flapenv.rl.flights import TRAINING_SEEDS
 from flapenv.rl.practice import VALUE_SCALE, Practice, describe_policy
 from flapenv.rl.recipes import Recipe
 from surrogates.checkpoint import check_tensors

@@ -10,9 +10,9 @@ from stable_baselines3.common.running_mean_std import RunningMeanStd
 from stable_baselines3.common.vec_env import VecEnvWrapper
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
+from flapenv.control.flying import tolerance
 from flapenv.engine.ends import End
 from flapenv.envs.core import Core
-from flapenv.rl.flights import tolerance
 from flapenv.rl.recipes import Recipe
 from flapenv.rl.vec_env import FlapVecEnv
 from flapenv.tasks.flight import Flight

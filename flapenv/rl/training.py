@@ -14,9 +14,9 @@ from torch import Tensor
 from tqdm import tqdm
 
 from flapenv import checks
+from flapenv.control.flying import VALIDATION_SEEDS, fly
 from flapenv.learned.policy import PolicyController
 from flapenv.make import build
-from flapenv.rl.flights import VALIDATION_SEEDS, fly, summarise
 from flapenv.rl.learner import Learner
 from flapenv.rl.recipes import recipe_for, task_id
 from flapenv.rl.run import STATE, Run, open_run
@@ -141,7 +141,7 @@ class _Session:
             if last or stage < int(VALIDATIONS * run.share()):
                 scores = self._validate()
                 validating = lap()
-                for name in _LOGGED:
+                for name in scores.keys() & _LOGGED:
                     logger.record(f"validation/{name}", scores[name])
                 error = f"{scores['rms_error']:.3g} {self._arena.task.error_units}"
                 bar.set_postfix_str(f"success {scores['success_rate']:.0%}, error {error}")
@@ -155,6 +155,6 @@ class _Session:
     def _validate(self) -> dict[str, float]:
         network = self._learner.policy()
         pilot = PolicyController(self._arena, network, str(self._folder))
-        scores = summarise(fly(self._arena, pilot, VALIDATION_SEEDS))
+        scores = fly(self._arena, pilot, VALIDATION_SEEDS).summary()
         self._run.keep(self._folder, network, scores)
         return scores

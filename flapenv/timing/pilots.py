@@ -2,13 +2,13 @@
 
 import time
 import timeit
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
-from flapenv.control.protocol import BatchController, Controller
+from flapenv.control.flying import commands
+from flapenv.control.protocol import Controller
 from flapenv.controllers import controller, with_predictor
 from flapenv.envs.loop.settings import Loop
 from flapenv.make import VectorEnv
@@ -46,11 +46,6 @@ def make_pilot(pilot: Pilot, env: VectorEnv) -> Controller:
     return with_predictor(made, env, None if pilot.predictor is True else pilot.predictor)
 
 
-def planner(made: Controller) -> Callable[[Any], Any]:
-    """From a batch of observations to chunks, where the controller has them, or else actions."""
-    return made.chunk if isinstance(made, BatchController) else made
-
-
 def measure_compute(study: Study, pilot: Pilot) -> tuple[NDArray[np.float64], float | None]:
     """Milliseconds from observation to command, for one vehicle; and of the bare forward pass.
 
@@ -59,14 +54,14 @@ def measure_compute(study: Study, pilot: Pilot) -> tuple[NDArray[np.float64], fl
     point = Point(float(np.median(study.sweep.delay_ms)))
     env = make_env(study, pilot, [study.loop_at(pilot, point)])
     made, core = make_pilot(pilot, env), env.core
-    plan, bare = planner(made), getattr(made, "forward_pass", None)
+    bare = getattr(made, "forward_pass", None)
     core.reset(core.everyone, np.zeros(1, np.int64))
     whole = []
     for _ in range(WARM_UP + TRACE_LENGTH):
         began = time.perf_counter()
-        commands = plan(core.observations.copy())
+        sent = commands(core, made)
         whole.append(time.perf_counter() - began)
-        core.step(commands)
+        core.step(sent)
         if core.ended[0]:
             core.reset(core.everyone)
             made.reset()

@@ -6,14 +6,13 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import stats
 from tqdm import tqdm
 
-from flapenv.engine.ends import End
+from flapenv import intervals
+from flapenv.control.flying import Flights, fly
 from flapenv.envs.loop.clock import COUNTS, STAMPS
 from flapenv.tasks.flight import Flight
-from flapenv.tasks.running import END, ERROR
-from flapenv.timing.pilots import make_env, make_pilot, planner
+from flapenv.timing.pilots import make_env, make_pilot
 from flapenv.timing.study import Pilot, Point, Study
 
 PASSING_SHARE = 0.9
@@ -81,30 +80,27 @@ class Sweeper:
     def _batch(self, points: Sequence[Point]) -> list[Row]:
         study, seeds = self._study, self._study.seeds
         loops = [study.loop_at(self._pilot, point) for point in points]
-        env = make_env(study, self._pilot, [loop for loop in loops for _ in range(seeds)])
-        core, plan = env.core, planner(make_pilot(self._pilot, env))
-        assert core.loop is not None
-        core.reset(core.everyone, np.tile(np.arange(seeds), len(points)))
+        env = make_env(study, self._pilot, [each for each in loops for _ in range(seeds)])
+        core, loop = env.core, env.core.loop
+        assert loop is not None
         stamps = np.full((self._steps, core.size, len(STAMPS)), np.nan)
-        squares, core.runner.every_sample = np.zeros(core.size), True
-        label = f"{self._name}: {core.size:,} flights"
-        for step in tqdm(range(self._steps), label, leave=False, disable=not self._progress):
-            flying, ticking = ~core.ended, core.loop.states["ticking"] > 0
-            if not flying.any():
-                break
-            core.step(plan(core.observations.copy()))
-            np.copyto(stamps[step], core.loop.stamps, where=ticking[:, None])
-            squares += core.engine.get("flown") * core.scores[:, ERROR] ** 2
-        survived, errors = (
-            core.scores[:, END] == End.TIME_LIMIT,
-            np.sqrt(squares / core.engine.clock),
-        )
+        ticking, label = np.zeros(core.size, bool), f"{self._name}: {core.size:,} flights"
+
+        def watch(step: int) -> None:
+            if step:
+                np.copyto(stamps[step - 1], loop.stamps, where=ticking[:, None])
+                bar.update()
+            ticking[:] = loop.states["ticking"] > 0
+
+        with tqdm(desc=label, total=self._steps, leave=False, disable=not self._progress) as bar:
+            pilot, flown = make_pilot(self._pilot, env), np.tile(np.arange(seeds), len(points))
+            flights = fly(core, pilot, flown, watch=watch)
         rows = []
         for k, point in enumerate(points):
             own = slice(k * seeds, (k + 1) * seeds)
-            counts = {name: float(core.loop.states[name][own].mean()) for name in COUNTS}
+            counts = {name: float(loop.states[name][own].mean()) for name in COUNTS}
             timing = _timing(stamps[:, own] * self._sample_ms, loops[k].sensor_delay_ms)
-            outcome = _outcome(survived[own], errors[own], self.bound)
+            outcome = _outcome(flights.select(own), self.bound)
             rows.append(
                 {"controller": self._name, **point._asdict(), **outcome, **counts, **timing}
             )
@@ -117,24 +113,14 @@ def _bracket(line: list[Row]) -> tuple[float, float] | None:
     return (line[first - 1]["delay_ms"], line[first]["delay_ms"]) if first else None
 
 
-def _outcome(survived: NDArray[np.bool_], errors: NDArray[np.float64], bound: float) -> Row:
-    """95% intervals: Student's for the survivors' mean error, and Wilson's for the crash rate."""
-    kept, count = errors[survived], len(errors)
-    mean = float(kept.mean()) if len(kept) else math.nan
-    spread = (
-        float(stats.t.ppf(0.975, len(kept) - 1) * stats.sem(kept)) if len(kept) > 1 else math.nan
-    )
-    crashes = stats.binomtest(count - len(kept), count).proportion_ci(method="wilson")
-    share = float((kept < bound).sum() / count)
+def _outcome(flights: Flights, bound: float) -> Row:
+    errors = flights.figures["rms_error"]
+    share = intervals.rate(flights.survived & (errors < bound), flights.unknown).value
     return {
         "passes": share >= PASSING_SHARE,
         "pass_rate": share,
-        "rms_error": mean,
-        "rms_error_low": mean - spread,
-        "rms_error_high": mean + spread,
-        "crash_rate": 1 - len(kept) / count,
-        "crash_rate_low": float(crashes.low),
-        "crash_rate_high": float(crashes.high),
+        **intervals.mean(errors[flights.survived]).named("rms_error"),
+        **intervals.rate(flights.crashed, flights.unknown).named("crash_rate"),
     }
 
 

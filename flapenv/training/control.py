@@ -12,6 +12,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import flaplog
 from flapenv import checks
+from flapenv.control.flying import fly
 from flapenv.control.protocol import Controller
 from flapenv.envs.core import Core
 from flapenv.evaluation.evaluate import FIRST_SEED
@@ -128,13 +129,14 @@ def tracking(core: Core, pilot: Controller, seeds: Seeds | None = None) -> dict[
     """How well a controller follows a signal task's references, by default on held-out seeds."""
     task, engine = core.config["id"], core.engine
     names = core.runner.observation_names
-    response, rows = names.index(OBSERVED[task][-1]), -(-core.sample_limit // core.step_samples)
-    seen = np.empty((rows, core.size, len(names)))
-    core.reset(core.everyone, FIRST_SEED + np.arange(core.size) if seeds is None else seeds)
-    pilot.reset()
-    for row in range(rows):
-        core.step(pilot(core.observations))
-        seen[row] = core.observations[:, : len(names)]
+    response, kept = names.index(OBSERVED[task][-1]), list[Floats]()
+    flights = fly(
+        core,
+        pilot,
+        FIRST_SEED if seeds is None else seeds,
+        watch=lambda _: kept.append(core.observations[:, : len(names)].copy()),
+    )
+    seen, rows = np.array(kept[1:], float), len(kept) - 1
     error = seen[..., response] - seen[..., -1]
     beat = min(rows, max(1, round(1 / (engine.vehicles[0].stroke.frequency * core.dt))))
 
@@ -143,10 +145,10 @@ def tracking(core: Core, pilot: Controller, seeds: Seeds | None = None) -> dict[
 
     return {
         "episodes": core.size,
-        "finished": int((engine.clock == core.sample_limit).sum()),
+        "finished": int(flights.survived.sum()),
         "units": getattr(core.task, "error_units", ""),
         "reference_rms": rms(seen[..., -1]),
-        "rms_error": rms(error),
+        "rms_error": rms(flights.figures["rms_error"]),
         "beat_mean_rms_error": rms(sliding_window_view(error, beat, axis=0).mean(axis=2)),
         "flap_amplitude_deg": math.degrees(2**0.5 * seen[..., 0].std(axis=0).mean()),
     }

@@ -11,6 +11,7 @@ import xarray as xr
 import flaplog
 import surrogates
 from flapenv import checks
+from flapenv.control.flying import fly
 from flapenv.controllers import controller
 from flapenv.datasets.collect import collect
 from flapenv.envs.record import Record
@@ -63,8 +64,9 @@ def _shake(envs: VectorEnv, pilot: str, path: Path, seed: int, loudest: float, m
     act, recording, core = controller(pilot, envs), Record(envs, path), envs.core
     random = np.random.default_rng(seed)
     loudness = loudest * np.linspace(0, 1, core.size)[:, None] ** 2
-    recording.reset(seed=seed << 32)
-    while not core.ended.all():
-        noise = loudness * random.normal(size=(core.size, len(mix))) @ mix
-        core.step(act(core.observations) + noise)
+
+    def shaken(observations: Any) -> Any:
+        return act(observations) + loudness * random.normal(size=(core.size, len(mix))) @ mix
+
+    fly(core, shaken, seed << 32)
     recording.close()

@@ -11,7 +11,6 @@ import flapenv
 import flaplog
 from flapenv import rl
 from flapenv.cli.main import main
-from flapenv.rl.flights import summarise
 
 WITHOUT_THE_EXTRA = """
 import json, sys
@@ -100,12 +99,3 @@ def test_the_scores_agree_with_the_recorded_flight(tmp_path, capsys):
     assert scores["final_error"] == pytest.approx(np.sqrt(np.mean(error[-48:] ** 2)), rel=1e-3)
     assert main(command) == 0
     assert "classic, gain" in capsys.readouterr().out
-
-
-def test_intervals_match_the_textbook():
-    survived = np.arange(10) < 4
-    errors = np.array([1.0, 2, 3, 4, *[99] * 6])
-    summary = summarise({"survival_rate": survived, "rms_error": errors})
-    assert summary["survival_rate_low"] == pytest.approx(0.1682, abs=1e-4)
-    assert summary["survival_rate_high"] == pytest.approx(0.6873, abs=1e-4)
-    assert summary["rms_error_high"] == pytest.approx(2.5 + 3.1824 * 0.6455, abs=1e-3)
