@@ -5,6 +5,7 @@ before the call. Nothing is reassociated, and the choice of fused multiply-adds 
 result depends on neither the width of the vectors nor the mood of an optimiser.
 """
 
+import heapq
 import struct
 from collections import Counter
 from collections.abc import Mapping
@@ -47,8 +48,31 @@ def lower(
         lines.append(f"define void @{name}(ptr noalias align {4 * lanes} %block) #0 {{")
         lines += _Function(graph, stores, ready, lanes).lines
         lines += ["ret void", "}"]
-    lines.append(f'attributes #0 = {{ nounwind "min-legal-vector-width"="{32 * lanes}" }}')
+    # On a stack that is not aligned, spilled vectors straddle cache lines in some processes.
+    stack, width = 'alignstack=64 "stackrealign"', f'"min-legal-vector-width"="{32 * lanes}"'
+    lines.append(f"attributes #0 = {{ nounwind {stack} {width} }}")
     return "\n".join([*lines, "!0 = !{}"])
+
+
+def _in_order(needs: Mapping[int, set[int]]) -> list[int]:
+    """As given, but first whatever is the last use of a value: that spills the fewest registers."""
+    users: dict[int, set[int]] = {index: set() for index in needs}
+    for index, inputs in needs.items():
+        for each in inputs:
+            users[each].add(index)
+    done: dict[int, None] = {}
+    waiting = [(0, index) for index in needs]  # a heap, by registers freed and then by place
+    while waiting:
+        if (index := heapq.heappop(waiting)[1]) in done:
+            continue
+        done[index], affected = None, set(users[index])
+        for each in needs[index]:
+            users[each].remove(index)
+            affected |= users[each] if len(users[each]) == 1 else set()
+        for user in affected:
+            if all(each in done for each in needs[user]):
+                heapq.heappush(waiting, (-sum(len(users[k]) == 1 for k in needs[user]), user))
+    return list(done)
 
 
 class _Function:
@@ -71,7 +95,9 @@ class _Function:
         targets: dict[int, list[int]] = {}
         for row, node_index in stores.items():
             targets.setdefault(abs(node_index), []).append(row)
-        for index in sorted(self._uses.keys() - absorbed):
+        computed = {k for k in steps.keys() - absorbed if graph.nodes[k].op != "constant"}
+        needs = {k: computed.intersection(map(abs, steps[k][1])) for k in sorted(computed)}
+        for index in (*sorted(self._uses.keys() - absorbed - computed), *_in_order(needs)):
             if index in steps:
                 self._names[index] = self._compute(index, *steps[index])
             for row in targets.get(index, ()):
