@@ -57,6 +57,8 @@ def render(
     design = load_vehicle(dataset.attrs["vehicle"] if vehicle is None else vehicle)
     flight = dataset.isel(episode=checks.whole("episode", episode, 0, dataset.sizes["episode"] - 1))
     flight = flight.isel(step=slice(int(flight["length"])))
+    if "time" not in flight:
+        flight["time"] = "step", np.arange(flight.sizes["step"]) * dataset.attrs["sample_period"]
     last = float(flight["time"][-1])
     if checks.non_negative("start", start) > last:
         raise ValueError(f"start is {start:g} s, and the episode ends at {last:.4g} s")
@@ -90,10 +92,12 @@ def render(
 
 
 def _poses(flight: Any, times: NDArray[Any], vehicle: Vehicle) -> tuple[list[Pose], NDArray[Any]]:
-    """What was not logged is at rest, or mirrors the left wing. The camera ignores bobbing."""
-    if not {"flap_left", "twist_left"} <= set(flight):
-        raise ValueError("a film needs the channels flap_left and twist_left")
+    """A body that was not logged is at rest, and a right joint mirrors the left."""
     time, form, beat = flight["time"].values, vehicle.tree.form, 1 / vehicle.stroke.frequency
+    twins = form.mirror_joints()[0]
+    needed = [joint.name for k, joint in enumerate(form.joints) if twins[k] >= k]
+    if missing := [name for name in needed if name not in flight]:
+        raise ValueError(f"a film of {vehicle.name} needs the channels {' and '.join(missing)}")
 
     def series(*names: str, default: Any = None, window: int = 1) -> Any:
         if not set(names) <= set(flight):
@@ -120,6 +124,7 @@ def _poses(flight: Any, times: NDArray[Any], vehicle: Vehicle) -> tuple[list[Pos
         )
         for k, q in enumerate(qpos)
     ]
+    # The camera ignores bobbing.
     return poses, series(*places, default=origin, window=max(1, int(np.searchsorted(time, beat))))
 
 

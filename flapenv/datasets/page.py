@@ -4,7 +4,7 @@ from matplotlib.figure import Figure
 
 from flapenv.datasets import plots
 from flapenv.reports.page import Page
-from flaplog.channels import ANGLES, channels_among
+from flaplog.channels import ANGLES
 from flaplog.survey import FIRST_ROWS, SAMPLE_ROWS, Array, Survey
 
 TITLE = "Inspection of "
@@ -118,12 +118,9 @@ def dataset_page(name: str, survey: Survey, momentum: dict[str, tuple[Array, Arr
     )
 
     page.heading("Channels")
-    keys = "min", "mean", "max", "std", "non_finite"
+    keys = "units", "min", "mean", "max", "std", "non_finite"
     page.table(
         ("Channel", "Units", "Minimum", "Mean", "Maximum", "Std", "Non-finite"),
-        [
-            (name, channel.units, *(summary["channels"][name][key] for key in keys))
-            for name, channel in channels_among(summary["channels"]).items()
-        ],
+        [(name, *(figures[key] for key in keys)) for name, figures in summary["channels"].items()],
     )
     return page

@@ -91,5 +91,8 @@ class _TorqueWatch:
     def before_reset(self, mask: Mask) -> None:
         self.saturated[:] = 0
 
+    def after_reset(self, mask: Mask) -> None:
+        pass
+
     def after_step(self) -> None:
         self.saturated += np.abs(self._engine.get("torque")[0]) >= self._limits

@@ -29,7 +29,11 @@ _FREE_AXES = {"vertical": np.array([0, 0, 1]), "fixed": np.zeros(3)}
 
 
 class Listener(Protocol):
+    """After a reset or a step, the observations are already the new ones."""
+
     def before_reset(self, mask: Mask) -> None: ...
+
+    def after_reset(self, mask: Mask) -> None: ...
 
     def after_step(self) -> None: ...
 
@@ -144,6 +148,8 @@ class Core:
             self.loop.reset(mask, self.seeds)
         if self.sight:
             self._sense(self.sight, mask, mask)
+        for listener in self.listeners:
+            listener.after_reset(mask)
 
     def step(self, actions: ArrayLike) -> None:
         """Fly one step. An env whose episode has ended stands still, and scores nothing.
@@ -153,10 +159,10 @@ class Core:
         if self.loop:
             self.loop.send(actions, self.seeds)
         self.runner.advance(self.step_samples, None if self.loop else actions, self.sight is None)
-        for listener in self.listeners:
-            listener.after_step()
         if self.sight:
             self._sense(self.sight, self.everyone)
+        for listener in self.listeners:
+            listener.after_step()
 
     def _sense(self, sight: Sight, mask: Mask, fresh: Mask | None = None) -> None:
         """Hand the controllers that compute next their newest reading."""

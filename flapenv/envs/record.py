@@ -15,7 +15,7 @@ from flapenv.envs.common import core_of
 from flapenv.envs.core import Core
 from flapenv.envs.tape import Tape
 from flaplog import Episodes, Writer
-from flaplog.writer import differences
+from flaplog.writer import differences, presence
 
 
 def Record(
@@ -24,15 +24,20 @@ def Record(
     *,
     envs: Sequence[int] | None = None,
     resume: bool = False,
+    channels: Sequence[str] | None = None,
+    observations: bool = False,
 ) -> Any:
     """Wrap a single or a vector env so that its episodes go to a new dataset at `path`.
 
     `envs` chooses which of a vector env to record, and `resume` adds to an earlier recording of
     the same env. `close()` writes the episodes that are still running, and finishes.
     Finished episodes are saved without it.
+
+    `channels` keeps only these: names, patterns such as "*_torque", or "default" for all that are
+    kept otherwise. `observations` adds what the controller saw, as `observation_NAME`.
     """
     wrapper = _RecordedVectorEnv if isinstance(env, VectorEnv) else _RecordedEnv
-    return wrapper(env, Recording(cores_of(env), path, envs, resume))
+    return wrapper(env, Recording(cores_of(env), path, envs, resume, channels, observations))
 
 
 def cores_of(env: Any) -> list[Core]:
@@ -44,7 +49,13 @@ class Recording:
     """One dataset, fed by some of the envs of one or more batches."""
 
     def __init__(
-        self, cores: list[Core], path: str | PathLike[str], envs: Sequence[int] | None, resume: bool
+        self,
+        cores: list[Core],
+        path: str | PathLike[str],
+        envs: Sequence[int] | None,
+        resume: bool,
+        channels: Sequence[str] | None = None,
+        observations: bool = False,
     ) -> None:
         vehicles = [vehicle for core in cores for vehicle in core.engine.vehicles]
         wanted = range(len(vehicles)) if envs is None else envs
@@ -59,12 +70,14 @@ class Recording:
             for core in cores:
                 own = chosen[(chosen >= first) & (chosen < first + core.size)] - first
                 if len(own):
-                    tape = self._tapes[first] = Tape(core, own, self._append)
+                    tape = self._tapes[first] = Tape(
+                        core, own, self._append, channels=channels, observations=observations
+                    )
                     undo.callback(tape.detach)
                     actions = core.engine.action_names
                     settings[first] = tape.attributes() | {
                         "steps": tape.steps,
-                        "channels": dict.fromkeys(tape.channels, "present"),
+                        "channels": presence(tape.channels),
                     }
                 first += core.size
             (one, shared), *others = settings.items()

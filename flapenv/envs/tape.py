@@ -1,6 +1,6 @@
 """Turn a batch's row buffer into episodes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from flapenv.engine.ends import End
 from flapenv.engine.layout import Block, Indices, Mask
+from flapenv.envs.channels import choose, observation_channels, tick_channels
 from flapenv.envs.core import Core
 from flapenv.envs.loop.clock import STAMPS
 from flapenv.jit import kernel
@@ -18,53 +19,59 @@ MAX_BUFFER_BYTES = 4_000_000_000
 _ROWS_AT_ONCE = 200_000  # converted together, which bounds the memory that their copies take
 
 
-def engine_channels(core: Core) -> list[str]:
-    """The channels of the engine's fields that are recorded by default."""
-    engine, stepper = core.engine, core.engine.stepper
-    corrected = stepper is not None and stepper.corrects_loads
-    names = [
-        name
-        for name, channel in engine.layout.channels.items()
-        if channel.field.logged or (corrected and name.startswith("residual_"))
-        if name != "stroke_phase" or engine.action == "wingbeat"
-    ]
-    return names if stepper is None else list(stepper.channels(names))
-
-
 class Tape:
     """Listens to a batch, and hands `sink` each episode of `envs` as soon as it is over.
 
-    With `wait` they stay until `finish`, and so come in the order of the envs.
+    With `wait` they stay until `finish`, and so come in the order of the envs. `channels` and
+    `observations` are those of `Record`.
     """
 
     def __init__(
-        self, core: Core, envs: Indices, sink: Callable[[Episodes], None], wait: bool = False
+        self,
+        core: Core,
+        envs: Indices,
+        sink: Callable[[Episodes], None],
+        wait: bool = False,
+        *,
+        channels: Iterable[str] | None = None,
+        observations: bool = False,
     ) -> None:
         self._core, self._envs, self._sink, self._wait = core, envs, sink, wait
         self.steps, engine = core.sample_limit + 1, core.engine
-        goals = core.task.goal.channels if core.task.goal else {}
-        rows = {name: engine.rows_of(name)[0] for name in engine_channels(core)}
-        rows |= {name: engine.rows_of("goal")[axis] for name, axis in goals.items()}
-        self._names, stored = list(rows), [*rows.values(), *engine.rows_of("action")]
-        each = 4 * self.steps * (len(stored) + 1)
+        self.channels = chosen = choose(core, channels, observations)
+        goals, known = core.task.goal.channels if core.task.goal else {}, engine.layout.channels
+        rows = {name: known[name].row for name in chosen if name in known}
+        rows |= {name: engine.rows_of("goal")[k] for name, k in goals.items() if name in chosen}
+        self._names, stored = list(rows), list(rows.values())
+        stored += engine.rows_of("action") if "action" in chosen else ()
+        self._variables = {
+            name: column
+            for column, name in enumerate(rows)
+            if name in known and known[name].field.name in core.task.variables
+        }
+        self._observed = {n: k for k, n in enumerate(observation_channels(core)) if n in chosen}
+        self._ticked = {name: k for k, name in enumerate(tick_channels(core)) if name in chosen}
+        ticks = 1 - -core.sample_limit // core.step_samples
+        tick_width = len(tick_channels(core)) if self._ticked else 0
+        each = 4 * self.steps * (len(stored) + 1) + 4 * ticks * (
+            len(self._observed) + 2 * tick_width
+        )
         if len(envs) * each > MAX_BUFFER_BYTES:
             raise ValueError(
                 f"recording {len(envs):,} envs of {self.steps:,} rows needs "
                 f"{len(envs) * each / 1e9:.1f} GB; the limit is {MAX_BUFFER_BYTES / 1e9:g} GB: "
-                f"choose at most {MAX_BUFFER_BYTES // each:,} with envs=, or a shorter duration"
+                f"choose at most {MAX_BUFFER_BYTES // each:,} with envs=, fewer channels=, "
+                "or a shorter duration"
             )
         if any(isinstance(listener, Tape) for listener in core.listeners):
             raise ValueError("this env is being recorded already")
         self._slots = np.arange(len(envs))
         self._rewards = np.zeros((len(envs), self.steps), np.float32)
         # What the loop issued at each env step, and when that passed each stage.
-        self._ticks = None
-        if core.loop:
-            width = len(engine.action_names) + len(STAMPS)
-            self._ticks = np.zeros((len(envs), 1 - -core.sample_limit // core.step_samples, width))
+        self._ticks = np.zeros((len(envs), ticks, tick_width))
+        self._observations = np.zeros((len(envs), ticks, len(self._observed)), np.float32)
         self._open = np.zeros(len(envs), bool)
         engine.keep_rows(envs, self.steps, stored)
-        self.channels = list(self._episodes(self._slots[:0], "").channels)
         core.listeners.append(self)
 
     def attributes(self) -> dict[str, Any]:
@@ -82,13 +89,24 @@ class Tape:
         self._rewards[chosen] = 0
         self._open |= chosen
 
+    def after_reset(self, mask: Mask) -> None:
+        if self._observed:
+            slots = np.flatnonzero(mask[self._envs])
+            self._observations[slots, 0] = self._observation(self._envs[slots])
+
     def after_step(self) -> None:
-        core = self._core
-        ended = _note_rewards(core.engine.clock, self._envs, core.scores, self._rewards)
-        if self._ticks is not None and (loop := self._core.loop):
-            clocks = core.engine.clock[self._envs]
-            tick = np.hstack([loop.issued[self._envs, 0], loop.stamps[self._envs]])
-            self._ticks[self._slots, -(-clocks // self._core.step_samples)] = tick
+        core, envs, slots = self._core, self._envs, self._slots
+        ended = _note_rewards(core.engine.clock, envs, core.scores, self._rewards)
+        if self._ticked or self._observed or self._variables:
+            clocks = core.engine.clock[envs]
+            tick = -(-clocks // core.step_samples)
+            if self._ticked and (loop := core.loop):
+                self._ticks[slots, tick] = np.hstack([loop.issued[envs, 0], loop.stamps[envs]])
+            if self._observed:
+                self._observations[slots, tick] = self._observation(envs)
+            # A task updates its variables after the step's last row is stored.
+            for name, column in self._variables.items():
+                core.engine.rows[slots, clocks, column] = core.engine.get(name, envs)
         if ended and not self._wait:
             self.finish("", core.ended[self._envs])
 
@@ -106,24 +124,31 @@ class Tape:
             self._core.listeners.remove(self)
             self._core.engine.keep_rows(self._envs[:0], 1, [])
 
+    def _observation(self, envs: Indices) -> Block:
+        return self._core.observations[envs[:, None], list(self._observed.values())]
+
     def _episodes(self, slots: Indices, reason: str) -> Episodes:
         core, engine, envs = self._core, self._core.engine, self._envs[slots]
         # The sample at which a vehicle diverged is not a state.
         length = engine.clock[envs] + (engine.end[envs] != End.DIVERGED)
         rows, count = int(length.max(initial=1)), len(self._names)
-        stored = engine.rows[slots, :rows]
+        stored, row = engine.rows[slots, :rows], np.arange(rows)
         channels: dict[str, NDArray[Any]] = {
             **dict(zip(self._names, stored[..., :count].transpose(2, 0, 1).copy(), strict=True)),
             "action": stored[..., count:],
-            "time": np.broadcast_to(np.arange(rows) * engine.sample_period, (len(slots), rows)),
+            "time": np.broadcast_to(row * engine.sample_period, (len(slots), rows)),
             "reward": self._rewards[slots, :rows],
         }
-        if self._ticks is not None:
-            ticks = self._ticks[slots[:, None], -(-np.arange(rows) // core.step_samples)]
+        leading = -(-row // core.step_samples)  # the env step that leads to each row
+        if self._ticked:
+            ticks = self._ticks[slots[:, None], leading]
             ticks[..., -len(STAMPS) :] *= engine.sample_period
-            names = [f"issued_{name}" for name in engine.action_names]
-            names += [f"{stage}_time" for stage in STAMPS]
-            channels.update(zip(names, np.moveaxis(ticks, 2, 0), strict=True))
+            channels |= {name: ticks[..., k] for name, k in self._ticked.items()}
+        if self._observed:  # from the last row of its step, which may have been cut short
+            latest = np.where(row == engine.clock[envs, None], leading, row // core.step_samples)
+            observed = np.moveaxis(self._observations[slots[:, None], latest], 2, 0)
+            channels.update(zip(self._observed, observed, strict=True))
+        channels = {name: channels[name] for name in self.channels}
         reasons = np.full(len(slots), reason) if reason else core.runner.end_names[engine.end[envs]]
         return Episodes(channels, length, reasons, core.seeds[envs])
 

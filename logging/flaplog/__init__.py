@@ -3,7 +3,7 @@
 Zarr, xarray and pandas load on first use, so that importing this package is quick.
 """
 
-from flaplog.channels import CHANNELS, Channel
+from flaplog.channels import CHANNELS, Channel, channels_of
 from flaplog.commands import read_commands
 from flaplog.episodes import SPLITS, Episodes, split_of
 from flaplog.exporting import export
@@ -23,6 +23,7 @@ __all__ = [
     "Screening",
     "TableWarning",
     "Writer",
+    "channels_of",
     "export",
     "open",
     "read_commands",

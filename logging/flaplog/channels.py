@@ -1,8 +1,13 @@
-"""Every quantity that an episode can hold, with its units and meaning."""
+"""The standard channels, with their units and meanings. A dataset describes any others itself."""
+
+from __future__ import annotations
 
 import re
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 ANGLES = ("flap_left", "twist_left", "flap_right", "twist_right")
 WING_AXES = ("chord", "span", "normal")  # to the leading edge, to the tip, out of the top side
@@ -20,6 +25,8 @@ _STAGES = {
 
 
 class Channel(NamedTuple):
+    """What a channel holds. `units` is "1" for a pure number; `dtype` may also be "float64"."""
+
     units: str
     description: str
     dtype: str = "float32"
@@ -106,7 +113,25 @@ def describe(name: str) -> Channel | None:
 
 
 def channels_among(names: Iterable[object]) -> dict[str, Channel]:
-    """Those of these names that are channels, in the order of `CHANNELS`, then users' own."""
-    given = set(map(str, names))
-    ordered = [name for name in CHANNELS if name in given] + sorted(given - CHANNELS.keys())
-    return {name: channel for name in ordered if (channel := describe(name))}
+    """Those of these names that need no description: the standard ones, and `extra_...`."""
+    return in_order({str(name): known for name in names if (known := describe(str(name)))})
+
+
+def channels_of(data: xr.Dataset) -> dict[str, Channel]:
+    """Every channel of a dataset, as the dataset itself describes it."""
+    found = {}
+    for name, array in data.variables.items():
+        if array.dims[:2] == ("episode", "step") and array.dtype.kind == "f":
+            units, description, _ = describe(str(name)) or Channel("1", "")
+            found[str(name)] = Channel(
+                str(array.attrs.get("units", units)),
+                str(array.attrs.get("description", description)),
+                array.dtype.name,
+            )
+    return in_order(found)
+
+
+def in_order(channels: Mapping[str, Channel]) -> dict[str, Channel]:
+    """In the order of `CHANNELS`, and then the others by name."""
+    standard = [name for name in CHANNELS if name in channels]
+    return {name: channels[name] for name in standard + sorted(channels.keys() - CHANNELS.keys())}

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 import numpy as np
 
 from flaplog import reader
-from flaplog.channels import channels_among
+from flaplog.channels import channels_of, describe
 from flaplog.files import new_file
 from flaplog.layout import PER_EPISODE
 from flaplog.units import words
@@ -38,7 +38,7 @@ def export(
     if write is None:
         raise ValueError(f"cannot tell the format of {out}: end its name in .npz or .csv")
     data = reader.open(path)
-    present = list(channels_among(data))
+    present = list(channels_of(data))
     names = present if channels is None else list(dict.fromkeys(channels))
     if absent := [name for name in names if name not in present]:
         raise ValueError(f"{path} has no channel {absent[0]!r}; it has {', '.join(present)}")
@@ -60,6 +60,8 @@ def _write_npz(
 ) -> None:
     small = {name: data[name].values for name in PER_EPISODE}
     small["attributes"] = np.array(json.dumps(data.attrs))
+    if own := {n: c for n, c in channels_of(data).items() if n in names and c != describe(n)}:
+        small["definitions"] = np.array(json.dumps(own))
     if "action" in names:
         small["action_name"] = data["action_name"].values
     with zipfile.ZipFile(file, "w") as archive:
@@ -83,7 +85,7 @@ def _write_csv(
     data: xr.Dataset, names: list[str], file: BinaryIO, report: Callable[[float], object]
 ) -> None:
     header, formats = ["episode", "split", "end_reason", "seed", "step"], ["%d"]
-    known = channels_among(names)
+    known = channels_of(data)
     for name in names:
         units, _, dtype = known[name]
         columns = [name if units == "1" else "_".join([name, *words(units)])]

@@ -7,15 +7,16 @@ order its writes that way, so the metadata and chunks are built here, with Zarr'
 
 import json
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from flaplog.channels import Channel, channels_among, describe
+from flaplog.channels import CHANNELS, Channel, describe, in_order
 
 FORMAT_VERSION = 1
 METADATA = "zarr.json"
@@ -44,8 +45,8 @@ class Layout:
     """The arrays of one dataset and their chunks."""
 
     steps: int
-    channels: Sequence[str]
-    action_names: Sequence[str]
+    channels: Mapping[str, Channel] = field(default_factory=dict)
+    action_names: Sequence[str] = ()
 
     @property
     def chunk_episodes(self) -> int:
@@ -66,11 +67,42 @@ class Layout:
         dimensions |= {name: [episode, step] for name in ("valid", *self.channels)}
         if "action" in self.channels:
             dimensions |= {"action": [episode, step, action], "action_name": [action]}
-        return {name: _array(name, dims) for name, dims in dimensions.items()}
+        described = {**self.channels, **_VARIABLES}
+        return {name: _array(described[name], dims) for name, dims in dimensions.items()}
 
 
-def _array(name: str, dimensions: list[tuple[str, int, int]]) -> dict[str, Any]:
-    units, description, dtype = describe(name) or _VARIABLES[name]
+def defined(channels: Iterable[str] | Mapping[str, Any]) -> dict[str, Channel]:
+    """Each of these names with the `Channel` that it maps to, or else with the standard one."""
+    found = {}
+    for name in channels:
+        given = channels[name] if isinstance(channels, Mapping) else None
+        channel = given if isinstance(given, Channel) else describe(name)
+        if channel is None:
+            raise ValueError(
+                f"unknown channel {name!r}: map it to a flaplog.Channel(units, description), "
+                f"start its name with extra_, or choose from {', '.join(CHANNELS)}"
+            )
+        # It names a folder, perhaps on a disk that ignores letter case.
+        if not re.fullmatch(r"[^\W\d_]\w{0,119}", name) or name != name.lower():
+            raise ValueError(
+                f"the channel name {name!r} must be a lower-case letter and then up to 119 more, "
+                "digits or underscores"
+            )
+        if name in (*_VARIABLES, "episode", "step", "attributes", "definitions"):
+            raise ValueError(f"no channel can be named {name!r}: a dataset uses that name itself")
+        if channel.dtype not in ("float32", "float64"):
+            raise ValueError(f"{name} must be float32 or float64, not {channel.dtype}")
+        if name in CHANNELS and channel.units != CHANNELS[name].units:
+            raise ValueError(
+                f"{name} is a standard channel in {CHANNELS[name].units}, not in {channel.units}: "
+                "choose another name"
+            )
+        found[name] = Channel(str(channel.units) or "1", str(channel.description), channel.dtype)
+    return in_order(found)
+
+
+def _array(channel: Channel, dimensions: list[tuple[str, int, int]]) -> dict[str, Any]:
+    units, description, dtype = channel
     names, shape, chunk = map(list, zip(*dimensions, strict=True))
     codecs: list[dict[str, Any]] = [{"name": "vlen-utf8", "configuration": {}}]
     if dtype != "string":
@@ -151,7 +183,12 @@ def check_layout(path: Path) -> None:
         found = json.loads((path / METADATA).read_bytes())["consolidated_metadata"]["metadata"]
         count, steps = found["valid"]["shape"]
         actions = [""] * found["action_name"]["shape"][0] if "action" in found else []
-        ours = Layout(steps, list(channels_among(found)), actions).arrays(count)
+        channels = {
+            name: Channel("", "", "float64" if array["data_type"] == "float64" else "float32")
+            for name, array in found.items()
+            if name not in _VARIABLES
+        }
+        ours = Layout(steps, channels, actions).arrays(count)
         odd = found.keys() ^ ours.keys()
         for name in ours.keys() - odd:
             # An array's own file may be a commit ahead of the root, so its shape may differ.
@@ -159,7 +196,7 @@ def check_layout(path: Path) -> None:
             alike = _storage(found[name]) == _storage(own) == _storage(ours[name])
             if not alike or found[name]["shape"] != ours[name]["shape"]:
                 odd.add(name)
-    except (ValueError, KeyError, TypeError) as error:
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise DatasetError(f"another program has written {path} ({error!r}). {advice}") from error
     if odd:
         raise DatasetError(f"another program has written {min(odd)!r} in {path}. {advice}")

@@ -45,7 +45,7 @@ def blocks(data: xr.Dataset) -> Iterator[tuple[int, xr.Dataset]]:
 
     A block ends at the last row of its longest episode.
     """
-    size = Layout(data.sizes["step"], (), ()).chunk_episodes
+    size = Layout(data.sizes["step"]).chunk_episodes
     length = data["length"].values
     for first in range(0, len(length), size):
         episodes = slice(first, first + size)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from flaplog.channels import ANGLES, channels_among
+from flaplog.channels import ANGLES, channels_of
 from flaplog.episodes import SPLITS
 from flaplog.reader import blocks
 
@@ -96,7 +96,8 @@ class Survey:
 def survey(data: xr.Dataset) -> Survey:
     """Measure a dataset. A check whose channels are absent is left out."""
     length = data["length"].values
-    names = list(channels_among(data))
+    channels = channels_of(data)
+    names = list(channels)
     residuals = {name: terms for name, terms in RESIDUALS.items() if terms.keys() <= set(names)}
     loads = [name for name in _CZ if name in data] or [name for name in FORCES if name in data]
     described = dict.fromkeys([*FEATURES, *(name for name in loads if name in FORCES)])
@@ -145,7 +146,9 @@ def survey(data: xr.Dataset) -> Survey:
         "principal_variance": components.explained.tolist() if components else None,
         "imbalance": imbalances.summary() if imbalances.count else None,
         "checks": {name: moments[name].summary() for name in residuals if moments[name].count},
-        "channels": {name: moments[name].summary() for name in names},
+        "channels": {
+            name: moments[name].summary() | {"units": channels[name].units} for name in names
+        },
     }
     sampled = {name: np.concatenate(parts) for name, parts in sample.items()}
     shown = [name for name in names if name in (*ANGLES, "deviation_left", *loads)]

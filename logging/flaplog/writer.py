@@ -18,9 +18,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flaplog import files, reader, stopping
-from flaplog.channels import CHANNELS, channels_among
+from flaplog.channels import CHANNELS, Channel, channels_of
 from flaplog.episodes import Episodes, split_of
-from flaplog.layout import FORMAT_VERSION, METADATA, Layout, check_layout, encode, group
+from flaplog.layout import FORMAT_VERSION, METADATA, Layout, check_layout, defined, encode, group
 
 COMMIT_SECONDS, MAX_COMMIT_SECONDS = 2.0, 5.0
 # Inside an array's folder: Zarr warns about strange files in a group's.
@@ -46,6 +46,8 @@ class Writer:
 
     An append is committed whole, together with its `progress`, or not at all. That happens within
     seconds, and before the process ends, whether or not the writer is closed.
+
+    `channels` names standard channels and `extra_...` ones, or maps any names to their `Channel`.
     """
 
     def __init__(
@@ -53,7 +55,7 @@ class Writer:
         path: str | PathLike[str],
         *,
         steps: int,
-        channels: Iterable[str],
+        channels: Iterable[str] | Mapping[str, Channel],
         attrs: Mapping[str, Any],
         action_names: Iterable[str] = (),
         resume: bool = False,
@@ -61,19 +63,13 @@ class Writer:
         from importlib.metadata import version
 
         self.path = Path(path).absolute()
-        names = set(channels)
+        names = defined(channels)
         actions = list(action_names) if "action" in names else []
-        self._channels = channels_among(names)
-        if unknown := sorted(names - self._channels.keys()):
-            raise ValueError(
-                f"unknown channels {unknown}; choose from {', '.join(CHANNELS)}, "
-                "or start a name of your own with extra_"
-            )
         if "action" in names and not actions:
             raise ValueError("the action channel needs action_names")
         if steps < 1:
             raise ValueError(f"steps must be at least 1, not {steps}")
-        self._layout = Layout(int(steps), list(self._channels), actions)
+        self._layout = Layout(int(steps), names, actions)
         self._attrs = _plain(
             {**attrs, "format_version": FORMAT_VERSION, "package_version": version("flapenv")}
         )
@@ -250,10 +246,10 @@ class Writer:
         found = dict(data.attrs)
         progress = found.pop("progress", {})
         found["steps"] = data.sizes["step"]
-        found["channels"] = dict.fromkeys(channels_among(data), "present")
+        found["channels"] = presence(channels_of(data))
         found["action_names"] = data["action_name"].values.tolist() if "action" in data else []
         wanted = self._attrs | vars(layout)
-        wanted["channels"] = dict.fromkeys(layout.channels, "present")
+        wanted["channels"] = presence(layout.channels)
         if changes := differences(found, wanted, "there", "here"):
             raise ValueError(f"cannot resume {self.path}: {changes}")
         start = data.sizes["episode"] // layout.chunk_episodes * layout.chunk_episodes
@@ -277,7 +273,7 @@ class Writer:
                 raise ValueError(
                     f"a row of {name!r} has shape {values.shape[2:]}, not {self._row_shape(name)}"
                 )
-            dtype = self._channels[name].dtype
+            dtype = layout.channels[name].dtype
             rows[name] = values[:, : valid.shape[1]][valid].astype(dtype, copy=False)
         index = start + np.arange(len(episodes))
         labels = {
@@ -366,6 +362,14 @@ def _json(value: Mapping[str, Any]) -> bytes:
 def _plain(value: Mapping[str, Any]) -> dict[str, Any]:
     """A deep copy as JSON would return it. JSON has no NaN or Infinity, so they become text."""
     return dict(json.loads(_json(value), parse_constant=str))
+
+
+def presence(channels: Mapping[str, Channel]) -> dict[str, str]:
+    """For `differences`: all that must agree for two sets of channels to share a dataset."""
+    return {
+        name: "present" + f" in {units} as {dtype}" * (name not in CHANNELS)
+        for name, (units, _, dtype) in channels.items()
+    }
 
 
 def differences(one: Mapping[str, Any], other: Mapping[str, Any], there: str, here: str) -> str:

@@ -195,7 +195,7 @@ def _write(out: Path, episodes: list[_Episode], attrs: dict[str, Any], steps: in
     known = channels_among(episodes[0][0])
     actions = [name for name in episodes[0][0] if name.startswith(ACTION)]
     steps = max(steps, *(len(channels["time"]) for channels, _ in episodes))
-    size = Layout(steps, (), ()).chunk_episodes
+    size = Layout(steps).chunk_episodes
     with (
         new_folder(out) as draft,
         Writer(

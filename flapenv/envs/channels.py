@@ -1,0 +1,92 @@
+"""What can be recorded of an env, and which of it is."""
+
+import fnmatch
+import re
+from collections.abc import Iterable
+
+from flapenv.engine.fields import Role
+from flapenv.envs.core import Core
+from flapenv.envs.loop.clock import STAMPS
+from flaplog import CHANNELS, Channel
+from flaplog.channels import ANGLES
+
+DEFAULT = "default"
+
+
+def engine_channels(core: Core) -> list[str]:
+    """The channels of the engine's fields that are recorded by default."""
+    known = core.engine.layout.channels
+    return [n for n in _true_channels(core) if known[n].field.logged or n.startswith("residual_")]
+
+
+def _true_channels(core: Core) -> list[str]:
+    engine, stepper = core.engine, core.engine.stepper
+    corrected = stepper is not None and stepper.corrects_loads
+    names = [
+        name
+        for name, channel in engine.layout.channels.items()
+        if corrected or not name.startswith("residual_")
+        if name != "stroke_phase" or engine.action == "wingbeat"
+        if channel.field.role is not Role.SCRATCH
+    ]
+    return names if stepper is None else list(stepper.channels(names))
+
+
+def tick_channels(core: Core) -> list[str]:
+    """With a loop: each issued action, and then when it passed each stage."""
+    names = [f"issued_{name}" for name in core.engine.action_names]
+    return [*names, *(f"{stage}_time" for stage in STAMPS)] if core.loop else []
+
+
+def observation_channels(core: Core) -> list[str]:
+    """One for each entry of the observation, whose own name may be any text."""
+    plain = (re.sub(r"\W+", "_", name.lower())[:100] for name in core.observation_names)
+    return [f"observation_{name.removeprefix('observation_')}" for name in plain]
+
+
+def choose(core: Core, channels: Iterable[str] | None, observations: bool) -> dict[str, Channel]:
+    """The channels that these names or patterns stand for, with their units and meanings."""
+    if not isinstance(observations, bool):
+        raise ValueError(f"observations must be True or False, not {observations!r}")
+    offered, observed = _offered(core), observation_channels(core)
+    optional = {*_true_channels(core), *observed} - {*engine_channels(core)}
+    wanted = (
+        [DEFAULT] if channels is None else [channels] if isinstance(channels, str) else channels
+    )
+    names = list(observed) if observations else []
+    for pattern in wanted:
+        if pattern == DEFAULT:
+            names += [name for name, _ in offered if name not in optional]
+        elif found := fnmatch.filter((name for name, _ in offered), str(pattern)):
+            names += found
+        else:
+            choices = ", ".join(name for name, _ in offered)
+            raise ValueError(f"this env has no channel {pattern!r}: choose from {choices}")
+    if not names:
+        raise ValueError("channels must name at least one channel")
+    chosen: dict[str, Channel] = {}
+    for name, channel in offered:
+        if name in chosen:
+            raise ValueError(f"two quantities would be recorded as {name}: rename one")
+        if name in names:
+            chosen[name] = channel
+    return chosen
+
+
+def _offered(core: Core) -> list[tuple[str, Channel]]:
+    layout, goal = core.engine.layout, core.task.goal
+    # The format's own wording speaks of two wings and four servos.
+    standard = CHANNELS if tuple(layout.parts["joint"]) == ANGLES else {}
+    offered = [(name, CHANNELS[name]) for name in ("time", "action", "reward")]
+    for name in _true_channels(core):
+        field, _, about = layout.channels[name]
+        same = name in standard and standard[name].units == field.unit
+        offered.append((name, standard[name] if same else Channel(field.unit or "1", about)))
+    for name in goal.channels if goal else ():
+        offered.append((name, CHANNELS.get(name, Channel("1", "The task's target, in its units"))))
+    for name in tick_channels(core):
+        issued = Channel("1", f"Issued action, {name.removeprefix('issued_')}")
+        offered.append((name, CHANNELS.get(name, issued)))
+    for name, own in zip(observation_channels(core), core.observation_names, strict=True):
+        offered.append((name, Channel("1", f"The latest observation's {own}, in the task's units")))
+    return offered
