@@ -1,9 +1,11 @@
 """Make a FlapKAD dataset: fly open-loop programs, screen them, and keep the accepted episodes."""
 
+import dataclasses
 import functools
 import itertools
 import time
 from collections import Counter
+from collections.abc import Sequence
 from os import PathLike
 from typing import Any
 
@@ -26,6 +28,7 @@ PLUG_IN_BATCH = 8  # episodes: few, since a kill loses the batch in flight
 # The paper names its screening criteria but not their limits. These are ours.
 MAX_WING_SPEED = 2.0  # nominal tip speeds
 MAX_LOAD = 20.0  # |cz_total|
+SCREENED = ("flow_speed_*", "cz_total")  # flown whichever channels are kept
 MIN_ACCEPTANCE, PATIENCE = 0.02, 1000  # give up below this share, after this many attempts
 
 
@@ -36,6 +39,8 @@ def collect(
     seed: int = 0,
     asymmetric: bool = False,
     resume: bool = False,
+    channels: Sequence[str] | None = None,
+    observations: bool = False,
     workers: int | None = None,
     scheduler: str | None = None,
     progress: bool = False,
@@ -44,13 +49,14 @@ def collect(
     """Write `episodes` accepted episodes of FlapKAD-v0, made with the env's `keywords`.
 
     The dataset depends on the seed alone, not on where it is flown. `resume` continues a broken
-    run, or extends a whole one.
+    run, or extends a whole one. `channels` and `observations` are those of `Record`.
     """
     began = time.perf_counter()
     checks.whole("episodes", episodes, 1, MAX_EPISODES)
     checks.whole("seed", seed, 0, 2**31 - 1)
     core = build("FlapKAD-v0", 1, action="angles", **keywords)
-    tape, vehicle = Tape(core, np.arange(1), lambda _: None), core.engine.vehicles[0]
+    tape = Tape(core, np.arange(1), lambda _: None, channels=channels, observations=observations)
+    vehicle = core.engine.vehicles[0]
     limits = flaplog.Screening(
         min_rows=min(flaplog.Screening().min_rows, tape.steps),
         max_wing_speed=MAX_WING_SPEED * vehicle.tip_speed,
@@ -58,7 +64,7 @@ def collect(
     )
     attrs = tape.attributes() | {"seed": seed, "asymmetric": asymmetric, "screening": vars(limits)}
     keywords = ({"threads": 1} if workers or scheduler else {}) | keywords | {"vehicle": vehicle}
-    fly = functools.partial(_fly, keywords, asymmetric, limits)
+    fly = functools.partial(_fly, keywords, asymmetric, limits, list(tape.channels))
     size = PLUG_IN_BATCH if core.engine.stepper else max(1, BATCH_ROWS // core.sample_limit)
     with (
         spread(workers, scheduler) as map_jobs,
@@ -89,18 +95,25 @@ def collect(
 
 
 def _fly(
-    keywords: dict[str, Any], asymmetric: bool, limits: flaplog.Screening, batch: range
+    keywords: dict[str, Any],
+    asymmetric: bool,
+    limits: flaplog.Screening,
+    kept: list[str],
+    batch: range,
 ) -> list[tuple[flaplog.Episodes, NDArray[np.str_]]]:
     """The episodes of these seeds, in parts, and why each is rejected."""
     core, seeds = build("FlapKAD-v0", len(batch), action="angles", **keywords), np.array(batch)
     parts: list[flaplog.Episodes] = []
-    tape = Tape(core, np.arange(core.size), parts.append, wait=True)
+    tape = Tape(core, np.arange(core.size), parts.append, wait=True, channels=[*kept, *SCREENED])
     clock = np.arange(tape.steps, dtype=float) * core.engine.sample_period
     play(core, seeds, stroke_program(core.engine.vehicles[0], clock, seeds, asymmetric))
     tape.finish()
     tape.detach()  # frees the rows now: the two hold each other
     return [
-        (part, np.where(part.end_reason == "diverged", "non_finite", flaplog.screen(part, limits)))
+        (
+            dataclasses.replace(part, channels={name: part.channels[name] for name in kept}),
+            np.where(part.end_reason == "diverged", "non_finite", flaplog.screen(part, limits)),
+        )
         for part in parts
     ]
 

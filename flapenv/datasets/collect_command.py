@@ -5,8 +5,8 @@ from typing import Any
 
 from flapenv import spreading
 
-_KEYWORDS = ("vehicle", "mount", "engine", "aero", "sample_rate", "threads")
-_SWITCHES = ("wind", "randomize")
+_KEYWORDS = ("vehicle", "mount", "engine", "aero", "sample_rate", "threads", "channels")
+_SWITCHES = ("wind", "randomize", "observations")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,6 +23,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--aero", help="blade-element (default) or vortex-lattice")
     add("--wind", action="store_true", help="add gusts and turbulence")
     add("--randomize", action="store_true", help="vary the vehicle between episodes")
+    add("--channels", nargs="+", metavar="NAME", help="keep only these: names, patterns, default")
+    add("--observations", action="store_true", help="keep what a controller would have seen")
     add("--sample-rate", type=float, metavar="HZ", help="default: 48 rows a nominal wingbeat")
     add("--threads", type=int, metavar="N", help="default: every core")
     spreading.add_arguments(parser)

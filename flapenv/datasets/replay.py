@@ -1,7 +1,9 @@
 """Fly a recorded series of wing angles on the mounted vehicle."""
 
+import dataclasses
 import math
 import warnings
+from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -11,9 +13,7 @@ from scipy.interpolate import PchipInterpolator
 
 import flaplog
 from flapenv.control.flying import play
-from flapenv.datasets.collect import open_writer
-from flapenv.engine.batch import Engine
-from flapenv.engine.layout import Mask
+from flapenv.envs.channels import choose
 from flapenv.envs.tape import Tape
 from flapenv.make import build
 from flapenv.tasks.signals import Unlimited
@@ -22,12 +22,19 @@ MAX_LOST_DETAIL = math.radians(1)
 
 
 def replay(
-    commands: str | PathLike[str], path: str | PathLike[str], *, seed: int = 0, **keywords: Any
+    commands: str | PathLike[str],
+    path: str | PathLike[str],
+    *,
+    seed: int = 0,
+    channels: Sequence[str] | None = None,
+    observations: bool = False,
+    **keywords: Any,
 ) -> dict[str, Any]:
     """Write the whole file as one unscreened episode, with the env's `keywords`.
 
     The angles are interpolated onto the vehicle's sample clock, and the wings start settled on
     the first. The result says, joint by joint, what the angle and torque limits took away.
+    `channels` and `observations` are those of `Record`.
     """
     time, columns = flaplog.read_commands(commands)
     keywords = {"mount": "fixed", **keywords, "action": "angles"}
@@ -39,8 +46,9 @@ def replay(
     samples = max(1, math.ceil(time[-1] / period - 1e-6))
     core = build(Unlimited, 1, duration=samples * period, reference=0.0, **keywords)
     engine, flown = core.engine, list[flaplog.Episodes]()
-    tape, torque = Tape(core, np.arange(1), flown.append), _TorqueWatch(engine)
-    core.listeners.append(torque)
+    kept = choose(core, channels, observations)
+    reported = [name + end for name in names for end in ("", "_command", "_torque")]
+    tape = Tape(core, np.arange(1), flown.append, channels=[*kept, *reported])
 
     clock = np.minimum(np.arange(samples + 1) * period, time[-1])
     angles = PchipInterpolator(time, given)(clock)
@@ -53,12 +61,17 @@ def replay(
         )
     engine.settle(angles[0])
     attrs = tape.attributes() | {"seed": seed, "commands": Path(commands).name}
-    with open_writer(path, core, tape, attrs, resume=False) as writer:
+    with flaplog.Writer(
+        path, steps=tape.steps, channels=kept, attrs=attrs, action_names=names
+    ) as writer:
         play(core, np.array([seed]), angles[None])
-        writer.append(episode := flown[0])
+        (episode,) = flown
+        writer.append(dataclasses.replace(episode, channels={n: episode.channels[n] for n in kept}))
 
     rows = int(episode.length[0])
     outside = np.abs(engine.vehicles[0].tree.scale_angles(angles)) > 1 + 1e-9
+    torques = np.column_stack([episode.channels[f"{name}_torque"][0, 1:] for name in names])
+    saturated = (np.abs(torques) >= engine.get("max_torque")[0]).sum(axis=0)
     joints = {}
     for k, name in enumerate(names):
         cut, error = (
@@ -67,7 +80,7 @@ def replay(
         joints[name] = {
             "clipped_share": float(outside[:, k].mean()),
             "clipped_by_deg": math.degrees(np.abs(cut[outside[:rows, k]]).max(initial=0)),
-            "torque_limited_share": float(torque.saturated[k] / samples),
+            "torque_limited_share": float(saturated[k] / samples),
             "rms_error_deg": math.degrees(np.sqrt(np.mean(error**2))),
         }
     return {
@@ -76,23 +89,6 @@ def replay(
         "rows": rows,
         "duration_s": (rows - 1) * period,
         "end_reason": str(episode.end_reason[0]),
-        "clipped": bool(outside.any() or torque.saturated.any()),
+        "clipped": bool(outside.any() or saturated.any()),
         "joints": joints,
     }
-
-
-class _TorqueWatch:
-    """Counts the samples at which each servo gives all the torque that it has."""
-
-    def __init__(self, engine: Engine) -> None:
-        self._engine, self._limits = engine, engine.get("max_torque")[0]
-        self.saturated = np.zeros(len(self._limits), int)
-
-    def before_reset(self, mask: Mask) -> None:
-        self.saturated[:] = 0
-
-    def after_reset(self, mask: Mask) -> None:
-        pass
-
-    def after_step(self) -> None:
-        self.saturated += np.abs(self._engine.get("torque")[0]) >= self._limits

@@ -30,15 +30,24 @@ def make_sb3_env(
     seed: int | None = None,
     record: str | PathLike[str] | None = None,
     record_envs: Sequence[int] | None = None,
+    record_channels: Sequence[str] | None = None,
+    record_observations: bool = False,
     render_mode: str | None = None,
     max_episode_steps: int | None = None,
     **keywords: Any,
 ) -> "FlapVecEnv":
     """`keywords` are those of `gym.make`. The episodes of `record_envs`, by default the first
-    four, go to a new dataset at `record`, which `close()` finishes.
+    four, go to a new dataset at `record`, which `close()` finishes. `record_channels` and
+    `record_observations` are the `channels` and `observations` of `Record`.
     """
-    if record is None and record_envs is not None:
-        raise ValueError("record_envs needs record=, the path of a new dataset")
+    given = {
+        "envs": record_envs,
+        "channels": record_channels,
+        "observations": record_observations or None,
+    }
+    for name, value in given.items():
+        if record is None and value is not None:
+            raise ValueError(f"record_{name} needs record=, the path of a new dataset")
     core = build(task_id(task), num_envs, **keywords)
     if max_episode_steps is not None:
         steps = checks.whole("max_episode_steps", max_episode_steps, 1, MAX_SEED)
@@ -49,7 +58,12 @@ def make_sb3_env(
     if record is not None:
         first = range(min(num_envs, RECORDED_BY_DEFAULT))
         env.recording = Recording(
-            [core], record, first if record_envs is None else record_envs, False
+            [core],
+            record,
+            first if record_envs is None else record_envs,
+            False,
+            record_channels,
+            record_observations,
         )
     return env
 

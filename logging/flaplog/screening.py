@@ -15,7 +15,7 @@ class Screening:
     """Limits that an accepted episode keeps. The paper names the criteria but not the limits."""
 
     min_rows: int = 288  # the benchmark's 256 rows of history and its longest horizon, 32
-    max_wing_speed: float = math.inf  # m/s, on flow_speed_left and flow_speed_right
+    max_wing_speed: float = math.inf  # m/s, on each wing's flow_speed
     max_load: float = math.inf  # on |cz_total|
 
     def __post_init__(self) -> None:
@@ -45,7 +45,9 @@ def screen(episodes: Episodes, limits: Screening) -> NDArray[np.str_]:
     failed = {
         "non_finite": anywhere([~np.isfinite(values) for values in channels.values()]),
         "too_short": episodes.length < limits.min_rows,
-        "wing_speed": exceeds(limits.max_wing_speed, "flow_speed_left", "flow_speed_right"),
+        "wing_speed": exceeds(
+            limits.max_wing_speed, *(n for n in channels if n.startswith("flow_speed_"))
+        ),
         "aggregate_load": exceeds(limits.max_load, "cz_total"),
     }
     return np.select(list(failed.values()), list(failed), "")

@@ -114,3 +114,13 @@ def test_a_channel_that_cannot_be_stored_is_refused(tmp_path, name, channel):
     with pytest.raises(ValueError, match=name):
         flaplog.Writer(tmp_path / "data", steps=2, channels={name: channel}, attrs={})
     assert not list(tmp_path.iterdir())
+
+
+def test_collect_keeps_the_same_episodes_whichever_channels_it_keeps(tmp_path):
+    options = {"vehicle": "hummingbird", "episodes": 4, "seed": 1}
+    whole = flapenv.collect(tmp_path / "whole", **options)
+    few = flapenv.collect(tmp_path / "few", channels=["flap_left"], observations=True, **options)
+    assert few["rejected"] == whole["rejected"]
+    data = flaplog.open(tmp_path / "few")
+    assert [n for n in flaplog.channels_of(data) if "observation" not in n] == ["flap_left"]
+    np.testing.assert_array_equal(data.flap_left, flaplog.open(tmp_path / "whole").flap_left)
