@@ -21,6 +21,8 @@ from flapenv.vehicles.tree import Form
 Script = tuple[str, ...]  # of programs, of `step.Op` in capitals, and of names given to `define`
 BLOCK_SAMPLES_PER_THREAD = 64  # with less work than this, waking a thread costs more than it saves
 _NO_ACTIONS = np.zeros((0, 0), np.float32)
+FEW = 32  # vehicles: up to this, picking numbers is quicker than transposing rows
+_SPARE = {"running": 0, "end": 1}
 _TRANSIENT = ("_scripts", "_arrays")
 
 
@@ -38,6 +40,7 @@ class Memory:
         self._tracers: list[tuple[Layout, Tracer]] = []
         self._macros: dict[str, Script] = {}
         self._scripts: dict[Script, Indices] = {}
+        self._places: dict[str, tuple[Indices, tuple[int, ...]]] = {}
         self._stale = False  # whether a parameter has changed since `derive` ran
         self.queue = make_queue(0, 0, 0)
         self.knots, self.pieces = np.zeros(0), np.zeros((0, 0, 0), np.float32)  # of the goal
@@ -72,10 +75,11 @@ class Memory:
         self.blocks[:, : old.shape[1]] = old
         numbers = np.arange(self.size)
         self.origins = numbers // LANES * self.blocks[0].size + numbers % LANES
-        self._scripts.clear()
+        self._scripts, self._places = {}, {}
 
     def __setattr__(self, name: str, value: Any) -> None:
-        vars(self).pop("_arrays", None)
+        if isinstance(value, np.ndarray):
+            vars(self).pop("_arrays", None)
         super().__setattr__(name, value)
 
     @functools.cached_property
@@ -114,31 +118,35 @@ class Memory:
 
     def get(self, name: str, envs: Indices | None = None) -> Block:
         """A copy of a field or a channel, for these vehicles or for all: (n, [parts,] [axes])."""
-        rows, shape = self.rows_of(name), self.shape_of(name)
-        span = self.blocks[:, rows.start : rows.stop]
-        if envs is not None:
-            return span[envs // LANES, :, envs % LANES].reshape(len(envs), *shape)
-        return span.transpose(0, 2, 1).copy().reshape(self.block_count * LANES, *shape)[: self.size]
+        offsets, shape = self._place(name)
+        if envs is not None or self.size <= FEW:
+            places = (self.origins if envs is None else self.origins[envs])[:, None] + offsets
+            return self.blocks.take(places).reshape(len(places), *shape)
+        rows = self.rows_of(name)
+        span = self.blocks[:, rows.start : rows.stop].transpose(0, 2, 1)
+        return span.copy().reshape(self.block_count * LANES, *shape)[: self.size]
 
     def set(self, name: str, values: ArrayLike, envs: Indices | None = None) -> None:
         """Write what `get` would return, or what broadcasts to it."""
-        rows, shape = self.rows_of(name), self.shape_of(name)
-        span, count = (
-            self.blocks[:, rows.start : rows.stop],
-            self.size if envs is None else len(envs),
-        )
+        (offsets, shape), count = self._place(name), self.size if envs is None else len(envs)
         full = np.empty((self.block_count * LANES if envs is None else count, *shape), np.float32)
         full[:count] = values
         if envs is None:
             # Spare lanes copy a real vehicle, so that they compute with ordinary numbers.
-            full[count:] = {"running": 0, "end": 1}.get(name, full[0])
-            span[:] = full.reshape(self.block_count, LANES, len(rows)).transpose(0, 2, 1)
+            full[count:] = _SPARE.get(name, full[0])
+            rows, lanes = self.rows_of(name), full.reshape(self.block_count, LANES, len(offsets))
+            self.blocks[:, rows.start : rows.stop] = lanes.transpose(0, 2, 1)
         else:
-            span[envs // LANES, :, envs % LANES] = full.reshape(count, len(rows))
+            self.blocks.put(self.origins[envs][:, None] + offsets, full)
         if name in ("clock", "end"):
             self.run(())
         elif name in self.layout.places and self.layout.places[name].field.role is Role.PARAMETER:
             self._stale = True
+
+    def _place(self, name: str) -> tuple[Indices, tuple[int, ...]]:
+        if name not in self._places:
+            self._places[name] = LANES * np.array(self.rows_of(name), np.int64), self.shape_of(name)
+        return self._places[name]
 
     def state(self, envs: Indices | None = None) -> State:
         """A view that follows these vehicles, or all."""

@@ -24,9 +24,6 @@ from flapenv.tasks.chance import Seeds
 from flapenv.tasks.running import START_FIELDS, run_task
 from flapenv.vehicles.vehicle import Vehicle
 
-# What a mount leaves free of a position or a velocity.
-_FREE_AXES = {"vertical": np.array([0, 0, 1]), "fixed": np.zeros(3)}
-
 
 class Listener(Protocol):
     """After a reset or a step, the observations are already the new ones."""
@@ -139,8 +136,7 @@ class Core:
         self.episodes[envs] += 1
         engine.restart(mask)
         self._conditions.draw(envs, own)
-        for name, values in self.runner.start(envs, own).items():
-            self._place(name, values, envs)
+        self.runner.start(envs, own)
         for name, values in given.items():
             engine.set(name, values[envs], envs)
         self.runner.launch(mask, self.sight is None)
@@ -232,45 +228,15 @@ class Core:
                 arrays[f"task's {name}"] = value
         return arrays | (self.loop.memories() if self.loop else {})
 
-    def _place(self, name: str, value: Any, envs: Indices) -> None:
-        """Write a part of the task's start, as far as the mount allows it."""
-        values, mount = (
-            _start_values(name, value, self.engine.shape_of(name), len(envs)),
-            self.engine.mount,
-        )
-        if mount == "free" or name not in START_FIELDS:
-            self.engine.set(name, values, envs)
-        elif name in ("position", "velocity"):
-            self.engine.set(name, values * _FREE_AXES[mount], envs)
-
     def _read_start(self, start: Mapping[str, Any]) -> dict[str, NDArray[np.float64]]:
-        given, mount = {}, self.engine.mount
-        for name, value in start.items():
-            checks.one_of("reset option", name, (*START_FIELDS, *self.task.variables))
-            shape = self.engine.shape_of(name)
-            values = _start_values(name, value, shape, self.size)
-            given[name] = np.broadcast_to(values, (self.size, *shape))
-            held = values[..., :2] if name == "velocity" and mount == "vertical" else values
-            if name in START_FIELDS[2:] and mount != "free" and held.any():
+        given, mount = self.runner.read_start(start, self.size, "reset option"), self.engine.mount
+        for name in given.keys() & START_FIELDS[2:]:
+            held = given[name][:, :2] if name == "velocity" and mount == "vertical" else given[name]
+            if mount != "free" and held.any():
                 raise ValueError(f"the {mount} mount does not allow that {name}")
         if self.engine.stepper is not None:
             self.engine.stepper.check_start(given)
         return given
-
-
-def _start_values(name: str, value: Any, shape: tuple[int, ...], envs: int) -> NDArray[np.float64]:
-    values = np.asarray(value, float)
-    if values.shape not in (shape, (envs, *shape)) or not np.abs(values).max() < 1e9:
-        count = (
-            f"{shape[0]} finite numbers, or a row of them" if shape else "a finite number, or one"
-        )
-        raise ValueError(f"{name} must be {count} an env")
-    if name != "attitude":
-        return values
-    length = np.sqrt((values * values).sum(axis=-1, keepdims=True))
-    if np.abs(length - 1).max() > 0.01:
-        raise ValueError("attitude must be a unit quaternion (w, x, y, z)")
-    return np.asarray(values / length)
 
 
 def _step_samples(engine: Engine, control_rate: float | None, loops: Sequence[Loop]) -> int:

@@ -93,6 +93,10 @@ class Task(ABC):
         """The error within which a successful episode ends."""
         return None
 
+    def draw_goal(self, state: State, random: Random) -> None:
+        """Write the pieces of `goal` for `state.envs`, which are about to start."""
+        return
+
     def samples(self) -> int:
         """The length of an episode, unless the env is given a `duration`."""
         return round(self.duration / self.setup.sample_period)

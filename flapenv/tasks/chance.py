@@ -1,6 +1,9 @@
 """Random numbers for a task's start."""
 
+import copy
 import math
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -10,6 +13,7 @@ from flapenv.jit import kernel
 
 Floats = NDArray[np.float64]
 Seeds = NDArray[np.int64]
+Plan = NDArray[np.int64]  # (draws, 3): the stream, the number and the kind of each
 Size = int | tuple[int, ...]
 _UNIFORM, _NORMAL, _CUBE, _BALL = range(4)
 
@@ -20,57 +24,71 @@ class Random:
     Draws are numbered in the order in which they are made. `at` names their numbers instead.
     """
 
-    def __init__(self, seeds: Seeds, stream: int | None = None) -> None:
-        self.seeds, self._stream, self._drawn = seeds, stream, 0
+    def __init__(
+        self, seeds: Seeds, stream: int, source: Callable[[Plan], Any] | None = None
+    ) -> None:
+        """`source` gives the values of a plan, in place of `draw`."""
+        self.seeds, self._stream, self._drawn, self._source = seeds, stream, 0, source
+
+    def other(self, stream: int) -> "Random":
+        """Another stream from the same seeds. -1 is that of the seeds themselves."""
+        fresh = copy.copy(self)
+        fresh._stream, fresh._drawn = stream, 0
+        return fresh
 
     def uniform(
         self,
-        low: ArrayLike = 0.0,
-        high: ArrayLike = 1.0,
+        low: Any = 0.0,
+        high: Any = 1.0,
         size: Size = (),
         at: ArrayLike | None = None,
-    ) -> Floats:
+    ) -> Any:
         """(envs, *size)."""
-        return np.asarray(
-            np.add(low, np.subtract(high, low) * self._draw(_UNIFORM, size, at)[..., 0])
-        )
+        return low + (high - np.asanyarray(low)) * self._draw(_UNIFORM, size, at)[..., 0]
 
-    def normal(self, mean: ArrayLike = 0.0, deviation: ArrayLike = 1.0, size: Size = ()) -> Floats:
+    def normal(self, mean: Any = 0.0, deviation: Any = 1.0, size: Size = ()) -> Any:
         """(envs, *size)."""
-        return np.asarray(mean + np.multiply(deviation, self._draw(_NORMAL, size, None)[..., 0]))
+        return mean + deviation * self._draw(_NORMAL, size, None)[..., 0]
 
-    def cube(self, size: Size = (), at: ArrayLike | None = None) -> Floats:
+    def cube(self, size: Size = (), at: ArrayLike | None = None) -> Any:
         """(envs, *size, 3), each from -1 to 1."""
         return self._draw(_CUBE, size, at)
 
-    def ball(self, radius: ArrayLike = 1.0, size: Size = ()) -> Floats:
+    def ball(self, radius: Any = 1.0, size: Size = ()) -> Any:
         """(envs, *size, 3), uniform in a ball."""
-        return np.asarray(np.asarray(radius)[..., None] * self._draw(_BALL, size, None))
+        return np.asanyarray(radius)[..., None] * self._draw(_BALL, size, None)
 
-    def _draw(self, kind: int, size: Size, at: ArrayLike | None) -> Floats:
+    def _draw(self, kind: int, size: Size, at: ArrayLike | None) -> Any:
         if at is None:
             first = self._drawn
             self._drawn += size if isinstance(size, int) else math.prod(size)
             at = np.arange(first, self._drawn).reshape(size)
         numbers = np.asarray(at, np.int64)
-        drawn = np.empty((len(self.seeds), numbers.size, 3))
-        _fill(
-            self.seeds, -1 if self._stream is None else self._stream, numbers.ravel(), kind, drawn
-        )
-        return drawn.reshape(len(self.seeds), *numbers.shape, 3)
+        plan = np.empty((numbers.size, 3), np.int64)
+        plan[:, 0], plan[:, 1], plan[:, 2] = self._stream, numbers.ravel(), kind
+        drawn = self._source(plan) if self._source else draw(self.seeds, plan)
+        return drawn.reshape(len(drawn), *numbers.shape, 3)
+
+
+def draw(seeds: Seeds, plan: Plan) -> Floats:
+    """(envs, draws, 3)."""
+    drawn = np.empty((len(seeds), len(plan), 3))
+    _fill(seeds, plan, drawn)
+    return drawn
 
 
 @kernel
-def _fill(seeds: Seeds, stream: int, numbers: Seeds, kind: int, drawn: Floats) -> None:
+def _fill(seeds: Seeds, plan: Plan, drawn: Floats) -> None:
     for n in range(len(seeds)):
-        key = seeds[n] if stream < 0 else noise.scramble(seeds[n], stream)
-        for k in range(len(numbers)):
+        for k in range(len(plan)):
+            stream, number, kind = plan[k, 0], plan[k, 1], plan[k, 2]
+            key = seeds[n] if stream < 0 else noise.scramble(seeds[n], stream)
             if kind == _BALL:
-                x, y, z = noise.in_ball(key, numbers[k], 1.0)
+                x, y, z = noise.in_ball(key, number, 1.0)
             elif kind == _CUBE:
-                x, y, z = noise.in_cube(key, numbers[k])
+                x, y, z = noise.in_cube(key, number)
             elif kind == _NORMAL:
-                x = y = z = noise.normal(key, numbers[k])
+                x = y = z = noise.normal(key, number)
             else:
-                x = y = z = noise.uniform(key, numbers[k], 0.0, 1.0)
+                x = y = z = noise.uniform(key, number, 0.0, 1.0)
             drawn[n, k, 0], drawn[n, k, 1], drawn[n, k, 2] = x, y, z

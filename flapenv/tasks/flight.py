@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from flapenv import checks, streams
+from flapenv import checks
 from flapenv.engine.state import State, axes_of, product, quaternion
 from flapenv.tasks import paths
 from flapenv.tasks.base import Goal, Named, Task, closeness, earned
@@ -49,24 +49,18 @@ class Flight(Task):
         return round(2 / 7 * vehicle.wing.length, 9)  # 2 cm for the hummingbird
 
     def start(self, state: State, random: Random) -> Named:
-        position, velocity = np.zeros((2, len(random.seeds), 3))
-        if self.goal is not None and len(self.goal.pieces):
-            first = self.goal.pieces[np.minimum(state.envs, len(self.goal.pieces) - 1), 0]
-            position, velocity = first[:, :3], first[:, 3:6]
-        forward, spreads = self.forward(state), np.array([HOVER_START])
-        if forward.any():
-            speed = np.where(self.held == "z", velocity[:, 0], state.nominal_speed)
-            sizes = np.column_stack([state.wing_length, speed, np.ones_like(speed)])
-            spreads = np.where(forward[:, None], sizes * FORWARD_START, spreads)
+        forward, velocity = self.forward(state)[:, None], state.goal_velocity
+        speed = velocity[:, 0] if self.held == "z" else state.nominal_speed
+        sizes = np.stack([state.wing_length, speed, 1 + 0 * speed], axis=1)
+        spreads = np.where(forward, sizes * FORWARD_START, HOVER_START)
         offset, nudge, turn = random.ball(spreads, 3).transpose(1, 0, 2)
-        attitude = quaternion(turn)
-        if forward.any() and self.setup.mount == "free":
-            heading = np.arctan2(velocity[:, 1], velocity[:, 0]) * forward
-            own = _along((np.cos(heading), np.sin(heading)), velocity)
-            attitude = product(quaternion(np.outer(heading, [0, 0, 1])), attitude)
-            velocity = np.where(forward[:, None], np.vecmat(own, axes_of(attitude)), velocity)
-            velocity = velocity + (self.held == "z") * state.mean_wind
-        return {"position": position + offset, "velocity": velocity + nudge, "attitude": attitude}
+        cos, sin = course = self._course(state)
+        heading = np.arctan2(sin + 0 * speed, cos)[:, None] * [0, 0, 1]
+        attitude = product(quaternion(heading), quaternion(turn))
+        if self.setup.mount == "free":
+            pointing = (_along(course, velocity)[:, :, None] * axes_of(attitude)).sum(axis=1)
+            velocity = np.where(forward, pointing, velocity) + (self.held == "z") * state.mean_wind
+        return {"position": state.goal + offset, "velocity": velocity + nudge, "attitude": attitude}
 
     def end(self, state: State) -> Named:
         reach = np.maximum(0.5, np.where(self.forward(state), 20, 7) * state.wing_length)
@@ -181,10 +175,9 @@ class Track(Flight):
     def prepare(self, samples: int) -> None:
         self.goal = paths.make_goal(self._path, self.setup, samples)
 
-    def start(self, state: State, random: Random) -> Named:
+    def draw_goal(self, state: State, random: Random) -> None:
         if self._random and self.goal is not None:
-            paths.draw_waypoints(self.goal, state, Random(random.seeds, streams.GOAL))
-        return super().start(state, random)
+            paths.draw_waypoints(self.goal, state, random)
 
     def _course(self, state: State) -> tuple[Any, Any]:
         x, y, _ = state.goal_velocity.T

@@ -18,11 +18,12 @@ from flapenv.engine.memory import Memory, Script
 from flapenv.engine.programs import Programs
 from flapenv.engine.state import State
 from flapenv.tasks.base import Named, Task
-from flapenv.tasks.chance import Random, Seeds
+from flapenv.tasks.chance import Random, Seeds, draw
 
 Scores = NDArray[np.float64]  # (envs, 3 + terms): `End`, reward, RMS error over the step, terms
 END, REWARD, ERROR, TERMS = range(4)
 START_FIELDS = ("position", "attitude", "velocity", "angular_velocity")
+_AIM = ("IF_RUNNING", "goal", "clocks")
 
 
 def run_task(task: Task, engine: Engine) -> "Runner":
@@ -75,11 +76,38 @@ class Runner:
         """What sensors must keep for `observe`: everything, since a task may read anything."""
         return list(self._engine.layout.rows(Role.STATE, Role.SETTING))
 
-    def start(self, envs: Indices, seeds: Seeds) -> dict[str, Any]:
-        given = self.task.start(self._engine.state(envs), Random(seeds, streams.START))
-        for name in given:
-            checks.one_of(f"start in {self._name}", name, (*START_FIELDS, *self._initial))
-        return {**self._initial, **given}
+    def start(self, envs: Indices, seeds: Seeds) -> None:
+        """Write the start of these envs, which have just been restarted."""
+        engine, state = self._engine, self._engine.state(envs)
+        self.task.draw_goal(state, Random(seeds, streams.GOAL))
+        engine.run(_AIM)
+        given = self.task.start(state, Random(seeds, streams.START))
+        checked = self.read_start(given, len(envs), f"start in {self._name}")
+        for name, values in (self._initial | _on_mount(checked, engine.mount)).items():
+            engine.set(name, values, envs)
+
+    def read_start(self, given: Named, envs: int, what: str) -> dict[str, NDArray[np.float64]]:
+        """Checked, and with a row for each env."""
+        found = {}
+        for name, value in given.items():
+            shape = self._engine.shape_of(
+                checks.one_of(what, name, (*START_FIELDS, *self._initial))
+            )
+            values = np.asarray(value, float)
+            if values.shape not in (shape, (envs, *shape)) or not np.abs(values).max() < 1e9:
+                count = (
+                    f"{shape[0]} finite numbers, or a row of them"
+                    if shape
+                    else "a finite number, or one"
+                )
+                raise ValueError(f"{name} must be {count} an env")
+            if name == "attitude":
+                length = np.linalg.norm(values, axis=-1, keepdims=True)
+                if np.abs(length - 1).max() > 0.01:
+                    raise ValueError("attitude must be a unit quaternion (w, x, y, z)")
+                values = values / length
+            found[name] = np.broadcast_to(values, (envs, *shape))
+        return found
 
     def launch(self, mask: NDArray[np.bool_], observe: bool) -> None:
         self._engine.launch(mask)
@@ -189,7 +217,13 @@ class TracedRunner(Runner):
 
     def __init__(self, task: Task, engine: Engine) -> None:
         super().__init__(task, engine)
+        # A trial start tells which random numbers the traced one will need.
+        plans, seeds = [np.zeros((0, 3), np.int64)], np.zeros(1, np.int64)
+        noted = Random(seeds, streams.START, lambda plan: plans.append(plan) or draw(seeds, plan))  # type: ignore[func-returns-value]
+        task.start(engine.state(seeds), noted)
+        self._plan = np.concatenate(plans)
         sizes = {"observation": self.observations.shape[1], "scores": self.scores.shape[1]}
+        sizes["drawn"] = self._plan.size
         self._outputs = [Field(name, Role.SCRATCH, size) for name, size in sizes.items()]
         self._equip(engine)
         engine.define(judge=("judge_sample",))
@@ -206,6 +240,12 @@ class TracedRunner(Runner):
 
     def sensed_rows(self) -> list[int]:
         return [row for name in self.observed for row in self._engine.rows_of(name)]
+
+    def start(self, envs: Indices, seeds: Seeds) -> None:
+        engine = self._engine
+        self.task.draw_goal(engine.state(envs), Random(seeds, streams.GOAL))
+        engine.set("drawn", draw(seeds, self._plan).reshape(len(envs), -1), envs)
+        engine.run((*_AIM, "start"))
 
     def launch(self, mask: NDArray[np.bool_], observe: bool) -> None:
         self._engine.launch(mask, self._then(observe))
@@ -240,13 +280,15 @@ class _Tracer:
             sys.modules[kind.__module__]
         )
         numbers = [(name, value) for name, value in values.items() if isinstance(value, float)]
-        return repr((kind.__name__, numbers, self._names, fingerprint(__file__)))
+        return repr(
+            (kind.__name__, numbers, self._names, self._task.setup.mount, fingerprint(__file__))
+        )
 
     def __call__(self, s: Any) -> Programs:
         import casadi as ca
 
         from flapenv.compiler.arrays import symbols
-        from flapenv.engine.equations.symbols import stacked, where
+        from flapenv.engine.equations.symbols import only_running, stacked, where
 
         def read(name: str) -> Any:
             if name not in s.layout.places:
@@ -267,7 +309,15 @@ class _Tracer:
         squares = (1 - share) * s.mean_square_error + share * error**2
         terms, diverged = flat(task.reward(state)), s.end == End.DIVERGED.value
         scores = [sum(terms), ca.sqrt(s.mean_square_error), *terms]
+        drawn = iter(ca.vertsplit(s.drawn))
+
+        def source(plan: Any) -> Any:
+            return symbols(ca.vertcat(*(next(drawn) for _ in plan.flat)), (1, -1, 3))
+
+        start = task.start(state, Random(np.zeros(1, np.int64), streams.START, source))
+        placed = {name: flat({"": v}) for name, v in _on_mount(start, task.setup.mount).items()}
         return {
+            "start": only_running(s, placed or {"clock": 0}),
             "judge_sample": {
                 "end": where(ca.logic_and(s.running, s.end <= End.TIME_LIMIT.value), end, s.end),
                 "mean_square_error": where(s.running, squares, s.mean_square_error),
@@ -277,6 +327,15 @@ class _Tracer:
                 "observation": where(diverged, s.observation, stacked(flat(task.observe(state))))
             },
         }
+
+
+def _on_mount(start: Named, mount: str) -> dict[str, Any]:
+    """As much of a start as the mount allows."""
+    if mount == "free":
+        return dict(start)
+    moving = {name: start[name] * [0, 0, 1] for name in ("position", "velocity") if name in start}
+    variables = {name: values for name, values in start.items() if name not in START_FIELDS}
+    return variables | (moving if mount == "vertical" else {})
 
 
 def _variable(name: str, value: NDArray[np.float64]) -> Field:

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from flapenv import streams
+from flapenv import noise, streams
 from flapenv.engine.layout import Block, Indices
 from flapenv.engine.state import State, quaternion
 from flapenv.jit import kernel
@@ -73,20 +73,14 @@ class SignalTask(Task):
             )
         self.goal = Goal(knots, np.empty((envs, rows, 1), np.float32), {self.channel: 0})
         self.reference[:] = values
+        period, self._shape = self.setup.sample_period, np.array(self.shape)
+        self._scales = self.setup.each(
+            lambda v: (self.unit(v.tip_speed, v.mass), math.tau * v.stroke.frequency * period)
+        )
 
-    def start(self, state: State, random: Random) -> Named:
-        if self._given is None:
-            chance, count = Random(random.seeds, streams.GOAL), len(self.shape)
-            low, high = np.transpose(self.shape)
-            drawn = chance.uniform(low, high, count)
-            drawn[:, [0, *range(1, count, 2)]] *= self.unit(state.tip_speed, state.nominal_mass)[
-                :, None
-            ]
-            drawn[:, 2::2] *= math.tau / state.beat[:, None]
-            phases = chance.uniform(0, math.tau, at=range(-1, -count, -2))
-            assert self.goal is not None
-            _fill(self.goal.pieces, state.envs, drawn, phases)
-        return {}
+    def draw_goal(self, state: State, random: Random) -> None:
+        if self._given is None and self.goal is not None:
+            _draw(self.goal.pieces, state.envs, random.seeds, self._scales, self._shape)
 
     def error(self, state: State) -> Any:
         return abs(self.signal(state) - state.goal[:, 0])
@@ -119,19 +113,21 @@ class Acquisition(SignalTask):
 
     def start(self, state: State, random: Random) -> Named:
         """Near level flight at the nominal airspeed, and in the plane of symmetry."""
-        super().start(state, random)
         if self.setup.mount != "free":
             return {}
         (faster, climb, pitch), speed = (
-            Random(random.seeds).cube(at=streams.START).T,
+            random.other(-1).cube(at=streams.START).T,
             state.nominal_speed,
         )
-        velocity = state.mean_wind * (speed > 0)[:, None].astype(float)
-        velocity[:, 0] += speed * (1 + 0.02 * faster)
-        velocity[:, 2] += 0.25 * self.unit(state.tip_speed, None) * climb
+        own = [
+            speed * (1 + 0.02 * faster),
+            0 * speed,
+            0.25 * self.unit(state.tip_speed, None) * climb,
+        ]
+        velocity = np.stack(own, axis=1) + state.mean_wind * (speed > 0)[:, None]
         return {
             "velocity": velocity,
-            "attitude": quaternion(np.outer(pitch, [0, math.radians(1), 0])),
+            "attitude": quaternion(pitch[:, None] * [0, math.radians(1), 0]),
         }
 
     def end(self, state: State) -> Named:
@@ -176,19 +172,19 @@ class Force(SignalTask):
 
 
 @kernel
-def _fill(pieces: Block, envs: Indices, drawn: Floats, phases: Floats) -> None:
-    """`drawn` has an offset, then each sinusoid's amplitude and radians a sample."""
-    for k in range(len(envs)):
+def _draw(pieces: Block, envs: Indices, seeds: Indices, scales: Floats, shape: Floats) -> None:
+    """`scales` has each env's unit, and its radians of a wingbeat in a sample."""
+    for index in range(len(envs)):
+        n, key = envs[index], noise.scramble(seeds[index], streams.GOAL)
+        offset = scales[n, 0] * noise.uniform(key, 0, shape[0, 0], shape[0, 1])
         for sample in range(pieces.shape[1]):
-            pieces[envs[k], sample, 0] = drawn[k, 0]
-        for wave in range(phases.shape[1]):
-            size, turn, phase = drawn[k, 1 + 2 * wave], drawn[k, 2 + 2 * wave], phases[k, wave]
+            pieces[n, sample, 0] = offset
+        for k in range(1, len(shape), 2):
+            size = scales[n, 0] * noise.uniform(key, k, shape[k, 0], shape[k, 1])
+            turn = scales[n, 1] * noise.uniform(key, k + 1, shape[k + 1, 0], shape[k + 1, 1])
+            phase, twice = noise.uniform(key, -k, 0.0, math.tau), 2 * math.cos(turn)
             # Chebyshev's recurrence, which spares a sine for each sample.
-            last, now, twice = (
-                size * math.sin(phase - turn),
-                size * math.sin(phase),
-                2 * math.cos(turn),
-            )
+            last, now = size * math.sin(phase - turn), size * math.sin(phase)
             for sample in range(pieces.shape[1]):
-                pieces[envs[k], sample, 0] += now
+                pieces[n, sample, 0] += now
                 last, now = now, twice * now - last

@@ -206,7 +206,7 @@ def test_changed_numbers_compile_nothing(monkeypatch):
         },
         wing={"stroke_plane_deg": 70, "hinge": [0, 0, 0], "span": [0, 0.4], "stall": False},
     )
-    env = gym.make("FlapCruise-v0", vehicle=other, speed=6, mount="vertical")
+    env = gym.make("FlapCruise-v0", vehicle=other, speed=6)
     assert np.isfinite(env.reset(seed=0)[0]).all()
 
 
