@@ -3,6 +3,7 @@
 from os import PathLike
 from typing import Any
 
+from flapenv import naming
 from flapenv.control.protocol import Controller
 from flapenv.envs.common import core_of
 from flapenv.envs.options import Randomization, Wind
@@ -13,11 +14,14 @@ def controller(source: str | PathLike[str], env: Any, **options: Any) -> Control
     """A controller for a single or a vector env: "classic", "inverse", a policy or a folder.
 
     A name that ends in "+predictor" is wrapped by `with_predictor`.
-    `options` go to `ClassicController` or `InverseController`.
+    `options` go to `ClassicController` or `InverseController`. Your own is `module:name` or
+    `file.py:name`, of a class or a function that is called with `(env, **options)`.
     """
     core = core_of(env)
     if isinstance(source, str) and source.endswith("+predictor"):
         return with_predictor(controller(source.removesuffix("+predictor"), env, **options), env)
+    if naming.is_name(source):
+        return _own(str(source), env, options)
     if source == "classic":
         from flapenv.control.classic import ClassicController
 
@@ -47,6 +51,17 @@ def controller(source: str | PathLike[str], env: Any, **options: Any) -> Control
     if isinstance(model, PolicyNetwork):
         return PolicyController(core, model, str(source))
     return GoalController(core, model, str(source))
+
+
+def _own(name: str, env: Any, options: dict[str, Any]) -> Controller:
+    maker = naming.find("controller", naming.given(name))
+    made = naming.call("controller", name, maker, env, **options)
+    if not isinstance(made, Controller):
+        raise ValueError(
+            f"the controller {name} must take an env, and give an object that has reset(mask) "
+            "and can be called with an observation"
+        )
+    return made
 
 
 def with_predictor(

@@ -1,4 +1,8 @@
-"""Gymnasium's entry points. Names and paths are resolved here, and objects handed down."""
+"""Gymnasium's entry points. Names and paths are resolved here, and objects handed down.
+
+`Env` and `VectorEnv` import what a `module:name` stands for, and `build` only if it is marked as
+`naming.given`. So the config of a checkpoint or a dataset goes to `build`, and nowhere else.
+"""
 
 import inspect
 from collections.abc import Callable, Sequence
@@ -8,7 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
-from flapenv import checks
+from flapenv import checks, naming
 from flapenv.aero.protocol import LoadModel
 from flapenv.engine.batch import MAX_VEHICLES
 from flapenv.envs.core import Core
@@ -36,7 +40,8 @@ TASKS: dict[str, type[Task]] = {
 
 class Env(FlapEnv):
     def __init__(self, task: TaskLike, render_mode: str | None = None, **keywords: Any) -> None:
-        super().__init__(build(task, 1, **keywords), render_mode)
+        core = build(naming.given(task), 1, **naming.given_keywords(keywords))
+        super().__init__(core, render_mode)
 
 
 class VectorEnv(FlapVectorEnv):
@@ -49,7 +54,7 @@ class VectorEnv(FlapVectorEnv):
         max_episode_steps: int | None = None,
         **keywords: Any,
     ) -> None:
-        core = build(task, num_envs, **keywords)
+        core = build(naming.given(task), num_envs, **naming.given_keywords(keywords))
         super().__init__(core, render_mode, autoreset_mode, max_episode_steps)
 
 
@@ -78,7 +83,7 @@ def build(
     **task_options: Any,
 ) -> Core:
     """The batch behind an env. `docs/environments.md` describes the keywords."""
-    kind, called = _task(task)
+    kind, called = find_task(task)
     for name in task_options:
         checks.one_of(f"{called} keyword", name, _keywords(build) + _keywords(kind))
     count = checks.whole("num_envs", num_envs, 1, MAX_VEHICLES)
@@ -94,7 +99,7 @@ def build(
         "control_rate": control_rate,
         "substeps": substeps,
     }
-    physics = Physics(engine, aero, surrogate, scene, ground)
+    physics = Physics(engine, naming.new_aero(aero), surrogate, scene, ground)
     if vehicle is None:
         vehicle = physics.trained_vehicle or kind.vehicle
     if mount is None:
@@ -104,7 +109,8 @@ def build(
     loops = None if loop is None else _each("loop", read_loop, loop, count)
     if kind is Hover or not vehicles[0].stroke.speed:
         _refuse_lattice(aero)
-    core = Core(kind(**task_options), vehicles, threads=threads, loops=loops, **settings)
+    made = naming.call("task", called, kind, **task_options)
+    core = Core(made, vehicles, threads=threads, loops=loops, **settings)
     core.engine.stepper = physics.stepper(core.engine)
     sources = {"engine": engine, "aero": aero, "surrogate": surrogate, "scene": scene}
     settings["loop"] = loops[0] if loops and len(set(map(id, loops))) == 1 else loops
@@ -113,17 +119,18 @@ def build(
     return core
 
 
-def _task(task: TaskLike) -> tuple[type[Task], str]:
-    """The class, and the name under which it is stored. A name is never imported here."""
-    if not (isinstance(task, type) and issubclass(task, Task)):
-        if isinstance(task, str) and ":" in task:
-            raise ValueError(f"this was made with the task {task}, which you must give again")
-        return TASKS[checks.one_of("task", task, TASKS)], str(task)
-    if missing := sorted(task.__abstractmethods__):
-        raise ValueError(f"the task {task.__name__} needs {' and '.join(missing)}")
-    ours = [name for name, kind in TASKS.items() if issubclass(task, kind)]
-    own = task.__module__.startswith("flapenv.")
-    return task, ours[0] if ours and own else f"{task.__module__}:{task.__qualname__}"
+def find_task(task: TaskLike) -> tuple[type[Task], str]:
+    """The class, and the name under which it is stored."""
+    kind = naming.find("task", task) if naming.is_name(task) else task
+    if isinstance(kind, str) and kind is task:
+        return TASKS[checks.one_of("task", task, [*TASKS, "module:name"])], kind
+    if not (isinstance(kind, type) and issubclass(kind, Task)):
+        raise ValueError(f"the task {task} must be a subclass of flapenv.Task, not {kind!r}")
+    if missing := sorted(kind.__abstractmethods__):
+        raise ValueError(f"the task {kind.__name__} needs {' and '.join(missing)}")
+    ours = [name for name, each in TASKS.items() if issubclass(kind, each)]
+    own = kind.__module__.startswith("flapenv.")
+    return kind, ours[0] if ours and own else naming.name_of(kind)
 
 
 def _keywords(function: Callable[..., Any]) -> list[str]:
@@ -158,7 +165,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, list) and value and isinstance(value[0], Settings):
         return [each.model_dump() for each in value]
     if value is None or isinstance(value, str):
-        return value
+        return value and str(value)  # no longer `naming.Given`
     if callable(value):
         return f"<{getattr(value, '__name__', type(value).__name__)}>"
     return np.asarray(value).tolist()

@@ -2,11 +2,13 @@
 
 import collections
 import contextlib
+import functools
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Future
 from typing import Any
 
 from flapenv import checks
+from flapenv.learned import own_models
 from flapenv.processes import Processes
 
 Map = Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]
@@ -55,11 +57,17 @@ def _cluster(address: str) -> Iterator[Map]:
 def _ordered(submit: Callable[..., Future[Any]], count_workers: Callable[[], int]) -> Map:
     def run(function: Callable[[Any], Any], jobs: Iterable[Any]) -> Iterator[Any]:
         running: collections.deque[Future[Any]] = collections.deque()
+        equipped = functools.partial(_with_models, list(own_models.REGISTERED), function)
         for job in jobs:
-            running.append(submit(function, job))
+            running.append(submit(equipped, job))
             while len(running) >= JOBS_AHEAD * count_workers():
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()
 
     return run
+
+
+def _with_models(models: list[str], function: Callable[[Any], Any], job: Any) -> Any:
+    own_models.register_all(models)
+    return function(job)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from flapenv import checks
+from flapenv import checks, naming
 from flapenv.aero import blade_element as element
 from flapenv.aero.kinematics import Floats, Kinematics, derivative, dots, wing_axes
 from flapenv.aero.polars import make_polar
@@ -62,7 +62,7 @@ def force_stand(
     """
     if not isinstance(wing, Wing):
         raise ValueError(f"wing must be a flapenv.Wing, not {type(wing).__name__}")
-    plugin = resolve(aero)
+    plugin = resolve(naming.new_aero(naming.given(aero)))
     density = checks.non_negative("density", density)
     viscosity = checks.positive("kinematic_viscosity", kinematic_viscosity)
     given = {"flap": flap, "twist": twist, "deviation": deviation, "body_pitch": body_pitch}

@@ -13,6 +13,7 @@ from contextlib import redirect_stdout
 from importlib import import_module
 
 from flapenv.cli.stopping import Stop
+from flapenv.learned import own_models
 
 COMMANDS = {
     "demo": "tour.command",
@@ -32,6 +33,7 @@ COMMANDS = {
     "rl": "rl.command",
     "optimize": "design.optimize_command",
 }
+_OPEN_CHECKPOINTS = ("evaluate", "onnx", "timing")
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -44,6 +46,8 @@ def build_parser() -> argparse.ArgumentParser:
         about = module.__doc__ or ""
         command = commands.add_parser(name, help=about.partition("\n")[0], description=about)
         module.add_arguments(command)
+        if name in _OPEN_CHECKPOINTS:
+            own_models.add_argument(command)
         command.add_argument("--json", action="store_true", help="print the result as JSON")
         command.set_defaults(module=module)
     return parser
@@ -64,6 +68,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         # Standard output carries the result alone, whatever a library prints.
         with redirect_stdout(sys.stderr), warnings.catch_warnings():
             warnings.showwarning = tell
+            own_models.register_all(getattr(args, "own_models", None) or [])
             result = args.module.run(args)
         if stop.received:  # a solver took it as the end of its search
             raise KeyboardInterrupt

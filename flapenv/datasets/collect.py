@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from tqdm import tqdm
 
 import flaplog
-from flapenv import checks
+from flapenv import checks, naming
 from flapenv.control.flying import play
 from flapenv.datasets.programs import stroke_program
 from flapenv.envs.core import Core
@@ -54,6 +54,7 @@ def collect(
     began = time.perf_counter()
     checks.whole("episodes", episodes, 1, MAX_EPISODES)
     checks.whole("seed", seed, 0, 2**31 - 1)
+    keywords = naming.given_keywords(keywords)
     core = build("FlapKAD-v0", 1, action="angles", **keywords)
     tape = Tape(core, np.arange(1), lambda _: None, channels=channels, observations=observations)
     vehicle = core.engine.vehicles[0]

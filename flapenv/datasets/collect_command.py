@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--vehicle", help="a preset or a TOML file (default: ornithopter)")
     add("--mount", help="free, vertical or fixed (default: free, or fixed with --commands)")
     add("--engine", help="fast (default) or mujoco")
-    add("--aero", help="blade-element (default) or vortex-lattice")
+    add("--aero", help="blade-element (default), vortex-lattice, or your own as module:name")
     add("--wind", action="store_true", help="add gusts and turbulence")
     add("--randomize", action="store_true", help="vary the vehicle between episodes")
     add("--channels", nargs="+", metavar="NAME", help="keep only these: names, patterns, default")

@@ -12,6 +12,7 @@ import numpy as np
 from scipy.interpolate import PchipInterpolator
 
 import flaplog
+from flapenv import naming
 from flapenv.control.flying import play
 from flapenv.envs.channels import choose
 from flapenv.envs.tape import Tape
@@ -37,7 +38,7 @@ def replay(
     `channels` and `observations` are those of `Record`.
     """
     time, columns = flaplog.read_commands(commands)
-    keywords = {"mount": "fixed", **keywords, "action": "angles"}
+    keywords = {"mount": "fixed", **naming.given_keywords(keywords), "action": "angles"}
     engine = build(Unlimited, 1, **keywords).engine
     period, names = engine.sample_period, engine.action_names
     if missing := [name for name in names if name not in columns]:

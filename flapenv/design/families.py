@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from flapenv import checks
+from flapenv import checks, naming
 from flapenv.aero.kinematics import Floats, dots, wing_axes
 from flapenv.aero.lattice.model import VortexLattice
 from flapenv.aero.protocol import AERO_NAMES, LoadModel
@@ -76,7 +76,9 @@ def vehicle_family(
     nominal = load_vehicle(vehicle)
     for name in vary:
         checks.one_of("stroke parameter", name, VARIABLE)
-    lattice = checks.one_of("aero", aero, AERO_NAMES) == "vortex-lattice"
+    if not naming.is_name(aero):
+        checks.one_of("aero", aero, AERO_NAMES)
+    lattice = aero == "vortex-lattice"
     if lattice and not nominal.stroke.speed:
         raise ValueError(f"the vortex lattice assumes attached flow, and {nominal.name} hovers")
     loads = VortexLattice.guarded().for_flight(LATTICE_STEPS) if lattice else aero

@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--vary", nargs="+", action="extend", metavar="NAME=LOW:HIGH", help="as amplitude_deg=10:30"
     )
-    add("--aero", help="for --vehicle: blade-element (the default) or vortex-lattice")
+    add("--aero", help="for --vehicle: blade-element (default), vortex-lattice or module:name")
     add("--fixed-means", action="store_true", help="scale only the butterfly's oscillations")
     add("--out", metavar="DIR", default="wingbeat-study", help="default: %(default)s")
     add("--grid", type=int, help="values of each parameter to simulate (default: 5)")

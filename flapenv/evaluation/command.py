@@ -8,7 +8,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--surrogate", required=True, metavar="DIR", help="a checkpoint, or a shipped model's name")
     add("--out", metavar="DIR", help="a new folder (default: flapenv-evaluation)")
-    add("--aero", help="the truth (default: that of the training data)")
+    add("--aero", help="the truth, which may be module:name (default: that of the training data)")
     add("--episodes", type=int, default=8, metavar="N", help="seeds to fly (default: 8)")
     add("--beats", type=int, default=100, metavar="N", help="wingbeats in each (default: 100)")
     add("--seed", type=int, default=0, metavar="S")

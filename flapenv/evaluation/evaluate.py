@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 import flaplog
 import surrogates
-from flapenv import checks
+from flapenv import checks, naming
 from flapenv.aero.protocol import AERO_NAMES, LoadModel
 from flapenv.control.flying import fly, play
 from flapenv.controllers import controller
@@ -62,7 +62,7 @@ def evaluate(
             f"{surrogate} did not learn from a built-in model, so its truth cannot be flown: give "
             "an aero to compare it with. Its held-out errors are in its metrics.json"
         )
-    truth = config["aero"] if aero is None else aero
+    truth = config["aero"] if aero is None else naming.given(aero)
     shared = {"vehicle": vehicle, "sample_rate": rate}
     shared |= {"wind": True} if network else {"mount": config.get("mount")}
     physics: dict[str, dict[str, Any]] = {"truth": {"aero": truth}}

@@ -37,7 +37,10 @@ class PolicyController(BatchController):
 
 def _require_same_env(policy: PolicyDescription, core: Core, source: str) -> None:
     trained = policy.config or {}
-    if trained.get("id") != core.config["id"]:
+    # By the class alone, which may be imported in several ways. A subclass will do too.
+    kinds = type(core.task).__mro__
+    known = {kind.__name__ for kind in kinds} | {f"Flap{kind.__name__}-v0" for kind in kinds}
+    if str(trained.get("id")).rpartition(":")[2] not in {*known, core.config["id"]}:
         raise ValueError(f"{source} was trained for {trained.get('id')}, not {core.config['id']}")
     require_same_vehicle(policy, core.engine, source)
     nominal = core.engine.vehicles[0].stroke.speed
@@ -52,6 +55,8 @@ def _require_same_env(policy: PolicyDescription, core: Core, source: str) -> Non
         if then != now:
             raise ValueError(f"{source} was trained with {name}={then!r}, and this env has {now!r}")
     if missing := [name for name in policy.observations if name not in core.observation_names]:
+        if not missing[0].startswith(("issued_", "observation_age")):
+            raise ValueError(f"{source} needs the observation {missing[0]}, which this task lacks")
         count = sum(name.startswith("issued_") for name in policy.observations)
         raise ValueError(
             f"{source} needs the observation {missing[0]}: give the env a loop with "

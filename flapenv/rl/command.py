@@ -1,18 +1,20 @@
 """Train a flight policy by reinforcement learning, or evaluate one."""
 
 import argparse
+import math
 import shlex
 import sys
 import tomllib
 from typing import Any
 
-from flapenv import spreading
+from flapenv import naming, spreading
+from flapenv.learned import own_models
 from flapenv.learned.shipped import POLICIES
 
 _TEXT = {
     "vehicle": "a preset or a TOML file",
     "engine": "fast or mujoco",
-    "aero": "blade-element or vortex-lattice",
+    "aero": "blade-element, vortex-lattice, or your own as module:name",
     "surrogate": "a learned model, by name or folder",
 }
 _SWITCHES = {
@@ -27,7 +29,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     commands = parser.add_subparsers(dest="verb", metavar="COMMAND", required=True)
     train = commands.add_parser("train", help="train a policy from scratch, or resume")
     add = train.add_argument
-    add("task", metavar="TASK", help="hover, cruise, track, kad or force, or the env's id")
+    add(
+        "task",
+        metavar="TASK",
+        help="hover, cruise, track, kad, force, or your module:name",
+    )
     add("--out", required=True, metavar="DIR", help="a new folder")
     add("--seconds", type=float, metavar="S", help="the budget, on the clock")
     add("--steps", type=int, metavar="N", help="the budget, which repeats (default: the recipe's)")
@@ -41,6 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     evaluate = commands.add_parser("evaluate", help="score a policy on held-out episodes")
     add = evaluate.add_argument
     add("policy", metavar="DIR", help=f"a policy's folder, or one of {', '.join(POLICIES)}")
+    add("--task", metavar="MODULE:NAME", help="your own task, which a policy's folder only names")
     add("--episodes", type=int, default=1000, metavar="N", help="default: 1000")
     add("--seed", type=int, default=0, metavar="S", help="of the first episode")
     add("--no-baselines", action="store_true", help="skip the classic controller and trim")
@@ -48,6 +55,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--record", metavar="OUT.zarr", help="write the first episode to a new dataset")
 
     for command in (train, evaluate):
+        own_models.add_argument(command)
         about = None if command is train else "In place of those that the policy was trained with."
         add = command.add_argument_group("env options", about).add_argument
         for name, text in _TEXT.items():
@@ -95,6 +103,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
         from flapenv.rl.showing import evaluate_policy
 
         keywords |= {"seed": args.seed, "baselines": not args.no_baselines, "progress": True}
+        keywords |= {"task": args.task} if args.task else {}
         return evaluate_policy(
             args.policy, args.episodes, video=args.video, record=args.record, **keywords
         )
@@ -107,13 +116,26 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
         if not args.seeds or args.seed is not None:
             raise ValueError("several runs need --seeds, in place of --seed")
         keywords |= {"resume": args.resume, "progress": True, **spreading.options(args)}
-        return train_seeds(args.task, args.out, args.seeds, **keywords)
+        result = train_seeds(args.task, args.out, args.seeds, **keywords)
+        return result | {"runs": [r | {"next": _next(args, r["policy"])} for r in result["runs"]]}
     try:
-        return rl.train(args.task, args.out, resume=args.resume, progress=True, **keywords)
+        result = rl.train(args.task, args.out, resume=args.resume, progress=True, **keywords)
     except KeyboardInterrupt:
-        again = shlex.join(["flapenv", "rl", "train", args.task, "--out", args.out, "--resume"])
-        print(f"To continue: {again}", file=sys.stderr)
+        again = ["flapenv", "rl", "train", args.task, "--out", args.out, "--resume", *_own(args)]
+        print(f"To continue: {shlex.join(again)}", file=sys.stderr)
         raise
+    return result | {"next": _next(args, result["policy"])}
+
+
+def _own(args: argparse.Namespace) -> list[str]:
+    """The options that a later command must be given again."""
+    models = [word for model in args.own_models or () for word in ("--model", model)]
+    return ["--aero", args.aero] * naming.is_name(args.aero) + models
+
+
+def _next(args: argparse.Namespace, policy: str) -> str:
+    task = ["--task", args.task] * naming.is_name(args.task)
+    return shlex.join(["flapenv", "rl", "evaluate", policy, *task, *_own(args)])
 
 
 def describe(result: dict[str, Any]) -> str:
@@ -125,11 +147,12 @@ def describe(result: dict[str, Any]) -> str:
             f"Trained {result['algorithm'].upper()} on {result['task']} for {result['steps']:,} "
             f"steps, in {result['seconds']:.0f} s.\nIn validation, {best['survival_rate']:.0%} of "
             f"episodes survived and {best['success_rate']:.0%} succeeded.\n"
-            f"Next: {shlex.join(['flapenv', 'rl', 'evaluate', result['policy']])}"
+            f"Next: {result['next']}"
         )
     units, columns = result["error_units"], {"policy": result}
     for name, scores in result["baselines"].items():
         columns[f"{name}, gain {scores['gain']:g}" if "gain" in scores else name] = scores
+    within = f" and end within {result['tolerance']:.3g} {units}"
     labels = {
         "success_rate": "success",
         "survival_rate": "survival",
@@ -143,7 +166,7 @@ def describe(result: dict[str, Any]) -> str:
     }
     lines = [
         f"{result['task']}, {result['episodes']:,} episodes, with 95% intervals. Success is to "
-        f"survive and end within {result['tolerance']:.3g} {units}.",
+        f"survive{within.rstrip() if result['tolerance'] < math.inf else ''}.",
         f"{'':19}" + "".join(f"{name:30}" for name in columns),
     ]
     lines += [

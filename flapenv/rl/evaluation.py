@@ -9,7 +9,7 @@ import numpy as np
 from tqdm import tqdm
 
 import surrogates
-from flapenv import checks
+from flapenv import checks, naming
 from flapenv.control.classic import ClassicController
 from flapenv.control.flying import VALIDATION_SEEDS, Flights, fly, tolerance
 from flapenv.envs.core import Core
@@ -17,6 +17,7 @@ from flapenv.envs.record import Recording
 from flapenv.learned.policy import PolicyController
 from flapenv.learned.shipped import POLICIES, locate
 from flapenv.make import build
+from flapenv.rl.recipes import task_id
 from flapenv.tasks.flight import Flight
 from surrogates.stepwise.policy import PolicyNetwork
 
@@ -41,11 +42,13 @@ class Trial:
         self._keywords = {"vehicle": trained.vehicle, **(trained.config or {})}
         if keywords.keys() & {"aero", "surrogate"}:  # either takes the place of both
             self._keywords |= {"aero": "blade-element", "surrogate": None}
-        self._keywords |= keywords
         self.task = self._keywords.pop("id", "")
+        own = naming.given_keywords(keywords)
+        self._task = task_id(own.pop("task")) if "task" in own else self.task
+        self._keywords |= own
 
     def make(self, count: int) -> Core:
-        return build(self.task, count, **self._keywords)
+        return build(self._task, count, **self._keywords)
 
     def score(self, pilot: Pilot, episodes: int) -> dict[str, float]:
         parts, size = [], max(1, min(BATCH_SAMPLES // self.make(1).sample_limit, 1024))
@@ -76,15 +79,17 @@ def evaluate(
     """Fly a policy's folder, or a shipped policy, on the seeds from `seed` on.
 
     The env is the one it was trained in, except for `keywords`. Where the classic controller can
-    fly that env, it and constant trim fly the same episodes.
+    fly that env, it and constant trim fly the same episodes. A task or an `aero` of your own is
+    not in the folder: give it again, as `task=` or `aero=`.
     """
     checks.whole("episodes", episodes, 1, MAX_EPISODES)
     trial = Trial(policy, seed, keywords)
     core = trial.make(1)
     trial.pilot(core)  # a wrong env is refused before anything flies
     task, engine = core.task, core.engine
-    result: dict[str, Any] = {"policy": str(policy), "task": trial.task, "episodes": episodes}
-    result |= {"seed": seed, "tolerance": tolerance(core), "error_units": task.error_units}
+    result: dict[str, Any] = {"policy": str(policy), "task": core.config["id"]}
+    result |= {"episodes": episodes, "seed": seed}
+    result |= {"tolerance": tolerance(core), "error_units": task.error_units}
     compared = baselines and engine.action == "wingbeat" and engine.mount == "free"
     total = 3 + len(GAINS) if compared else 1
     with tqdm(total=total, desc="controllers", leave=False, disable=not progress) as bar:

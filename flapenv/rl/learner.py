@@ -119,11 +119,9 @@ class Learner:
         tensors = {f"model.{name}": value for name, value in self.model.policy.state_dict().items()}
         if isinstance(self.model, SAC) and self.model.log_ent_coef is not None:
             tensors["log_entropy_weight"] = self.model.log_ent_coef.data
-        seen = self._env.statistics
-        tensors |= {
-            "seen.mean": torch.from_numpy(seen.mean),
-            "seen.var": torch.from_numpy(seen.var),
-        }
+        for name, seen in self._env.statistics_kept().items():
+            tensors[f"{name}.mean"] = torch.from_numpy(seen.mean)
+            tensors[f"{name}.var"] = torch.from_numpy(seen.var)
         return tensors | {"mean": self._network.mean, "std": self._network.std}
 
     def restore(self, tensors: dict[str, Tensor], steps: int) -> None:
@@ -131,5 +129,6 @@ class Learner:
         check_tensors(tensors, {name: tuple(value.shape) for name, value in live.items()})
         for name, value in live.items():
             value.copy_(tensors[name])
-        self._env.statistics.count = max(float(steps), self._env.statistics.count)
+        for seen in self._env.statistics_kept().values():
+            seen.count = max(float(steps), seen.count)
         self._begin(steps)

@@ -13,10 +13,11 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 from flapenv.control.flying import tolerance
 from flapenv.engine.ends import End
 from flapenv.envs.core import Core
-from flapenv.rl.recipes import Recipe
+from flapenv.rl.recipes import Recipe, built_in
 from flapenv.rl.vec_env import FlapVecEnv
 from flapenv.tasks.flight import Flight
 from flapenv.tasks.running import END, ERROR
+from flapenv.tasks.signals import SignalTask
 from surrogates.stepwise.policy import CLIP, PolicyDescription, PolicyNetwork
 
 ERROR_MEMORY_BEATS = 20
@@ -27,11 +28,13 @@ VALUE_SCALE = 4.0  # the value of a perfect flight
 
 def describe_policy(core: Core, recipe: Recipe) -> PolicyDescription:
     engine, names, unit = core.engine, core.observation_names, 1 / tolerance(core)
-    if flight := isinstance(core.task, Flight):
+    known, remembered = built_in(core.task, "observe"), len(core.runner.observation_names)
+    errors: list[dict[str, float]] = []
+    if known and isinstance(core.task, Flight):
         errors = [{name: unit} for name in names if name.startswith("position_error")]
         remembered = names.index("specific_force_z") + 1
-    else:  # the last two observations are the signal and its reference
-        remembered = len(core.runner.observation_names)
+    if signal := known and isinstance(core.task, SignalTask):
+        # The last two observations are the signal and its reference.
         errors = [{names[remembered - 2]: unit, names[remembered - 1]: -unit}]
     vehicle = engine.vehicles[0]
     beat_steps = 1 / (vehicle.stroke.frequency * core.dt)
@@ -50,7 +53,7 @@ def describe_policy(core: Core, recipe: Recipe) -> PolicyDescription:
         errors=tuple(errors),
         error_memory_steps=max(1.0, ERROR_MEMORY_BEATS * beat_steps),
         # These tasks observe nothing sideways, so a roll could never be corrected.
-        mirrored=not flight and engine.action == "angles",
+        mirrored=signal and engine.action == "angles",
         carrier=vehicle.tree.stroke_actions().tolist() if must_flap else None,
         beat_steps=beat_steps,
     )
@@ -65,13 +68,19 @@ class Practice(VecEnvWrapper):
         features = Box(-CLIP, CLIP, (network.size,), np.float32)
         super().__init__(self._env, features, Box(-1.0, 1.0, tuple(outputs), np.float32))
         self.adapting, self.statistics = True, RunningMeanStd(shape=(network.size,))
-        self._tolerance = tolerance(core)
+        self._tolerance, self.own_reward = tolerance(core), not built_in(core.task, "reward")
+        self.returns, self._return = RunningMeanStd(1e-30, (1,)), np.zeros(core.size)
+        self.returns.var[:] = 0
         self._state = network.blank(core.size)["state"]
         self._last, self._cost = np.zeros((core.size, *outputs)), np.zeros(core.size)
         # Episodes of unequal length, so that every update sees both starts and settled flight.
         shares = np.linspace(1, SHORTEST_EPISODE, core.size)
         steps = np.ceil(shares * core.sample_limit / core.step_samples)
         core.engine.set("sample_limit", np.minimum(steps * core.step_samples, core.sample_limit))
+
+    def statistics_kept(self) -> dict[str, RunningMeanStd]:
+        """What a resumed run needs."""
+        return {"seen": self.statistics} | ({"returns": self.returns} if self.own_reward else {})
 
     def reset(self) -> NDArray[np.float32]:
         self._state[:], self._last[:] = 0, 0
@@ -94,11 +103,21 @@ class Practice(VecEnvWrapper):
                 infos[n]["terminal_observation"] = features
             self._state[envs], self._last[envs] = 0, 0
         near = recipe.precision / (1 + 2 * scores[:, ERROR] / self._tolerance)
-        # A cost that divides never makes a crash look better than flying on.
-        shaped = (rewards + near) / (1 + self._cost)
-        shaped *= (scores[:, END] <= End.TIME_LIMIT) * VALUE_SCALE * (1 - recipe.gamma)
-        shaped /= 1 + recipe.precision
+        near *= scores[:, END] <= End.TIME_LIMIT
+        shaped = (self._scaled(rewards, ended) if self.own_reward else rewards) + near
+        # A cost in proportion to the reward never makes a crash look better than flying on.
+        shaped -= abs(shaped) * self._cost / (1 + self._cost)
+        shaped *= VALUE_SCALE * (1 - recipe.gamma) / (1 + recipe.precision)
         return self._see(observations), shaped.astype(np.float32), ended, infos
+
+    def _scaled(self, rewards: Any, ended: Any) -> Any:
+        """A user's reward, with returns as large as ours. A shift would change what it asks."""
+        gamma = self._recipe.gamma
+        self._return = gamma * self._return + rewards
+        if self.adapting:
+            self.returns.update(self._return[:, None] * (1 - gamma))
+        self._return[ended] = 0
+        return rewards / (np.sqrt(self.returns.var + self.returns.mean**2) + 1e-30)
 
     def _see(self, observations: Any) -> NDArray[np.float32]:
         network = self._network

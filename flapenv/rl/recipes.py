@@ -1,12 +1,13 @@
 """The settings with which each task is learned."""
 
 from collections.abc import Mapping
-from typing import Annotated, Literal
+from typing import Annotated, Literal, cast
 
 from pydantic import Field
 
-from flapenv import checks
-from flapenv.make import TASKS
+from flapenv import checks, naming
+from flapenv.make import TASKS, TaskLike
+from flapenv.tasks.base import Task
 from flapenv.vehicles.schema import NonNegative, Positive, Settings
 
 SHORT_NAMES = {task.removeprefix("Flap").removesuffix("-v0").lower(): task for task in TASKS}
@@ -52,20 +53,33 @@ _PPO: dict[str, Mapping[str, object]] = {
         "steps": 1_000_000,
     },
 }
+# A user's reward is taken as it is, and may come late.
+_OWN = {"gamma": 0.98, "gae_lambda": 0.9, "precision": 0.0, "calm": 0.05}
 # Tuned on hover.
 _SAC = {"algorithm": "sac", "steps": 200_000, "learning_rate": 2e-3, "calm": 0.2}
 _SAC |= {"num_envs": 32, "rollout_steps": 8, "batch_size": 256, "passes": 8}
 
 
-def task_id(name: str) -> str:
-    """From "FlapHover-v0" or "hover", in any letter case."""
-    known = SHORT_NAMES | {task.lower(): task for task in TASKS}
-    return known.get(str(name).lower()) or checks.one_of("task", name, [*SHORT_NAMES, *TASKS])
+def task_id(task: TaskLike) -> TaskLike:
+    """What `build` takes, from a user's "FlapHover-v0", "hover", class or `module:name`."""
+    if not isinstance(task, str) or naming.is_name(task):
+        return cast(TaskLike, naming.given(task))
+    known = SHORT_NAMES | {name.lower(): name for name in TASKS}
+    choices = [*SHORT_NAMES, *TASKS, "module:name"]
+    return known.get(task.lower()) or checks.one_of("task", task, choices)
 
 
-def recipe_for(task: str, algorithm: str, action: str | None = None) -> Recipe:
+def built_in(task: Task, method: str) -> bool:
+    """Whether this method is one of ours, so that what it gives is known."""
+    return bool(getattr(task, method).__module__.startswith("flapenv."))
+
+
+def recipe_for(task: Task, algorithm: str) -> Recipe:
+    """For a task in its env."""
     sac = checks.one_of("algorithm", algorithm, ("ppo", "sac")) == "sac"
-    by_stroke = action == "wingbeat" and TASKS[task].action == "angles"
-    return Recipe.parse(
-        {**(_CRUISE if by_stroke else _PPO[task]), **(_SAC if sac else {})}, "recipe"
-    )
+    settings: Mapping[str, object] = _OWN
+    for name, kind in TASKS.items():
+        if isinstance(task, kind) and built_in(task, "reward"):
+            by_stroke = task.setup.action == "wingbeat" and task.action == "angles"
+            settings = _CRUISE if by_stroke else _PPO[name]
+    return Recipe.parse({**settings, **(_SAC if sac else {})}, "recipe")

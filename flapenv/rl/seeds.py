@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from flapenv import checks, rl
+from flapenv.make import TaskLike
 from flapenv.reports.folders import result_folder
 from flapenv.vehicles.files import load_vehicle
 from flapenv.workers import spread
@@ -14,7 +15,7 @@ from flaplog.files import made_elsewhere, write_folder
 
 
 def train_seeds(
-    task: str,
+    task: TaskLike,
     out: str | PathLike[str],
     seeds: Sequence[int],
     *,
@@ -43,5 +44,5 @@ def train_seeds(
     return {"runs": runs, "policies": [str(folder / name) for name in wanted.values()]}
 
 
-def _train(task: str, options: dict[str, Any], seed: int) -> tuple[Any, dict[str, bytes]]:
+def _train(task: TaskLike, options: dict[str, Any], seed: int) -> tuple[Any, dict[str, bytes]]:
     return made_elsewhere(lambda out: rl.train(task, out, seed=seed, **options))

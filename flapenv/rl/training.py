@@ -13,10 +13,10 @@ from stable_baselines3.common.logger import Logger, TensorBoardOutputFormat
 from torch import Tensor
 from tqdm import tqdm
 
-from flapenv import checks
+from flapenv import checks, naming
 from flapenv.control.flying import VALIDATION_SEEDS, fly
 from flapenv.learned.policy import PolicyController
-from flapenv.make import build
+from flapenv.make import TaskLike, build, find_task
 from flapenv.rl.learner import Learner
 from flapenv.rl.recipes import recipe_for, task_id
 from flapenv.rl.run import STATE, Run, open_run
@@ -29,7 +29,7 @@ _LOGGED = ("success_rate", "survival_rate", "return", "rms_error", "energy_j")
 
 
 def train(
-    task: str,
+    task: TaskLike,
     out: str | PathLike[str],
     *,
     algorithm: str | None = None,
@@ -43,22 +43,22 @@ def train(
 ) -> dict[str, Any]:
     """Train from scratch into the new folder `out`, which `flapenv.controller` then loads.
 
+    `task` is a built-in one's name, or your own `flapenv.Task`, as a class or as `module:name`.
     It ends after `seconds` or `steps`, whichever comes first, or else after the recipe's steps.
     `recipe` changes fields of the task's `Recipe`, and `keywords` are those of `gym.make`.
     `resume` spends the rest of an interrupted run's budget. Its settings need not be given again,
     except for an object of your own such as `aero`, and may not differ.
     """
-    folder, task = Path(out), task_id(task)
+    folder, keywords = Path(out), naming.given_keywords(keywords)
+    kind, called = find_task(task_id(task))
     earlier, tensors = open_run(folder) if resume else (None, None)
     if earlier is None:
         if (folder / STATE).exists():
             raise FileExistsError(f"{out} holds a run already: resume it, or choose a new folder")
         refuse_occupied(folder)
-        settings = recipe_for(task, algorithm or "ppo", keywords.get("action"))
-        steps = settings.replace(**recipe or {}).steps if steps is seconds is None else steps
     else:
-        if earlier.task != task:
-            raise ValueError(f"the run in {out} trains {earlier.task}, not {task}")
+        if earlier.task.rpartition(":")[2] != called.rpartition(":")[2]:
+            raise ValueError(f"the run in {out} trains {earlier.task}, not {called}")
         if earlier.finished:
             raise ValueError(f"the run in {out} has spent its budget: there is nothing to resume")
         settings, keywords = earlier.recipe, earlier.keywords | keywords
@@ -69,7 +69,10 @@ def train(
     for name in ("surrogate", "scene"):  # so that the policy can be evaluated from anywhere
         if keywords.get(name) and Path(keywords[name]).exists():
             keywords[name] = Path(keywords[name]).absolute()
-    core = build(task, 1, **keywords)
+    core = build(kind, 1, **keywords)
+    if earlier is None:
+        settings = recipe_for(core.task, algorithm or "ppo")
+        steps = settings.replace(**recipe or {}).steps if steps is seconds is None else steps
     stored = {"vehicle": core.engine.vehicles[0].model_dump(), **core.config}
     run = Run(
         task=stored.pop("id"),
@@ -85,14 +88,14 @@ def train(
             raise ValueError(f"the run in {out} began with another {changed[0]}: leave it out")
     # These networks are too small to share: Torch's threads would only hinder the env's.
     with torch_state(threads=1):
-        return _Session(folder, earlier or run, keywords).finish(tensors, progress)
+        return _Session(folder, earlier or run, kind, keywords).finish(tensors, progress)
 
 
 class _Session:
-    def __init__(self, folder: Path, run: Run, keywords: dict[str, Any]) -> None:
+    def __init__(self, folder: Path, run: Run, task: TaskLike, keywords: dict[str, Any]) -> None:
         self._folder, self._run, self._logger = folder, run, Logger(None, [])
-        self._arena = build(run.task, VALIDATION_EPISODES, **keywords)
-        core = build(run.task, run.recipe.num_envs, **keywords)
+        self._arena = build(task, VALIDATION_EPISODES, **keywords)
+        core = build(task, run.recipe.num_envs, **keywords)
         self._learner = Learner(core, run.recipe, run.seed, self._logger)
 
     def finish(self, tensors: dict[str, Tensor] | None, progress: bool) -> dict[str, Any]:

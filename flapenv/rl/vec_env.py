@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
 
-from flapenv import checks
+from flapenv import checks, naming
 from flapenv.engine.ends import LAST_TRUNCATION
 from flapenv.envs.common import MAX_SEED, METADATA, Common
 from flapenv.envs.core import Core
 from flapenv.envs.record import Recording
 from flapenv.envs.vector import MAX_PICTURES
-from flapenv.make import build
+from flapenv.make import TaskLike, build
 from flapenv.rl.recipes import task_id
 from flapenv.tasks.running import END, ERROR, REWARD
 
@@ -24,7 +24,7 @@ RECORDED_BY_DEFAULT = 4
 
 
 def make_sb3_env(
-    task: str,
+    task: TaskLike,
     num_envs: int = 256,
     *,
     seed: int | None = None,
@@ -48,7 +48,7 @@ def make_sb3_env(
     for name, value in given.items():
         if record is None and value is not None:
             raise ValueError(f"record_{name} needs record=, the path of a new dataset")
-    core = build(task_id(task), num_envs, **keywords)
+    core = build(task_id(task), num_envs, **naming.given_keywords(keywords))
     if max_episode_steps is not None:
         steps = checks.whole("max_episode_steps", max_episode_steps, 1, MAX_SEED)
         core.limit_samples(min(steps * core.step_samples, core.sample_limit))

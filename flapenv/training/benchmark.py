@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+from flapenv.learned import own_models
 from flapenv.training.benchmark_page import benchmark_page
 from flapenv.workers import spread
 from flaplog.exporting import inert
@@ -23,6 +24,8 @@ def benchmark(
     **options: Any,
 ) -> dict[str, Any]:
     """Start or resume a benchmark in `out`. The options are `surrogates.benchmark.run_grid`'s."""
+    if options.get("models"):
+        options["models"] = [own_models.register(name) for name in options["models"]]
     if workers or scheduler:
         options["threads"] = options.get("threads") or 1
     with spread(workers, scheduler) as map_jobs:

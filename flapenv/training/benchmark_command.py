@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("paths", nargs="+", metavar="DATA.zarr", help="the episodes")
     add("--out", metavar="DIR", help="the results' folder (default: DATA-benchmark)")
-    add("--models", nargs="+", metavar="NAME", type=str.lower, help="default: all")
+    add("--models", nargs="+", metavar="NAME", help="default: all; your own as module:name")
     add("--tasks", nargs="+", metavar="TASK", default=["forward", "inverse"], help="default: both")
     add(
         "--horizons", nargs="+", metavar="H", type=int, default=[1, 16, 32], help="default: 1 16 32"

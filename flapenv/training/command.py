@@ -3,6 +3,7 @@
 import argparse
 from typing import Any
 
+from flapenv.learned import own_models
 from flapenv.training import stepwise_command as train_loop
 
 
@@ -28,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("data", metavar="DATA.zarr", help="the episodes")
     add("--out", required=True, metavar="DIR", help="a new folder for the checkpoint")
-    add("--model", default="tcn", type=str.lower, help="a model's name (default: tcn)")
+    add("--model", default="tcn", help="a model's name (default: tcn), or your module:name")
     add("--task", default="forward", help="forward (the default), inverse, loads or control")
     add("--horizon", type=int, default=16, help="rows to forecast (default: 16)")
     add("--seed", type=int, default=0)
@@ -39,6 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
+    args.model = own_models.register(args.model)
     train_loop.check(args)
     if args.task in train_loop.TASKS:
         return train_loop.run(args)

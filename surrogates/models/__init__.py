@@ -31,8 +31,8 @@ PAPER: dict[str, Factory] = {
     "timesnet": TimesNet,
 }
 BASELINES: dict[str, Factory] = {"mean": Mean, "ridge": Ridge, "repeat": Repeat}
-_BUILT_IN = PAPER | {"beatnet": BeatNet} | BASELINES
-MODELS = dict(_BUILT_IN)
+BUILT_IN = PAPER | {"beatnet": BeatNet} | BASELINES
+MODELS = dict(BUILT_IN)
 
 
 def register(name: str, factory: Factory) -> None:
@@ -40,10 +40,10 @@ def register(name: str, factory: Factory) -> None:
 
     A checkpoint holds no code, so a program that loads one of this model registers it first.
     """
-    if name in _BUILT_IN or not re.fullmatch(r"[a-z][a-z0-9_]{0,39}", name):
+    if name in BUILT_IN or not re.fullmatch(r"[a-z][a-z0-9_]{0,39}", name):
         raise ValueError(
             f"cannot name a model {name!r}: use lower-case letters, digits and _, "
-            f"and none of {', '.join(_BUILT_IN)}"
+            f"and none of {', '.join(BUILT_IN)}"
         )
     MODELS[name] = factory
 
@@ -53,7 +53,7 @@ def resolve_options(name: str, options: Mapping[str, int]) -> dict[str, int]:
     if name not in MODELS:
         raise ValueError(
             f"unknown model {name!r}: choose from {', '.join(MODELS)}, "
-            "or add your own with surrogates.register"
+            "or give your own as --model module:name, or to surrogates.register"
         )
     parameters = inspect.signature(MODELS[name]).parameters.values()
     defaults = {p.name: p.default for p in parameters if type(p.default) is int}

@@ -34,7 +34,7 @@ def test_hover_is_learned_from_scratch(tmp_path):
 def test_the_saved_network_acts_as_the_learner_does(task, algorithm):
     """Across episode ends too, where both must forget."""
     core = build(task, 16, duration=0.06)
-    learner = Learner(core, recipe_for(task, algorithm).replace(**SMALL), 0, Logger(None, []))
+    learner = Learner(core, recipe_for(core.task, algorithm).replace(**SMALL), 0, Logger(None, []))
     learner.advance(0.0)
     for parameter in learner.model.policy.parameters():
         parameter.data += 0.1 * torch.randn_like(parameter)

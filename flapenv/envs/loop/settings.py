@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
+from flapenv import naming
 from flapenv.vehicles.schema import Positive, Settings, read_toml
 
 MAX_TRACE = 1_000_000
@@ -86,6 +87,8 @@ def beside(data: Any, folder: Path, paths: Collection[str] = (), key: str = "") 
     """A file's table, with its traces and its `paths` looked for in the file's own folder."""
     if isinstance(data, dict):
         return {key: beside(value, folder, paths, key.lower()) for key, value in data.items()}
+    if naming.is_name(data) and (folder / data.rpartition(":")[0]).is_file():
+        return str(folder.absolute() / data)
     named = isinstance(data, str) and (
         key == "trace_ms" or (key in paths and (folder / data).exists())
     )
