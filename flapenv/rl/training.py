@@ -146,8 +146,8 @@ class _Session:
                 validating = lap()
                 for name in scores.keys() & _LOGGED:
                     logger.record(f"validation/{name}", scores[name])
-                error = f"{scores['rms_error']:.3g} {self._arena.task.error_units}"
-                bar.set_postfix_str(f"success {scores['success_rate']:.0%}, error {error}")
+                shown = f"success {scores['success_rate']:.0%}, return {scores['return']:.4g}"
+                bar.set_postfix_str(shown)
             logger.dump(run.steps)
             bar.update(int(100 * run.share()) - bar.n)
             run.finished = last
