@@ -1,6 +1,7 @@
 """Any vehicle and task can be recorded, with the channels and observations that are asked for."""
 
 import csv
+import shutil
 from pathlib import Path
 
 import gymnasium as gym
@@ -124,3 +125,14 @@ def test_collect_keeps_the_same_episodes_whichever_channels_it_keeps(tmp_path):
     data = flaplog.open(tmp_path / "few")
     assert [n for n in flaplog.channels_of(data) if "observation" not in n] == ["flap_left"]
     np.testing.assert_array_equal(data.flap_left, flaplog.open(tmp_path / "whole").flap_left)
+
+
+def test_a_released_dataset_resumes_with_the_same_channels(tmp_path):
+    shutil.unpack_archive(Path(__file__).parents[1] / "data" / "format-1.zip", tmp_path)
+    path = tmp_path / "flights.zarr"
+    before = flaplog.open(path).load()
+    flapenv.collect(path, 3, duration=0.02, resume=True)
+    after = flaplog.open(path)
+    assert flaplog.channels_of(after) == flaplog.channels_of(before)
+    assert after.sizes["episode"] == 3
+    assert after.isel(episode=slice(2)).equals(before)
