@@ -9,15 +9,12 @@ from numpy.typing import ArrayLike
 
 from flapenv import checks, naming
 from flapenv.aero import blade_element as element
-from flapenv.aero.kinematics import Floats, Kinematics, derivative, dots, wing_axes
-from flapenv.aero.polars import make_polar
+from flapenv.aero.kinematics import Floats, Kinematics, dots, wing_axes
+from flapenv.aero.prescribed import blade_elements
 from flapenv.aero.protocol import LoadModel, Loads, Motion, play, resolve
-from flapenv.aero.strips import STRIPS, cut
-from flapenv.jit import kernel
 from flapenv.vehicles.wing import Wing
 
 MIRROR = np.array([1.0, -1.0, 1.0])
-_PIECE = 2048  # samples
 
 
 @dataclass(frozen=True)
@@ -74,11 +71,11 @@ def force_stand(
         raise ValueError("give either chord_axis and span_axis, or joint angles such as flap")
     motion = Kinematics.from_axes(time, chord_axis, span_axis, hinge, wind)
 
-    terms, moment = _blade_elements(wing, motion, motion.wind, density, viscosity)
+    terms, moment = blade_elements(wing, motion, motion.wind, density, viscosity)
     sides = [(terms, moment)]
     if mirrored:
         if motion.wind[:, 1].any():
-            terms, moment = _blade_elements(wing, motion, motion.wind * MIRROR, density, viscosity)
+            terms, moment = blade_elements(wing, motion, motion.wind * MIRROR, density, viscosity)
         sides.append((terms * MIRROR, moment * -MIRROR))
     forces = np.stack([_sum(terms) for terms, _ in sides], axis=1)
     moments = np.stack([moment for _, moment in sides], axis=1)
@@ -113,53 +110,6 @@ def _totals(
         power -= dots(moments[:, 1], spin * -MIRROR)
         total += np.cross(motion.hinge * [0, 1, 0], forces[:, 0] - forces[:, 1])
     return StandLoads(forces, moments, total, power, terms)
-
-
-def _blade_elements(
-    wing: Wing, motion: Kinematics, wind: Floats, density: float, viscosity: float
-) -> tuple[Floats, Floats]:
-    """Each term's force (T, 3 terms, 3) and the moment about the hinge (T, 3)."""
-    velocity, spin = motion.in_wing_axes(motion.hinge_velocity - wind), motion.spin
-    radius = wing.gyration_radius
-    u, w = velocity[:, 0] - radius * spin[:, 2], velocity[:, 2] + radius * spin[:, 0]
-    sweep = radius * np.hypot(spin[:, 0], spin[:, 2])
-    polar = make_polar(wing, np.hypot(u, w), sweep, viscosity, np.gradient(motion.time))
-    strips, loads = element.Strip(*cut(wing).T[..., None]), np.zeros((len(spin), 4, 3))
-    wake = np.zeros((2, STRIPS, 1))
-    # In pieces that stay in the cache. Each begins on the last sample of the one before.
-    for first in range(0, len(spin) - 1, _PIECE):
-        piece = slice(first, first + _PIECE + 1)
-        moving, turning = velocity[piece].T.copy(), spin[piece].T.copy()
-        flow = (strips.chord, *element.local_flow(strips, moving, turning), turning[1])
-        if wing.polar == "attached":
-            wake = np.repeat(wake[..., -1:], moving.shape[1], axis=2)
-            target, *rates = element.lag_target(polar, *flow)
-            _follow(motion.time[piece].copy(), target, np.array(rates), wake)
-            terms = element.attached(polar, *flow, *wake)
-        else:
-            terms = element.revolving(polar, element.vortex_strength(polar, moving), *flow)
-        for k, (x, z, _) in enumerate(terms):
-            loads[piece, k, 0], loads[piece, k, 2] = ((strips.area * v).sum(0) for v in (x, z))
-        loads[piece, 3] = np.sum(element.about_hinge(strips, 1.0, terms.total())[2:], axis=1).T
-
-    inertia = np.sum(element.added_inertia(strips, 1.0, polar), axis=(2, 3))
-    added = derivative(np.column_stack([velocity[:, 2], spin[:, :2]]), motion.time) @ inertia
-    loads[:, 2, 2] -= added[:, 0]
-    loads[:, 3, :2] -= added[:, 1:]
-    loads = density * motion.in_world_axes(loads)
-    return loads[:, :3], loads[:, 3]
-
-
-@kernel
-def _follow(time: Floats, target: Floats, rates: Floats, wake: Floats) -> None:
-    """Relax each lag state from its first value. It is exact for a target that moves linearly."""
-    for lag in range(len(wake)):
-        for k in range(len(target)):
-            for t in range(1, len(time)):
-                exponent = (rates[lag, k, t - 1] + rates[lag, k, t]) * (time[t] - time[t - 1]) / 2
-                moved, state, old = -math.expm1(-exponent), wake[lag, k, t - 1], target[k, t - 1]
-                chased = (target[k, t] - old) * (1 - moved / exponent)
-                wake[lag, k, t] = state + moved * (old - state) + chased
 
 
 def _plug_in(

@@ -1,0 +1,61 @@
+"""The blade elements' loads on one wing over a prescribed motion, for the force stand."""
+
+import math
+
+import numpy as np
+
+from flapenv.aero import blade_element as element
+from flapenv.aero.kinematics import Floats, Kinematics, derivative
+from flapenv.aero.polars import make_polar
+from flapenv.aero.strips import STRIPS, cut
+from flapenv.jit import kernel
+from flapenv.vehicles.wing import Wing
+
+_PIECE = 2048  # samples
+
+
+def blade_elements(
+    wing: Wing, motion: Kinematics, wind: Floats, density: float, viscosity: float
+) -> tuple[Floats, Floats]:
+    """Each term's force (T, 3 terms, 3) and the moment about the hinge (T, 3)."""
+    velocity, spin = motion.in_wing_axes(motion.hinge_velocity - wind), motion.spin
+    radius = wing.gyration_radius
+    u, w = velocity[:, 0] - radius * spin[:, 2], velocity[:, 2] + radius * spin[:, 0]
+    sweep = radius * np.hypot(spin[:, 0], spin[:, 2])
+    polar = make_polar(wing, np.hypot(u, w), sweep, viscosity, np.gradient(motion.time))
+    strips, loads = element.Strip(*cut(wing).T[..., None]), np.zeros((len(spin), 4, 3))
+    wake = np.zeros((2, STRIPS, 1))
+    # In pieces that stay in the cache. Each begins on the last sample of the one before.
+    for first in range(0, len(spin) - 1, _PIECE):
+        piece = slice(first, first + _PIECE + 1)
+        moving, turning = velocity[piece].T.copy(), spin[piece].T.copy()
+        flow = (strips.chord, *element.local_flow(strips, moving, turning), turning[1])
+        if wing.polar == "attached":
+            wake = np.repeat(wake[..., -1:], moving.shape[1], axis=2)
+            target, *rates = element.lag_target(polar, *flow)
+            _follow(motion.time[piece].copy(), target, np.array(rates), wake)
+            terms = element.attached(polar, *flow, *wake)
+        else:
+            terms = element.revolving(polar, element.vortex_strength(polar, moving), *flow)
+        for k, (x, z, _) in enumerate(terms):
+            loads[piece, k, 0], loads[piece, k, 2] = ((strips.area * v).sum(0) for v in (x, z))
+        loads[piece, 3] = np.sum(element.about_hinge(strips, 1.0, terms.total())[2:], axis=1).T
+
+    inertia = np.sum(element.added_inertia(strips, 1.0, polar), axis=(2, 3))
+    added = derivative(np.column_stack([velocity[:, 2], spin[:, :2]]), motion.time) @ inertia
+    loads[:, 2, 2] -= added[:, 0]
+    loads[:, 3, :2] -= added[:, 1:]
+    loads = density * motion.in_world_axes(loads)
+    return loads[:, :3], loads[:, 3]
+
+
+@kernel
+def _follow(time: Floats, target: Floats, rates: Floats, wake: Floats) -> None:
+    """Relax each lag state from its first value. It is exact for a target that moves linearly."""
+    for lag in range(len(wake)):
+        for k in range(len(target)):
+            for t in range(1, len(time)):
+                exponent = (rates[lag, k, t - 1] + rates[lag, k, t]) * (time[t] - time[t - 1]) / 2
+                moved, state, old = -math.expm1(-exponent), wake[lag, k, t - 1], target[k, t - 1]
+                chased = (target[k, t] - old) * (1 - moved / exponent)
+                wake[lag, k, t] = state + moved * (old - state) + chased
