@@ -17,9 +17,15 @@ import numpy as np
 
 import flapenv
 from flapenv.engine.batch import Engine
+from flapenv.tasks.flight import Hover
 
 THREADS = len(os.sched_getaffinity(0))
 EVERYTHING = {"wind": True, "sensors": True, "randomize": True}
+FOUR_WINGS = Path(__file__).parents[1] / "examples" / "four_wings.toml"
+
+
+class OwnHover(Hover):
+    """A subclass is a user's task, so it runs as NumPy."""
 
 
 def seconds_per_call(call, budget=1.5):
@@ -40,7 +46,7 @@ def mujoco_rate(name, count, threads):
     spec = mujoco.MjSpec.from_string(flapenv.to_mjcf(vehicle, gains))
     for geom in list(spec.geoms):
         if geom.type == mujoco.mjtGeom.mjGEOM_MESH:
-            chord, side = 4 / np.pi * wing.mean_chord, 1 if geom.name == "wing_left" else -1
+            chord, side = 4 / np.pi * wing.mean_chord, 1 if geom.name.endswith("left") else -1
             geom.meshname, geom.pos = "", (-chord / 2, side * wing.length / 2, 0)
             geom.size = (chord / 2, wing.length / 2, chord / 100)
         elif geom.type != mujoco.mjtGeom.mjGEOM_BOX:
@@ -53,9 +59,11 @@ def mujoco_rate(name, count, threads):
     batch = mujoco.batch.Batch(spec.compile(), count, threads)
     batch.qvel[:, 0], signs = stroke.speed, itertools.cycle((1, -1))
 
+    amplitude, middle, phase = np.array([hinge.wave for hinge in vehicle.tree.driven]).T
+    swing = amplitude * np.cos(phase)
+
     def half_beat():
-        flap = stroke.bias + next(signs) * stroke.amplitude / 2
-        batch.ctrl[:] = (flap, stroke.twist_offset, -flap, stroke.twist_offset)
+        batch.ctrl[:] = middle + next(signs) * swing / 2
         batch.step(nstep=32)
 
     rate = count / (2 * stroke.frequency) / seconds_per_call(half_beat)
@@ -80,8 +88,8 @@ def stepper(env, shape):
     return step
 
 
-def vector_rate(task, count, threads=THREADS, recorded=None, **keywords):
-    env = gym.make_vec(task, num_envs=count, threads=threads, action="wingbeat", **keywords)
+def vector_rate(name, count, threads=THREADS, recorded=None, **keywords):
+    env = gym.make_vec(name, num_envs=count, threads=threads, action="wingbeat", **keywords)
     env = flapenv.Record(env, recorded, envs=range(min(count, 16))) if recorded else env
     rate = count * env.unwrapped.dt / seconds_per_call(stepper(env, env.action_space.shape))
     env.close()
@@ -97,6 +105,12 @@ def single_us(task, recorded=None, **keywords):
     seconds = seconds_per_call(stepper(env, env.action_space.shape))
     env.close()
     return 1e6 * seconds
+
+
+def snapshot_cost(task):
+    envs = gym.make_vec(task, num_envs=256)
+    step = seconds_per_call(stepper(envs, envs.action_space.shape))
+    return seconds_per_call(lambda: envs.restore(envs.snapshot())) / step
 
 
 def measure():
@@ -120,6 +134,14 @@ def measure():
     for task, name in (("FlapTrack-v0", "hawkmoth"), ("FlapCruise-v0", "ornithopter")):
         ratio = vector_rate(task, 4096, vehicle=name) / mujoco_rate(name, 4096, THREADS)
         figures[f"{task} {name} x4096 over mujoco"] = ratio
+    four = vector_rate("FlapHover-v0", 4096, vehicle=FOUR_WINGS)
+    figures["four wings x4096 over mujoco"] = four / mujoco_rate(FOUR_WINGS, 4096, THREADS)
+    own = vector_rate("FlapTask-v0", 4096, task=OwnHover)
+    figures["a NumPy task x4096, cost over the built-in's"] = (
+        vector_rate("FlapHover-v0", 4096) / own
+    )
+    for task in ("FlapHover-v0", "FlapKAD-v0"):
+        figures[f"{task} x256 snapshot and restore, in steps"] = snapshot_cost(task)
     pendulum = figures["Pendulum-v1 step us"] = single_us("Pendulum-v1")
     for label, keywords in {"angles": {}, "angles recorded": {"recorded": next(paths)}}.items():
         step = figures[f"FlapKAD-v0 {label} step us"] = single_us("FlapKAD-v0", **keywords)
