@@ -123,25 +123,27 @@ class Engine(Memory):
         self.define(integrate=(_STAGES * int(np.max(counts)))[1:])
 
     def settle(self, commands: ArrayLike | None = None) -> None:
-        """With the body held and the loads off, let the driven joints come to rest.
+        """With the body held and the loads off, let the servos come to rest.
 
         They hold these commands, or else the end of the nominal stroke. Each episode starts from
         this result, since repeating it would give the same.
         """
-        drives, angles = self.layout.form.drives, self.get("settled_angle")
+        form, angles = self.layout.form, self.get("settled_angle")
+        servos = form.driven_by("servo")
         if commands is not None:
-            angles[:, drives] = np.clip(commands, *self.get("limits")[:, drives].transpose(2, 0, 1))
+            commands = np.clip(commands, *self.get("command_limits").transpose(2, 0, 1))
+            angles[:, servos] = commands[:, np.isin(form.drives, servos)]
             self.set("settled_angle", angles)
-            self.set("settled_command", angles[:, drives])
+            self.set("settled_command", commands)
         held = {name: self.get(name) for name in ("loaded", "free", "sliding")}
         for name in held:
             self.set(name, 0)
         self.restart(np.ones(self.size, bool))
         self.set("stop", self.get("beat").round())
-        self.run(("rates",))
+        self.run(("link_up", "rates"))
         still = ("NEXT_SAMPLE", "hold", "integrate", "tick", "rates", "REPEAT")
         self.run(still, math.ceil(self.get("beat").max()))
-        angles[:, drives] = self.get("angle")[:, drives]
+        angles[:, servos] = self.get("angle")[:, servos]
         for name, values in (held | {"settled_angle": angles}).items():
             self.set(name, values)
 
@@ -177,6 +179,8 @@ class Engine(Memory):
 
     def launch(self, mask: Mask, then: Script = ()) -> None:
         """Compute row 0 of the vehicles that were just restarted."""
+        if self.layout.form.followers:
+            self.run(("IF_RUNNING", "link_up"))
         if self.stepper is None:
             self.run(("IF_RUNNING", *SENSE, *LAUNCH, *then))
         else:

@@ -11,6 +11,7 @@ class End(IntEnum):
     OUT_OF_RANGE = 2  # of what a surrogate has learned
     DIVERGED = 3
     GROUND = 4
+    BATTERY_EMPTY = 5
 
 
 LAST_TRUNCATION = End.OUT_OF_RANGE.value  # the later reasons terminate an episode

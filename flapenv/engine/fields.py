@@ -23,7 +23,7 @@ class Field(NamedTuple):
     name: str
     role: Role
     components: tuple[str, ...] | int = 1  # their names, or how many
-    per: str = ""  # one for each: link, joint, drive, wing, wake, plate or action
+    per: str = ""  # one for each: link, joint, drive, wing, action, or other key of `Layout.parts`
     unit: str = "1"
     frame: str = ""
     about: str = ""
@@ -69,7 +69,8 @@ FIELDS = (
     _body("specific_force", "m/s2", "What an accelerometer at the origin reads", averaged=True),
     _state("angle", "rad", "Realized angle", per="joint", channel="{part}"),
     _state("rate", "rad/s", "Angular rate", per="joint", channel="{part}_rate"),
-    _state("command", "rad", "Commanded angle", per="drive", channel="{part}_command"),
+    # In volts for a motor or a piezo, and as a share of full throttle for a crank.
+    _state("command", "rad", "Commanded angle", per="input", channel="{part}_command"),
     _state(
         "torque", "N m", "Torque of the drive", per="drive", channel="{part}_torque", logged=False
     ),
@@ -77,7 +78,7 @@ FIELDS = (
     _state(
         "previous_action", "1", "Action in force before this env step", per="action", channel=""
     ),
-    _state("stroke_phase", "rad", "Phase of the stroke generator"),
+    _state("stroke_phase", "rad", "Phase of the stroke generator, or of the first crank"),
     _world("wind", "m/s", "Wind"),
     _world("force", "N", "Aerodynamic force on all wings", channel="", averaged=True),
     _world("wing_force", "N", "Aerodynamic force", per="wing", channel="force_{part}_{axis}"),
@@ -96,6 +97,21 @@ FIELDS = (
     _state("cz", "1", "Vertical force coefficient", components=("left", "right", "total")),
     _state("aerodynamic_power", "W", "Power that the wings put into the air", averaged=True),
     _state("servo_power", "W", "Mechanical power of the drives, positive work only", averaged=True),
+    _state("electrical_power", "W", "Power that the drives and electronics draw", averaged=True),
+    _state(
+        "charge",
+        "1",
+        "Share of the battery's charge that is left",
+        per="battery",
+        channel="battery_charge",
+    ),
+    _state(
+        "supply",
+        "V",
+        "Voltage at the battery's terminals",
+        per="battery",
+        channel="battery_voltage",
+    ),
     _world("goal", "", "The task's target", channel=""),
     _world("goal_velocity", "", "Its rate of change", channel=""),
     _world("goal_acceleration", "", "The rate of that", channel=""),
@@ -123,6 +139,7 @@ FIELDS = (
         goal_start=1,
     ),
     *_others(Role.HIDDEN, "drive", set_point=1, ramp=1),  # to each new command over one sample
+    *_others(Role.HIDDEN, "battery", charge_carry=1),  # as for the position
     *_others(Role.HIDDEN, "wake", wake=2 * STRIPS),  # slow, then fast, of each element
     *_others(
         Role.SCRATCH,
@@ -152,7 +169,7 @@ FIELDS = (
     Field("beat", Role.SETTING, 1, "", "1", "", "Samples in a nominal wingbeat"),
     Field("step_samples", Role.SETTING, 1, "", "1", "", "Samples in a whole env step"),
     *_others(Role.SETTING, sample_limit=1, ground=1),
-    *_others(Role.SETTING, "joint", settled_angle=1),
+    *_others(Role.SETTING, "joint", settled_angle=1, settled_rate=1),
     *_others(Role.SETTING, "drive", settled_command=1),
     *_others(
         Role.PARAMETER,
@@ -169,6 +186,7 @@ FIELDS = (
         frequency_authority=1,
     ),
     *_others(Role.PARAMETER, "link", offset=3, orientation=9, mass=1, centre=3, inertia=9),
+    *_others(Role.PARAMETER, "link", volume=1, volume_centre=3),
     *_others(
         Role.PARAMETER,
         "joint",
@@ -180,13 +198,30 @@ FIELDS = (
         stop_stiffness=1,
         stop_damping=1,
     ),
-    *_others(Role.PARAMETER, "drive", gains=2, max_torque=1, wave=3, wave_authority=3),
+    *_others(
+        Role.PARAMETER,
+        "drive",
+        gains=2,  # the torque of a unit command, and of a unit rate against it
+        max_torque=1,
+        command_limits=2,
+        wave=4,
+        wave_authority=4,
+    ),
+    *_others(Role.PARAMETER, "servo", servo_efficiency=1),
+    # At the joint: dry friction, viscous friction, the gear's loss, and the rate at which it slips.
+    *_others(Role.PARAMETER, "motor", friction=4),
+    *_others(Role.PARAMETER, "piezo", capacitance=1),
+    # Amplitude or ratio, bias, phase, and the rate at which an error in the linkage dies away.
+    *_others(Role.PARAMETER, "follower", linkage=4),
+    # Volts when full and when empty, ohms, coulombs, and the electronics' watts.
+    *_others(Role.PARAMETER, "battery", battery=5),
     *_others(
         Role.PARAMETER, "wing", polar=len(Polar._fields), strips=4 * STRIPS, gyration_radius=1
     ),
     *_others(Role.PARAMETER, "plate", plate_position=3, plate_axes=9, plate_constants=3),
 )
-# The fields that the integrator steps.
+# The fields that the integrator steps. In a steady beat each comes back, but for the body's place
+# and the angles of `Form.cranks`, which gain one turn. A battery's charge changes once a sample.
 INTEGRATED = (
     *("position", "attitude", "velocity", "angular_velocity"),
     *("angle", "rate", "set_point", "wake"),

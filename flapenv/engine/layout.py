@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from flapenv.compiler.library import LANES
 from flapenv.engine.fields import ALL_FIELDS, Field, Role
-from flapenv.vehicles.tree import ACTION_MODES, Form
+from flapenv.vehicles.tree import ACTION_MODES, COMMAND_UNITS, Form
 
 Block = NDArray[np.float32]
 Mask = NDArray[np.bool_]
@@ -71,6 +71,12 @@ class Layout:
             "link": [link.name for link in form.links],
             "joint": [joint.name for joint in form.joints],
             "drive": [form.joints[k].name for k in form.drives],
+            "input": list(form.action_names("angles")),
+            "servo": [""] * len(form.driven_by("servo")),
+            "motor": [""] * len(form.driven_by("motor", "crank")),
+            "piezo": [""] * len(form.driven_by("piezo")),
+            "follower": [""] * len(form.followers),
+            "battery": [""] * form.battery,
             "wing": [wing.name for wing in form.wings],
             "wake": [wing.name for wing in form.wings if wing.polar == "attached"],
             "plate": [""] * len(form.plates),
@@ -102,11 +108,21 @@ class Layout:
             names = itertools.cycle(field.channel.split(","))
             for row, (part, axis) in zip(place.rows, itertools.product(parts, axes), strict=True):
                 name = next(names).format(part=part, axis=axis)
-                words = (field.about, part, field.frame and f"{field.frame} axes", axis)
-                self.channels[name] = Channel(field, row, ", ".join(filter(None, words)))
+                own = self._of_part(field, part)
+                words = (own.about, part, field.frame and f"{field.frame} axes", axis)
+                self.channels[name] = Channel(own, row, ", ".join(filter(None, words)))
                 taken += [name] * (name != field.name)
         if doubled := [name for name, count in Counter(taken).items() if count > 1]:
             raise ValueError(f"the name {doubled[0]} is taken by another quantity: choose another")
+
+    def _of_part(self, field: Field, part: str) -> Field:
+        """What a field means in one channel, where that depends on the drives."""
+        if field.name == "electrical_power":
+            return field._replace(logged=self.form.electric)
+        drive = {joint.input: joint.drive for joint in self.form.joints}.get(part)
+        if field.per == "input" and drive and drive != "servo":
+            return field._replace(unit=COMMAND_UNITS[drive], about=f"Command to the {drive}")
+        return field
 
 
 layout_of = functools.lru_cache(maxsize=64)(Layout)

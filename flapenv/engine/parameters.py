@@ -11,13 +11,17 @@ from flapenv.aero.polars import Polar, make_polar
 from flapenv.aero.strips import cut
 from flapenv.engine.layout import Indices
 from flapenv.engine.memory import Memory
-from flapenv.vehicles.tree import Blade, Tree
+from flapenv.vehicles.tree import Blade, Floats, Rigid, Tree
 from flapenv.vehicles.vehicle import Air, Vehicle
 
 PRESSURE_FLOOR_SPEED = 0.25  # of the nominal stroke's peak speed at the radius of gyration
 # Our estimates, as stiff as the default step allows.
-SERVO_STOP = 4.0  # times the servo's stiffness
+SERVO_STOP = (3.0, 4.0)  # times the servo's stiffness: the less for a fast one, to spare steps
 STOP_FREQUENCY, STOP_DAMPING = 12.0, 0.4  # of any other stop: in wingbeats, and of critical
+SLIP = 0.05  # dry friction is rounded off within this share of the nominal beat's angular rate
+LINKAGE_DECAY = 2.0  # of the integrator's error in a linkage, in that angular rate
+# For a part with no volume: our estimate of plastics, and the densest air it may be weighed in.
+SOLID_DENSITY, WEIGHING_DENSITY = 1200.0, 1.3
 OVERFLOW = "the vehicle's numbers overflow single precision: are they in SI units?"
 _FAR = 1e9  # rad: where a joint has no stop
 
@@ -26,43 +30,88 @@ def nominal_polar(vehicle: Vehicle, blade: Blade) -> Polar:
     """The wing's polar at the Reynolds and Rossby numbers of its nominal stroke."""
     sweep = _peak_sweep(vehicle, blade) * np.cos(np.arange(64) * np.pi / 32)
     flow = np.hypot(sweep, vehicle.stroke.speed)
-    return make_polar(blade.outline, flow, sweep, vehicle.air.kinematic_viscosity)
+    return make_polar(blade.whole, flow, sweep, vehicle.air.kinematic_viscosity)
 
 
 def _peak_sweep(vehicle: Vehicle, blade: Blade) -> float:
-    return 2 * math.pi * vehicle.stroke.frequency * blade.amplitude * blade.outline.gyration_radius
+    return 2 * math.pi * vehicle.stroke.frequency * blade.amplitude * blade.whole.gyration_radius
 
 
 def _moved_inertia(tree: Tree, polars: Sequence[Polar], density: float) -> NDArray[np.float64]:
-    """What each joint turns at angles of zero, with its armature and the entrained air."""
+    """The joints' mass matrix at angles of zero, with the entrained air and the followers."""
     added = np.zeros((len(tree.links), 6, 6))
     for wing, blade, polar in zip(tree.form.wings, tree.wings, polars, strict=True):
         own = np.sum(element.added_inertia(element.Strip(*cut(blade.outline).T), density, polar), 2)
         signs = np.array([1, wing.side, 1])
         added[wing.link][np.ix_(*[element.ENTRAINED] * 2)] = own * np.outer(signs, signs)
-    return tree.joint_inertia(np.zeros(len(tree.joints)), added).diagonal()
+    linked = tree.linkages(level := np.zeros(len(tree.joints)))
+    return linked.T @ tree.joint_inertia(level, added) @ linked
+
+
+def _volume(link: Rigid, density: float) -> float:
+    if link.volume is not None:
+        return link.volume
+    return link.mass / SOLID_DENSITY * (1 - WEIGHING_DENSITY / max(density, WEIGHING_DENSITY))
+
+
+def _joints(vehicle: Vehicle, inertia: Floats) -> dict[str, ArrayLike]:
+    tree, beat = vehicle.tree, math.tau * vehicle.stroke.frequency
+    form, hinges, moved = tree.form, tree.joints, inertia.diagonal()
+    # A stop meets only the inertia that is left when the other joints give way.
+    free, met = np.setdiff1d(range(len(hinges)), form.followers), moved.copy()
+    met[free] = 1 / np.linalg.inv(inertia[np.ix_(free, free)]).diagonal()
+    ringing = STOP_FREQUENCY * beat
+    stops, gains = met * ringing**2, []
+    for k, hinge in zip(form.drives, tree.driven, strict=True):
+        if servo := hinge.joint.servo:
+            rate = math.tau * servo.bandwidth
+            stiffness = moved[k] * rate**2
+            gains.append((stiffness, 2 * servo.damping_ratio * moved[k] * rate, servo.max_torque))
+            stops[k] = np.clip(moved[k] * ringing**2, *np.multiply(SERVO_STOP, stiffness))
+        else:
+            gains.append((*hinge.electrical_gains, _FAR))
+    # At the end of the stroke, where the main wing rests and only a crank is moving.
+    settled, slopes = tree.nominal_motion(math.pi / 2)
+    turning = [k for k, joint in enumerate(form.joints) if {k, joint.leader} & {*form.cranks}]
+    springs, rests = np.transpose([hinge.spring for hinge in hinges])
+    return {
+        "settled_angle": settled,
+        "settled_rate": beat * slopes * np.isin(range(len(hinges)), turning),
+        "settled_command": [h.wave[1] + h.wave[0] * math.cos(h.wave[2]) for h in tree.driven],
+        "limits": np.clip([hinge.range for hinge in hinges], -_FAR, _FAR),
+        "armature": [hinge.armature for hinge in hinges],
+        "spring": springs,
+        "rest": rests,
+        "damping": [hinge.joint.damping for hinge in hinges],
+        "stop_stiffness": stops,
+        "stop_damping": 2 * STOP_DAMPING * met * ringing,
+        "gains": [gain[:2] for gain in gains],
+        "max_torque": [gain[2] for gain in gains],
+        "command_limits": [hinge.command_range for hinge in tree.driven],
+        "wave": [hinge.wave for hinge in tree.driven],
+        "wave_authority": [hinge.authority for hinge in tree.driven],
+        "servo_efficiency": [h.joint.servo.efficiency for h in hinges if h.joint.servo],
+        "friction": [
+            (m.gear * m.friction, m.gear**2 * m.viscous_friction, 1 - m.efficiency, SLIP * beat)
+            for hinge in hinges
+            if (m := hinge.motor)
+        ],
+        "capacitance": [h.joint.piezo.capacitance for h in hinges if h.joint.piezo],
+        "linkage": [
+            (hinges[k].ratio or hinges[k].motion[0], *hinges[k].motion[1:], LINKAGE_DECAY * beat)
+            for k in form.followers
+        ],
+        "battery": [
+            (b.voltage, b.lowest_voltage, b.resistance, 3600 * b.capacity_ah, b.idle_power)
+            for b in filter(None, [vehicle.battery])
+        ],
+    }
 
 
 def parameters(vehicle: Vehicle, sample_rate: float) -> dict[str, ArrayLike]:
     tree, stroke, air = vehicle.tree, vehicle.stroke, vehicle.air
     polars = {blade: nominal_polar(vehicle, blade) for blade in set(tree.wings)}
-    moved = _moved_inertia(tree, [polars[blade] for blade in tree.wings], air.density)
-    ringing = 2 * math.pi * STOP_FREQUENCY * stroke.frequency
-    stops, gains = moved * ringing**2, []
-    for k in tree.form.drives:
-        servo = tree.joints[k].joint.servo
-        assert servo is not None
-        rate = 2 * math.pi * servo.bandwidth
-        gains.append(
-            (moved[k] * rate**2, 2 * servo.damping_ratio * moved[k] * rate, servo.max_torque)
-        )
-        stops[k] = SERVO_STOP * gains[-1][0]
-    hinges, driven = tree.joints, tree.driven
-    limits = np.clip([hinge.range for hinge in hinges], -_FAR, _FAR)
-    rest = np.array([hinge.sign * hinge.joint.rest for hinge in hinges])
-    settled = np.clip(rest, *limits.T)
-    # At the end of the stroke, where the main wing rests.
-    settled[tree.form.drives] = [h.wave[1] + h.wave[0] * math.cos(h.wave[2]) for h in driven]
+    inertia = _moved_inertia(tree, [polars[blade] for blade in tree.wings], air.density)
     floor = PRESSURE_FLOOR_SPEED * math.hypot(_peak_sweep(vehicle, tree.wings[0]), stroke.speed)
     plates = [plate.surface for plate in tree.plates]
     return {
@@ -70,8 +119,6 @@ def parameters(vehicle: Vehicle, sample_rate: float) -> dict[str, ArrayLike]:
         "tip_speed": vehicle.tip_speed,
         "nominal_speed": stroke.speed,
         "nominal_mass": vehicle.mass,
-        "settled_angle": settled,
-        "settled_command": settled[tree.form.drives],
         "sample_period": 1 / sample_rate,
         "beat": sample_rate / stroke.frequency,
         "gravity": air.gravity,
@@ -85,17 +132,9 @@ def parameters(vehicle: Vehicle, sample_rate: float) -> dict[str, ArrayLike]:
         "mass": [link.mass for link in tree.links],
         "centre": [link.centre for link in tree.links],
         "inertia": [link.inertia for link in tree.links],
-        "limits": limits,
-        "armature": [hinge.joint.armature for hinge in hinges],
-        "spring": [hinge.joint.spring for hinge in hinges],
-        "rest": rest,
-        "damping": [hinge.joint.damping for hinge in hinges],
-        "stop_stiffness": stops,
-        "stop_damping": 2 * STOP_DAMPING * moved * ringing,
-        "gains": [gain[:2] for gain in gains],
-        "max_torque": [gain[2] for gain in gains],
-        "wave": [hinge.wave for hinge in driven],
-        "wave_authority": [hinge.authority for hinge in driven],
+        "volume": [_volume(link, air.density) for link in tree.links],
+        "volume_centre": [link.volume_centre for link in tree.links],
+        **_joints(vehicle, inertia),
         "polar": [polars[blade] for blade in tree.wings],
         "strips": [cut(blade.outline).T for blade in tree.wings],
         "gyration_radius": [blade.outline.gyration_radius for blade in tree.wings],

@@ -41,15 +41,22 @@ def _fastest_modes(
     signs = np.array([hinge.sign for hinge in designs[0].tree.joints])
     twists = np.array([abs(joint.axis[1]) for joint in form.joints])
     stopped = np.tile(poses, (len(designs), 1))[:, twists] & [joint.stops for joint in form.joints]
-    (low, high), wave = memory.get("limits").transpose(2, 0, 1), memory.get("wave")
-    middle, sweep = np.clip(memory.get("rest"), low, high), np.zeros_like(low)
-    middle[:, form.drives], sweep[:, form.drives] = wave[..., 1], wave[..., 0]
+    low, high = memory.get("limits").transpose(2, 0, 1)
+    motions = np.array([[hinge.motion for hinge in design.tree.joints] for design in designs])
+    sweep, middle, _ = motions[kinds].transpose(2, 0, 1)
     angles = np.where(stopped, np.where(signs > 0, high, low) + 0.03 * signs, middle)
     beat = 2 * np.pi / (memory.get("beat") * memory.get("sample_period"))
     memory.set("angle", angles)
-    memory.set("set_point", angles[:, form.drives])
+    servos = np.isin(form.drives, form.driven_by("servo"))
+    strongest = memory.get("command_limits")[..., 1]
+    memory.set("set_point", np.where(servos, angles[:, form.drives], strongest))
+    memory.set("charge", 1)
     memory.set("velocity", 1.5 * memory.get("nominal_speed")[:, None] * [1, 0, 0])
-    memory.set("rate", 1.5 * beat[:, None] * sweep * (1 - twists))
+    sweep = sweep * (1 - twists)
+    sweep[:, form.cranks] = 1
+    memory.set("rate", 1.5 * beat[:, None] * sweep)
+    memory.set("running", 1)
+    memory.run(("link_up",))
 
     def rates() -> Floats:
         memory.run(("rates",))

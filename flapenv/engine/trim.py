@@ -94,14 +94,9 @@ def _trim(vehicle: Vehicle, speed: float) -> Trim:
         torques[name] = max(torques.get(name, 0.0), peak)
     if not np.abs(residuals).max() < TOLERANCE:
         raise CannotFly(_explain(beat.vehicle, speed, action, residuals, readings["torque"]))
-    actions, values = dict(zip(tree.form.action_names("wingbeat"), action, strict=True)), {}
-    for k, hinge in zip(tree.form.drives, tree.driven, strict=True):
-        signs = (hinge.sign, hinge.sign, 1)
-        for name, *parts, sign in zip(
-            tree.form.joints[k].wave, hinge.wave, hinge.authority, signs, strict=True
-        ):
-            if name:
-                values[_short(tree, name)] = float(sign * (parts[0] + parts[1] * actions[name]))
+    values = {
+        _short(tree, name): value for name, (value, _) in tree.stroke_settings(action).items()
+    }
     return Trim(
         vehicle=beat.vehicle,
         speed=speed,

@@ -26,9 +26,10 @@ _GREY = (0.25, 0.3, 0.38, 1)
 def to_mjcf(vehicle: Vehicle, servo_gains: Sequence[tuple[float, float]] = ()) -> str:
     """A free body named `vehicle`, with its joints by name, and their springs and dampers.
 
-    With a (stiffness, damping) for each servo, or for the left ones alone, those joints also get
-    position actuators. It has no aerodynamics and no stops. Masses and forces are `mass_scale`
-    times the true ones, which leaves the motion as it is.
+    Motors and piezos are actuators that take volts or throttle, from a battery that never sags.
+    Linkages are equality constraints. With a (stiffness, damping) for each servo, or for the left
+    ones alone, those joints get position actuators. It has no aerodynamics, buoyancy or stops.
+    Masses and forces are `mass_scale` times the true ones, which leaves the motion as it is.
     """
     tree, scale, thickness = vehicle.tree, mass_scale(vehicle), THICKNESS * vehicle.wing.length
     root = Element("mujoco", model="".join(filter(str.isprintable, vehicle.name)))
@@ -50,11 +51,18 @@ def to_mjcf(vehicle: Vehicle, servo_gains: Sequence[tuple[float, float]] = ()) -
         _add(assets, "mesh", name=name, vertex=vertices, face=faces, inertia="shell")
         part, orange = bodies[wing.link], (0.95, 0.6, 0.15, 1)
         _add(part, "geom", name=name, type="mesh", mesh=name, rgba=orange, **_SOLID)
-    for k, gains in zip(tree.form.drives, itertools.cycle(servo_gains), strict=False):
-        name, servo = tree.form.joints[k].name, tree.joints[k].joint.servo
-        assert servo is not None
-        kp, kv, limit = scale * np.array([*gains, servo.max_torque], float)
-        _add(actuators, "position", name=name, joint=name, kp=kp, kv=kv, forcerange=(-limit, limit))
+    gains = itertools.cycle(servo_gains)
+    for k, hinge in zip(tree.form.drives, tree.driven, strict=True):
+        on = {"name": tree.form.joints[k].input, "joint": tree.form.joints[k].name}
+        if not (servo := hinge.joint.servo):
+            kept = hinge.motor.efficiency if hinge.motor else 1
+            push, drag = scale * kept * np.array(hinge.electrical_gains)
+            law = {"gainprm": push, "biastype": "affine", "biasprm": (0, 0, -drag)}
+            _add(actuators, "general", **on, **law, ctrlrange=hinge.command_range)
+        elif len(servo_gains):
+            kp, kv, limit = scale * np.array([*next(gains), servo.max_torque], float)
+            _add(actuators, "position", **on, kp=kp, kv=kv, forcerange=(-limit, limit))
+    _add_linkages(root, tree, bodies, 10 * thickness)
     indent(root)
     return tostring(root, encoding="unicode")
 
@@ -97,8 +105,10 @@ def _add_links(tree: Tree, body: Element, scale: float, thickness: float) -> dic
     origins, rotations = tree.poses(np.zeros(len(form.joints)))
     children = Counter(link.parent for link in form.links)
     joints = {joint.link: k for k, joint in enumerate(form.joints)}
+    kept = {*form.plates, *(form.joints[k].link for k in form.cranks)}
+    kept |= {form.links[form.joints[k].link].parent for k in form.cranks}
     for index, link in enumerate(tree.links):
-        if not link.mass and children[index] == 1 and index not in form.plates:
+        if not link.mass and children[index] == 1 and index not in kept:
             continue
         chain = [index]
         while index and form.links[chain[0]].parent not in bodies:
@@ -111,16 +121,19 @@ def _add_links(tree: Tree, body: Element, scale: float, thickness: float) -> dic
             _add_boom(bodies[above], position, thickness)
         for on in filter(joints.__contains__, chain):
             joint, hinge = form.joints[joints[on]], tree.joints[joints[on]]
+            motor, (spring, rest) = hinge.motor, hinge.spring
+            viscous = motor.gear**2 * motor.viscous_friction if motor else 0
             _add(
                 bodies[index],
                 "joint",
                 name=joint.name,
                 axis=rotations[on] @ joint.axis @ rotations[index],
                 pos=(origins[on] - origins[index]) @ rotations[index],
-                armature=scale * hinge.joint.armature,
-                stiffness=scale * hinge.joint.spring,
-                springref=hinge.sign * hinge.joint.rest,
-                damping=scale * hinge.joint.damping,
+                armature=scale * hinge.armature,
+                stiffness=scale * spring,
+                springref=rest,
+                damping=scale * (hinge.joint.damping + viscous),
+                frictionloss=scale * motor.gear * motor.friction if motor else 0,
             )
         moments, axes = principal(scale * link.inertia)
         moments = moments.clip(min=SMALLEST_INERTIA / 100)
@@ -134,6 +147,36 @@ def _add_links(tree: Tree, body: Element, scale: float, thickness: float) -> dic
                 bodies[index], "geom", type="box", size=size, pos=link.centre, rgba=_GREY, **_SOLID
             )
     return bodies
+
+
+def _add_linkages(root: Element, tree: Tree, bodies: dict[int, Element], throw: float) -> None:
+    """MuJoCo ties lengths by polynomials. The square of a rod's length, from a crank's pin to a
+    point on its mount, is linear in the sine of the crank's angle: so that tie is exact.
+    """
+    tendons, ties, form = SubElement(root, "tendon"), SubElement(root, "equality"), tree.form
+    stiff = {"solref": (1e-5, 1), "solimp": (0.9999, 0.9999, 0.001)}
+    for joint, hinge in zip(form.joints, tree.joints, strict=True):
+        if joint.leader is None:
+            continue
+        leader, name = form.joints[joint.leader], joint.name
+        if hinge.ratio:
+            line = (0, hinge.ratio, 0, 0, 0)
+            _add(ties, "joint", joint1=name, joint2=leader.name, polycoef=line, **stiff)
+            continue
+        (amplitude, bias, lead), reach = hinge.motion, 3 * throw
+        pin = throw * np.array([math.cos(lead), 0, -math.sin(lead)])
+        anchor = tree.links[leader.link].position + np.array([0, 0, reach])
+        rod = _add(tendons, "spatial", name=f"{name}_rod")
+        for end, link, at in (
+            ("pin", leader.link, pin),
+            ("end", form.links[leader.link].parent, anchor),
+        ):
+            _add(bodies[link], "site", name=f"{name}_{end}", pos=at, size=throw / 10, group=3)
+            _add(rod, "site", site=f"{name}_{end}")
+        _add(_add(tendons, "fixed", name=name), "joint", joint=name, coef=1)
+        length, gain = math.dist(pin, (0, 0, reach)), amplitude / (2 * reach * throw)
+        curve = (bias + amplitude * math.sin(lead), 2 * gain * length, gain, 0, 0)
+        _add(ties, "tendon", tendon1=name, tendon2=f"{name}_rod", polycoef=curve, **stiff)
 
 
 def _add(parent: Element, tag: str, **attributes: str | ArrayLike) -> Element:

@@ -5,12 +5,14 @@ from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import AfterValidator, Discriminator, Tag, model_validator
+from pydantic import AfterValidator, Discriminator, Field, Tag, model_validator
 
+from flapenv.vehicles.drives import Gearmotor, Motor, Piezo, ServoDrive
 from flapenv.vehicles.schema import (
     Angle,
     Name,
     NonNegative,
+    Number,
     OptionalAngle,
     OptionalRange,
     OptionalRotation,
@@ -65,14 +67,9 @@ class Body(Settings):
     inertia: Inertia
     drag_area: NonNegative = 0.0  # drag coefficient x area
     center_of_mass: Triple = unless_given((0.0, 0.0, 0.0))
-
-
-class ServoDrive(Settings):
-    """A position servo. Its gains follow from the joint's inertia, added mass included."""
-
-    bandwidth: Positive  # natural frequency in Hz; the -3 dB point at the default damping
-    max_torque: Positive
-    damping_ratio: Positive = math.sqrt(0.5)
+    # For buoyancy. A part with none is taken to be solid plastic, and to have been weighed in air.
+    volume: NonNegative | None = unless_given(None)
+    center_of_volume: Triple | None = unless_given(None)  # by default that of mass
 
 
 class Joint(Settings):
@@ -84,13 +81,26 @@ class Joint(Settings):
     rest: Angle = 0.0
     damping: NonNegative = 0.0  # N m s / rad
     servo: ServoDrive | None = None
+    motor: Motor | None = unless_given(None)
+    piezo: Piezo | None = unless_given(None)
+    follows: Name | None = unless_given(None)  # a crank, or another joint, through a linkage
+    ratio: Number | None = unless_given(None)  # of its angle to that joint's; 1 by default
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         check_range(self.range)
+        given = [key for key in ("servo", "motor", "piezo", "follows") if getattr(self, key)]
+        if len(given) > 1:
+            raise ValueError(f"a joint has one drive, and this one has {' and '.join(given)}")
         if self.servo and not self.range:
             raise ValueError("a joint with a servo needs a range, which its action spans")
+        if self.ratio is not None and not (self.follows and self.ratio):
+            raise ValueError("ratio needs follows, and cannot be zero")
         return self
+
+    @property
+    def drive(self) -> str:
+        return next((key for key in ("servo", "motor", "piezo") if getattr(self, key)), "")
 
 
 class Part(Settings):
@@ -111,6 +121,27 @@ class Wave(Settings):
     authority: OptionalAngle = None  # what an action of 1 adds to the bias: half the range
 
 
+class Crank(Part):
+    """A motor that turns round, once a wingbeat. Each joint that `follows` it runs through its
+    own stroke, with the crank's angle as the phase.
+    """
+
+    name: Name = "crank"
+    position: Triple | None = None  # for pictures. Its mass belongs to its parent.
+    motor: Gearmotor
+    throttle: Annotated[float, Field(gt=0, le=1)] = 0.5  # nominal, as a share of max_voltage
+    authority: Annotated[float, Field(gt=0, le=1)] = 0.5  # what an action of 1 adds to that
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not self.motor.rotor_inertia:
+            raise ValueError(
+                f"{self.name} cannot turn through the end of a stroke: its motor needs a "
+                "rotor_inertia"
+            )
+        return self
+
+
 class Link(Part):
     """A rigid part: a payload, or with a joint a tilting drive or the mount of a moving tail."""
 
@@ -120,6 +151,7 @@ class Link(Part):
     mass: Positive | None = None
     center_of_mass: Triple = (0.0, 0.0, 0.0)
     inertia: Inertia | None = None  # None: a point mass
+    volume: NonNegative | None = unless_given(None)
     axis: Literal["x", "y", "z"] | None = None  # of its joint, in its own axes
     joint: Joint | None = None
     stroke: Wave = Wave()
@@ -128,9 +160,9 @@ class Link(Part):
     def _check(self) -> Self:
         if (self.axis is None) != (self.joint is None):
             raise ValueError(f"the link {self.name} needs both axis and joint, or neither")
-        if self.mass is None and (self.inertia or any(self.center_of_mass)):
-            raise ValueError(f"the link {self.name} has an inertia or a centre, but no mass")
-        if self.stroke != Wave() and not (self.joint and self.joint.servo):
+        if self.mass is None and (self.inertia or self.volume or any(self.center_of_mass)):
+            raise ValueError(f"the link {self.name} has an inertia, volume or centre, but no mass")
+        if self.stroke != Wave() and not (self.joint and (self.joint.drive or self.joint.follows)):
             raise ValueError(f"the link {self.name} has a stroke, but no drive to follow it")
         return self
 

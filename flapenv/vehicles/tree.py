@@ -1,18 +1,21 @@
 """A vehicle as the engine sees it: links, hinges, wings and plates, with both sides spelled out."""
 
 import functools
+import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from flapenv.vehicles.drives import Gearmotor
 from flapenv.vehicles.parts import Joint, Surface
 from flapenv.vehicles.wing import MountedWing
 
 Floats = NDArray[np.float64]
 MAX_LINKS = 64  # with both sides counted, and one for each joint of a wing
 ACTION_MODES = ("angles", "wingbeat")
+COMMAND_UNITS = {"servo": "rad", "motor": "V", "piezo": "V", "crank": "1"}
 
 
 class LinkForm(NamedTuple):
@@ -30,14 +33,17 @@ class JointForm(NamedTuple):
     name: str
     link: int  # that it carries
     axis: tuple[int, int, int]  # in that link's axes
-    drive: str  # "" if it is passive
+    drive: str  # of `COMMAND_UNITS`, or "" if it takes no command
     stops: bool
     sprung: bool  # whether it may have a spring or damping of its own
-    wave: tuple[str, str, str]  # the "wingbeat" action, if any, for its amplitude, bias and phase
+    # The "wingbeat" action, if any, for its command's amplitude, bias, phase and split cycle.
+    wave: tuple[str, ...]
+    input: str  # the name of its command, and of its "angles" action
+    leader: int | None = None  # the joint that moves it through a linkage
 
 
 class WingForm(NamedTuple):
-    name: str  # "left", or such as "hind_left"
+    name: str  # "left", or such as "hind_left" or "panel2_left"
     link: int
     side: int  # 1 or -1. A wing's own axes are its link's, with y times this.
     polar: str
@@ -50,17 +56,44 @@ class Form(NamedTuple):
     joints: tuple[JointForm, ...]
     wings: tuple[WingForm, ...]
     plates: tuple[int, ...]  # the link of each
+    battery: bool = False
 
     @property
     def drives(self) -> list[int]:
         """The joints that take a command."""
         return [k for k, joint in enumerate(self.joints) if joint.drive]
 
+    def driven_by(self, *kinds: str) -> list[int]:
+        return [k for k, joint in enumerate(self.joints) if joint.drive in kinds]
+
+    @property
+    def cranks(self) -> list[int]:
+        """The joints that turn round once a beat. Their angles are kept from 0 to 2 pi."""
+        return self.driven_by("crank")
+
+    @property
+    def pacer(self) -> int | None:
+        """The crank whose angle is the stroke's phase. With None, the stroke generator sets the
+        beat, and the first "wingbeat" action is its frequency.
+        """
+        return next(iter(self.cranks), None)
+
+    @property
+    def followers(self) -> list[int]:
+        """The joints that have a leader, and so no freedom of their own."""
+        return [k for k, joint in enumerate(self.joints) if joint.leader is not None]
+
+    @property
+    def electric(self) -> bool:
+        """Whether the file says enough for its electrical power to be reported."""
+        return self.battery or bool(self.driven_by("motor", "piezo", "crank"))
+
     def action_names(self, mode: str) -> tuple[str, ...]:
         driven = [self.joints[k] for k in self.drives]
         if mode == "angles":
-            return tuple(joint.name for joint in driven)
-        return ("frequency", *(name for joint in driven for name in joint.wave if name))
+            return tuple(joint.input for joint in driven)
+        pace = ("frequency",) * (self.pacer is None)
+        return (*pace, *(name for joint in driven for name in joint.wave if name))
 
     def mirror_joints(self) -> tuple[list[int], list[int]]:
         """Which joint takes each one's place in a motion's mirror image, and with what sign."""
@@ -75,7 +108,7 @@ class Form(NamedTuple):
         for k in self.drives:
             own, twin = self.joints[k], self.joints[twins[k]]
             pairs = (
-                [(own.name, twin.name)]
+                [(own.input, twin.input)]
                 if mode == "angles"
                 else zip(own.wave, twin.wave, strict=True)
             )
@@ -96,6 +129,8 @@ class Rigid:
     mass: float
     centre: Floats  # of mass
     inertia: Floats  # about that centre
+    volume: float | None  # as it was given
+    volume_centre: Floats
 
     @property
     def spatial_inertia(self) -> Floats:
@@ -111,19 +146,65 @@ class Hinge:
 
     joint: Joint  # as it was written, for the left
     sign: int  # of its angle, in the mirror image of the left one's motion
-    wave: Floats  # the nominal command's amplitude, bias and phase
+    wave: Floats  # the nominal command's amplitude, bias, phase and split cycle
     authority: Floats  # what an action of 1 adds to each
+    # The amplitude, bias and phase of its angle on the nominal stroke: exact behind a crank, and
+    # only expected under a voltage.
+    motion: Floats
+    motor: Gearmotor | None = None
+    ratio: float = 0.0  # of its angle to its leader's, if that is no crank
 
     @property
     def range(self) -> tuple[float, float]:
         low, high = self.joint.range or (-np.inf, np.inf)
         return (low, high) if self.sign > 0 else (-high, -low)
 
+    @property
+    def command_range(self) -> tuple[float, float]:
+        if source := self.joint.motor or self.joint.piezo:
+            return -source.max_voltage, source.max_voltage
+        return (0.0, 1.0) if self.motor else self.range
+
+    @property
+    def armature(self) -> float:
+        """With the rotor's or the piezo's share."""
+        if piezo := self.joint.piezo:
+            return self.joint.armature + piezo.mass / piezo.transmission**2
+        rotor = self.motor.gear**2 * self.motor.rotor_inertia if self.motor else 0.0
+        return self.joint.armature + rotor
+
+    @property
+    def spring(self) -> tuple[float, float]:
+        """Its stiffness and its angle of rest, with a piezo's own stiffness."""
+        joint, piezo = self.joint, self.joint.piezo
+        if piezo is None:
+            return joint.spring, self.sign * joint.rest
+        total = joint.spring + piezo.stiffness / piezo.transmission**2
+        return total, self.sign * joint.rest * joint.spring / total
+
+    @property
+    def electrical_gains(self) -> tuple[float, float]:
+        """The torque of a unit command, and the damping of a motor's back voltage."""
+        if piezo := self.joint.piezo:
+            return piezo.force_per_volt / piezo.transmission, 0.0
+        assert self.motor is not None
+        constant = self.motor.gear * self.motor.torque_constant
+        volts = self.motor.max_voltage / self.command_range[1]
+        return volts * constant / self.motor.resistance, constant**2 / self.motor.resistance
+
     @staticmethod
-    def command(wave: Any, authority: Any, actions: Any, phase: Any, sin: Any) -> Any:
-        """The stroke generator's formula, on numbers or on symbols."""
-        amplitude, bias, lead = (wave[k] + authority[k] * actions[k] for k in range(3))
-        return bias + amplitude * sin(phase + lead)
+    def command(
+        form: JointForm, wave: Any, authority: Any, actions: Any, phase: Any, maths: Any
+    ) -> Any:
+        """The stroke generator's formula. `maths` is NumPy for numbers, or CasADi for symbols."""
+        amplitude, bias, lead, split = (wave[k] + authority[k] * actions[k] for k in range(4))
+        if not form.wave[3]:
+            return bias + amplitude * maths.sin(phase + lead)
+        # Two half cosines, of which the rising one takes longer by the split.
+        turns, rising = (phase + lead) / math.tau + 0.25, 0.5 + split
+        since = turns - maths.floor(turns)
+        halves = maths.fmin(since / rising, 1) + maths.fmax(since - rising, 0) / (1 - rising)
+        return bias - amplitude * maths.cos(math.pi * halves)
 
 
 @dataclass(frozen=True)
@@ -132,6 +213,7 @@ class Blade:
 
     outline: MountedWing
     amplitude: float  # of its nominal stroke
+    whole: MountedWing  # the same, or the flexing wing of which it is a panel: that sets its polar
 
 
 @dataclass(frozen=True)
@@ -158,14 +240,14 @@ class Tree:
 
     def scale_angles(self, commands: ArrayLike) -> Floats:
         """The "angles" action that gives these (..., drives) commands. Past 1, it is clipped."""
-        low, high = np.array([hinge.range for hinge in self.driven]).T
+        low, high = np.array([hinge.command_range for hinge in self.driven]).T
         return np.asarray((2 * np.asarray(commands) - (high + low)) / (high - low))
 
     def stroke_actions(self) -> Floats:
         """(3, drives): the nominal stroke's "angles" actions, from 1 and the sine and cosine of
         the phase since its end.
         """
-        amplitude, bias, phase = np.array([hinge.wave for hinge in self.driven]).T
+        amplitude, bias, phase, _ = np.array([hinge.wave for hinge in self.driven]).T
         waves = self.scale_angles([bias, -amplitude * np.sin(phase), amplitude * np.cos(phase)])
         return waves - np.outer([0, 1, 1], self.scale_angles(0 * bias))
 
@@ -174,9 +256,32 @@ class Tree:
         values, names = np.asarray(actions, float), self.form.action_names("wingbeat")
         commands = []
         for k, hinge in zip(self.form.drives, self.driven, strict=True):
-            own = [values[..., names.index(n)] if n else 0 for n in self.form.joints[k].wave]
-            commands.append(hinge.command(hinge.wave, hinge.authority, own, phase, np.sin))
+            form = self.form.joints[k]
+            own = [values[..., names.index(name)] if name else 0 for name in form.wave]
+            commands.append(hinge.command(form, hinge.wave, hinge.authority, own, phase, np))
         return np.stack(np.broadcast_arrays(*commands), axis=-1)
+
+    def stroke_settings(self, action: ArrayLike) -> dict[str, tuple[float, str]]:
+        """What each "wingbeat" action but the frequency sets, as on the left side, and its unit."""
+        actions = dict(zip(self.form.action_names("wingbeat"), np.asarray(action), strict=True))
+        settings = {}
+        for k, hinge in zip(self.form.drives, self.driven, strict=True):
+            form, signs = self.form.joints[k], (hinge.sign, hinge.sign, 1, 1)
+            units = (*[COMMAND_UNITS[form.drive]] * 2, "rad", "1")
+            for n, name in enumerate(form.wave):
+                if name:
+                    value = hinge.wave[n] + hinge.authority[n] * actions[name]
+                    settings[name] = float(signs[n] * value), units[n]
+        return settings
+
+    def nominal_motion(self, phase: float) -> tuple[Floats, Floats]:
+        """Each joint's angle at this phase of the nominal stroke, and its change in a radian of
+        phase. A passive joint is at rest.
+        """
+        amplitude, bias, lead = np.array([hinge.motion for hinge in self.joints]).T
+        angles, slopes = bias + amplitude * np.sin(phase + lead), amplitude * np.cos(phase + lead)
+        angles[self.form.cranks], slopes[self.form.cranks] = phase, 1
+        return angles, slopes
 
     def poses(self, angles: ArrayLike) -> tuple[Floats, Floats]:
         """Each link's origin (..., links, 3) and rotation (..., links, 3, 3) in body axes."""
@@ -209,8 +314,17 @@ class Tree:
         """The joints' mass matrix with the body held. `added` joins the links' (6, 6) inertias."""
         motions = self.joint_motions(angles)
         inertias = np.array([link.spatial_inertia for link in self.links]) + added
-        armatures = np.diag([hinge.joint.armature for hinge in self.joints])
+        armatures = np.diag([hinge.armature for hinge in self.joints])
         return np.asarray((motions.mT @ inertias @ motions).sum(axis=0) + armatures)
+
+    def linkages(self, angles: ArrayLike) -> Floats:
+        """(joints, joints): column k has each joint's rate when joint k turns at a unit rate."""
+        linked, values = np.eye(len(self.joints)), np.asarray(angles, float)
+        for k, (form, hinge) in enumerate(zip(self.form.joints, self.joints, strict=True)):
+            if form.leader is not None:
+                swing = hinge.motion[0] * math.cos(values[form.leader] + hinge.motion[2])
+                linked[k, form.leader] = hinge.ratio or swing
+        return linked
 
     @functools.cached_property
     def _below(self) -> NDArray[np.bool_]:

@@ -7,16 +7,15 @@ from collections import Counter
 from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from flapenv.vehicles.parts import Joint, Link, ServoDrive, Surface, tensor
+from flapenv.vehicles import wiring
+from flapenv.vehicles.drives import ServoDrive
+from flapenv.vehicles.feasibility import check_drives, check_inertia
+from flapenv.vehicles.parts import Crank, Joint, Link, Surface, tensor
 from flapenv.vehicles.tree import (
     MAX_LINKS,
     Blade,
-    Floats,
     Form,
-    Hinge,
-    JointForm,
     LinkForm,
     Plate,
     Rigid,
@@ -33,16 +32,18 @@ STROKE_PARAMETERS = ("amplitude", "bias", "twist_amplitude", "twist_offset", "tw
 _SIDES = {"both": (1, -1), "left": (1,), "right": (-1,)}
 _SUFFIX = {1: "left", -1: "right", 0: None}
 _AXES = {"x": (1, 0, 0), "y": (0, 1, 0), "z": (0, 0, 1)}
-_NOTHING = Rigid(np.zeros(3), np.eye(3), 0.0, np.zeros(3), np.zeros((3, 3)))
+_NOTHING = Rigid(np.zeros(3), np.eye(3), 0.0, np.zeros(3), np.zeros((3, 3)), None, np.zeros(3))
+_Part = MountedWing | Link | Crank
 
 
 @functools.lru_cache(maxsize=256)
 def unfold(vehicle: "Vehicle") -> Tree:
-    parts: list[MountedWing | Link] = [_main_wing(vehicle), *vehicle.wings, *vehicle.links]
+    parts: list[_Part] = [_main_wing(vehicle), *vehicle.wings, *vehicle.links, *vehicle.cranks]
     _check_parents(parts, vehicle.surfaces)
     tree = _Unfolding(vehicle, parts).tree()
     if vehicle.links or vehicle.wings:  # a wing alone always has inertia
-        _check_inertia(tree)
+        check_inertia(tree)
+    check_drives(vehicle, tree)
     return tree
 
 
@@ -50,6 +51,8 @@ def _main_wing(vehicle: "Vehicle") -> MountedWing:
     """With `servo.flap` and `servo.twist` as its joints."""
     joints = {}
     for name, servo in vehicle.servo:
+        if servo is None and name == "twist" and vehicle.wing.flex:
+            continue
         if (servo is None) == (getattr(vehicle.wing, name) is None):
             problem = "is missing" if servo is None else f"and wing.{name} are one joint"
             raise ValueError(f"servo.{name} {problem}: give either servo.{name} or wing.{name}")
@@ -61,11 +64,11 @@ def _main_wing(vehicle: "Vehicle") -> MountedWing:
     return vehicle.wing.model_copy(update=joints)
 
 
-def _key(part: MountedWing | Link) -> str:
+def _key(part: _Part) -> str:
     return part.name or "wing"
 
 
-def _check_parents(parts: list[MountedWing | Link], surfaces: tuple[Surface, ...]) -> None:
+def _check_parents(parts: list[_Part], surfaces: tuple[Surface, ...]) -> None:
     if "body" in map(_key, parts):
         raise ValueError('no part may be named "body"')
     names = ["body", *dict.fromkeys(map(_key, parts))]
@@ -80,20 +83,6 @@ def _check_parents(parts: list[MountedWing | Link], surfaces: tuple[Surface, ...
     if children:
         loop = ", ".join(f"{child} hangs from {parent}" for child, parent in children)
         raise ValueError(f"the parts form a loop, and a vehicle must be a tree: {loop}")
-
-
-def _check_inertia(tree: Tree) -> None:
-    """From the tips inwards, since a free joint further out takes its own inertia away."""
-    for pose in (0.0, 0.3):
-        matrix = tree.joint_inertia(np.full(len(tree.joints), pose))
-        whole = matrix.diagonal().copy()
-        for k in reversed(range(len(matrix))):
-            if not matrix[k, k] > 1e-7 * whole[k] or whole[k] < 1e-14 * whole.max():
-                raise ValueError(
-                    f"the joint {tree.form.joints[k].name} turns no inertia of its own: give its "
-                    "link a mass and an inertia, or give the joint an armature"
-                )
-            matrix -= np.outer(matrix[:, k], matrix[k] / matrix[k, k])
 
 
 def _named(*words: str | None) -> str:
@@ -111,20 +100,23 @@ def _mirrored(link: Rigid, side: int) -> Rigid:
         link.mass,
         link.centre * flip,
         link.inertia * both,
+        link.volume,
+        link.volume_centre * flip,
     )
 
 
 class _Unfolding:
     """Walks the parts depth first, each left limb before its mirror image."""
 
-    def __init__(self, vehicle: "Vehicle", parts: list[MountedWing | Link]) -> None:
+    def __init__(self, vehicle: "Vehicle", parts: list[_Part]) -> None:
         self._vehicle, self._parts, body = vehicle, parts, vehicle.body
         centre = np.array(body.center_of_mass, float)
-        root = Rigid(np.zeros(3), np.eye(3), body.mass, centre, tensor(body.inertia))
+        afloat = body.volume, np.array(body.center_of_volume or centre, float)
+        root = Rigid(np.zeros(3), np.eye(3), body.mass, centre, tensor(body.inertia), *afloat)
         self._links = [(LinkForm("body", -1, 0, False, "", "any"), root)]
         self._places: list[tuple[object, int]] = [("body", 0)]  # each link's part and side
-        self._joints: list[tuple[JointForm, Hinge]] = []
-        self._wings: list[tuple[tuple[int, int], WingForm, Blade]] = []
+        self._joints: list[wiring.Wired] = []
+        self._wings: list[tuple[tuple[int, ...], WingForm, Blade]] = []
         self._plates: list[tuple[int, Plate]] = []
         self._hung: set[int] = set()
         self._hang("body", 0, 0)
@@ -138,16 +130,19 @@ class _Unfolding:
             for k, (part, side) in enumerate(self._places)
         ]
         wings = sorted(self._wings, key=lambda entry: entry[0])
+        self._joints = wiring.connected(self._joints, [side for _, side in self._places])
         form = Form(
             tuple(link._replace(twin=twins[k]) for k, (link, _) in enumerate(self._links)),
             tuple(joint for joint, _ in self._joints),
             tuple(wing for _, wing, _ in wings),
             tuple(link for link, _ in self._plates),
+            self._vehicle.battery is not None,
         )
         for names in (
             [link.name for link in form.links],
             [joint.name for joint in form.joints],
             form.action_names("wingbeat"),
+            form.action_names("angles"),
         ):
             if doubled := [name for name, count in Counter(names).items() if count > 1]:
                 raise ValueError(f"two parts are both called {doubled[0]}: give each its own name")
@@ -170,9 +165,17 @@ class _Unfolding:
             if self._places[k][1] or not all(np.array_equal(*pair) for pair in pairs):
                 return False
         for form, hinge in self._joints:
-            offsets = [*hinge.wave[:2], hinge.joint.rest, sum(hinge.joint.range or ())]
+            offsets = [*hinge.wave[:2], *hinge.motion[:2], hinge.joint.rest]
+            offsets.append(sum(hinge.joint.range or ()))
             if form.link in single and not form.axis[1] and any(offsets):
                 return False
+            if form.leader is not None:
+                leader = self._joints[form.leader][0]
+                unlike = leader.link not in single or bool(leader.axis[1]) != bool(form.axis[1])
+                if (form.link in single and unlike) or hinge.joint.follows == leader.name != (
+                    leader.name.removesuffix("_left").removesuffix("_right")
+                ):
+                    return False
         plates = [(link, plate.surface) for link, plate in self._plates if link in single]
         return Counter(plates) == Counter((link, _image(surface)) for link, surface in plates)
 
@@ -184,12 +187,14 @@ class _Unfolding:
         for k, part in enumerate(self._parts):
             if part.parent != key:
                 continue
-            default = (side,) if side or isinstance(part, Link) else (1, -1)
+            default = (side,) if side or not isinstance(part, MountedWing) else (1, -1)
             for own in _SIDES[part.sides] if part.sides else default:
                 if own * side >= 0:
                     self._hung.add(k)
                     if isinstance(part, Link):
                         link = self._add_link(k, part, parent, own)
+                    elif isinstance(part, Crank):
+                        link = self._add_crank(k, part, parent, own)
                     else:
                         link = self._add_wing(k, part, parent, own)
                     self._hang(_key(part), link, own)
@@ -204,31 +209,12 @@ class _Unfolding:
         self._places.append((place, side))
         return len(self._links) - 1
 
-    def _add_joint(
-        self,
-        name: str,
-        table: str,
-        joint: Joint,
-        axis: tuple[int, int, int],
-        wave: ArrayLike,
-        authority: ArrayLike,
-        actions: tuple[str, str, str],
-    ) -> None:
-        """On the latest link. `table` is where the file gives the joint."""
-        link, (amplitude, bias, _) = len(self._links) - 1, np.asarray(wave, float)
-        low, high = joint.range or (-math.inf, math.inf)
-        reach = (bias - abs(amplitude), bias + abs(amplitude))
-        if joint.servo and (reach[0] < low - 1e-9 or reach[1] > high + 1e-9):
-            raise ValueError(
-                f"the stroke's {table.rpartition('.')[2]} runs from {math.degrees(reach[0]):.4g} "
-                f"to {math.degrees(reach[1]):.4g} degrees, outside {table}.range"
-            )
-        sign = -1 if self._places[link][1] < 0 and not axis[1] else 1
-        signs, drive = np.array([sign, sign, 1.0]), "servo" if joint.servo else ""
-        sprung = not table.startswith("servo.")
-        waves = actions if drive else ("", "", "")
-        form = JointForm(name, link, axis, drive, joint.range is not None, sprung, waves)
-        self._joints.append((form, Hinge(joint, sign, signs * wave, signs * authority)))
+    def _add_crank(self, place: int, part: Crank, parent: int, side: int) -> int:
+        name, position = _named(part.name, _SUFFIX[side]), np.array(part.position or (0, 0, 0))
+        form = LinkForm(name, parent, 0, part.position is not None, "", "")
+        index = self._add(place, form, dataclasses.replace(_NOTHING, position=1.0 * position), side)
+        self._joints.append(wiring.crank(name, index, part))
+        return index
 
     def _add_link(self, place: int, part: Link, parent: int, side: int) -> int:
         roll, pitch, yaw = part.rotation or (0, 0, 0)
@@ -238,6 +224,8 @@ class _Unfolding:
             part.mass or 0.0,
             np.array(part.center_of_mass, float),
             tensor(part.inertia or (0, 0, 0)),
+            part.volume,
+            np.array(part.center_of_mass, float),
         )
         name = _named(part.name, _SUFFIX[side])
         kinds = ("any" if given else "" for given in (part.rotation, part.mass))
@@ -246,9 +234,10 @@ class _Unfolding:
         if part.joint and part.axis:
             wave, (low, high) = part.stroke, part.joint.range or (0, 0)
             authority = (0, (high - low) / 2 if wave.authority is None else wave.authority, 0)
-            nominal, actions = (wave.amplitude, wave.bias, wave.phase), ("", name, "")
+            nominal = (wave.amplitude, wave.bias, wave.phase)
+            motion = wiring.Motion(_AXES[part.axis], nominal, authority, ("", name, ""), name)
             table = f"{part.name}.joint"
-            self._add_joint(name, table, part.joint, _AXES[part.axis], nominal, authority, actions)
+            self._joints.append(wiring.joint(name, table, index, side, part.joint, motion))
         return index
 
     def _add_wing(self, place: int, wing: MountedWing, parent: int, side: int) -> int:
@@ -259,30 +248,58 @@ class _Unfolding:
         )
         reach = [getattr(stroke.authority, key) for key in STROKE_PARAMETERS]
         actions = [f"{key}_{name}" for key in STROKE_PARAMETERS]
-        flapping = ((1, 0, 0), (amplitude, bias, own.phase), (*reach[:2], 0), (*actions[:2], ""))
-        twisting = ((0, -1, 0), (twist, offset, own.phase + lead), reach[2:], tuple(actions[2:]))
-        joints = [("flap", wing.flap, flapping), ("twist", wing.twist, twisting)]
-        joints = [entry for entry in joints if entry[1]] or joints[:1]
+        flapping = wiring.Motion(
+            (1, 0, 0), (amplitude, bias, own.phase), (*reach[:2], 0), (*actions[:2], ""), name
+        )
+        twisting = wiring.Motion(
+            (0, -1, 0), (twist, offset, own.phase + lead), reach[2:], actions[2:], f"twist_{name}"
+        )
+        twist_joint, panels = wing.twist or (wing.flex and wing.flex.joint(0)), wing.panels()
+        # Each link from the hinge outwards: its joint's kind, table and motion, and its panel.
+        chain = [("twist", twist_joint, twisting, 0)]
+        if wing.flex:
+            chain += [
+                (f"twist{k + 1}", wing.flex.joint(k), twisting, k) for k in range(1, len(panels))
+            ]
+        if wing.flap and not twist_joint:
+            chain = [("flap", wing.flap, flapping, 0)]
+        elif wing.flap:
+            chain.insert(0, ("flap", wing.flap, flapping, -1))
+        if wing.spar and chain[0][3] >= 0:
+            raise ValueError(f"{_key(wing)} has a spar, so it must both flap and twist")
 
-        centre, inertia = wing.mass_properties()
-        hinge: Floats = np.array(wing.hinge, float)
         tilt = turn(_AXES["y"], wing.stroke_plane - math.pi / 2)
-        for count, (kind, joint, motion) in enumerate(joints):
-            first, last, link = count == 0, count == len(joints) - 1, _NOTHING
+        for count, (kind, joint, motion, panel) in enumerate(chain):
+            first, own_name = count == 0, _named(f"panel{panel + 1}" * bool(wing.flex), name)
+            if panel >= 0:
+                part, (centre, inertia) = panels[panel], panels[panel].mass_properties()
+                link = Rigid(
+                    np.zeros(3), np.eye(3), part.mass, centre, inertia, part.volume, centre
+                )
+                called, solid = f"wing_{own_name}", "plate"
+            else:
+                link, called, solid = _spar(wing), f"root_{name}", "any" if wing.spar else ""
             if first:
-                link = dataclasses.replace(link, position=hinge, rotation=tilt)
-            if last:
-                link = dataclasses.replace(link, mass=wing.mass, centre=centre, inertia=inertia)
-            called = f"{'wing' if last else 'root'}_{name}"
-            form = LinkForm(called, parent, 0, first, "pitch" * first, "plate" * last)
+                link = dataclasses.replace(link, position=np.array(wing.hinge), rotation=tilt)
+            form = LinkForm(called, parent, 0, first, "pitch" * first, solid)
             parent = self._add((place, count), form, link, side)
             if joint:
-                short = place == 0 and getattr(self._vehicle.servo, kind)
+                short = place == 0 and getattr(self._vehicle.servo, kind, None)
                 table = f"{'servo' if short else _key(wing)}.{kind}"
-                self._add_joint(f"{kind}_{name}", table, joint, *motion)  # type: ignore[arg-type]
-        entry = WingForm(name, parent, side, wing.polar), Blade(wing, abs(amplitude))
-        self._wings.append(((place, -side), *entry))
+                wired = wiring.joint(f"{kind}_{name}", table, parent, side, joint, motion)
+                self._joints.append(wired)
+            if panel >= 0:
+                blade = Blade(panels[panel], abs(amplitude), wing)
+                lifting = WingForm(own_name, parent, side, wing.polar)
+                self._wings.append(((place, panel, -side), lifting, blade))
         return parent
+
+
+def _spar(wing: MountedWing) -> Rigid:
+    if not (spar := wing.spar):
+        return _NOTHING
+    centre, inertia = np.array(spar.center_of_mass), tensor(spar.inertia or (0, 0, 0))
+    return Rigid(np.zeros(3), np.eye(3), spar.mass, centre, inertia, None, centre)
 
 
 def _image(surface: Surface) -> Surface:

@@ -5,7 +5,8 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from flapenv.vehicles.parts import Body, Link, ServoDrive, Surface, check_range
+from flapenv.vehicles.drives import Battery, ServoDrive
+from flapenv.vehicles.parts import Body, Crank, Link, Surface, check_range
 from flapenv.vehicles.schema import (
     Angle,
     AngleRange,
@@ -86,6 +87,8 @@ class Vehicle(Settings):
     air: Air = Air()
     wings: Annotated[tuple[MountedWing, ...], Field(max_length=MAX_LINKS)] = unless_given(())
     links: Annotated[tuple[Link, ...], Field(max_length=MAX_LINKS)] = unless_given(())
+    cranks: Annotated[tuple[Crank, ...], Field(max_length=MAX_LINKS)] = unless_given(())
+    battery: Battery | None = unless_given(None)
 
     @model_validator(mode="after")
     def _check_tree(self) -> Self:

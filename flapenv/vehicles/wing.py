@@ -1,5 +1,6 @@
 """A wing's outline and aerodynamic family, and the same wing mounted on a vehicle."""
 
+import itertools
 import math
 from typing import Annotated, Literal, Self
 
@@ -7,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from pydantic import Field, model_validator
 
-from flapenv.vehicles.parts import Joint, Part
+from flapenv.vehicles.parts import Inertia, Joint, Part
 from flapenv.vehicles.schema import (
     Angle,
     NonNegative,
@@ -22,6 +23,7 @@ from flapenv.vehicles.schema import (
 MAX_STATIONS = 100_000
 Stations = Annotated[tuple[Number, ...], Field(min_length=2, max_length=MAX_STATIONS)]
 Floats = NDArray[np.float64]
+_OUTLINE = ("span", "leading_edge", "trailing_edge")
 _GAUSS = np.polynomial.legendre.leggauss(8)  # exact to degree 15 between stations
 
 
@@ -123,6 +125,27 @@ class WingStroke(Settings):
     twist_phase: OptionalAngle = None
 
 
+class Spar(Settings):
+    """What flaps with a wing and does not twist, such as its leading edge and its gear."""
+
+    mass: Positive
+    center_of_mass: Triple  # from the hinge, along the untwisted chord, span and normal
+    inertia: Inertia | None = None  # None: a point mass
+
+
+class Flex(Settings):
+    """A wing that twists along its span, as rigid panels of equal span on torsion springs."""
+
+    stiffness: Positive  # N m / rad, of the whole span against a torque at its tip
+    damping: NonNegative = 0.0  # N m s / rad, likewise
+    panels: Annotated[int, Field(ge=2, le=8)] = 3
+
+    def joint(self, panel: int) -> Joint:
+        """Between the middles of two panels, or from a clamped root to that of the first."""
+        share = self.panels * (1 if panel else 2)
+        return Joint(spring=share * self.stiffness, damping=share * self.damping)
+
+
 class MountedWing(Part, Wing):
     """A wing on a vehicle, described as a left one. A right one is its mirror image."""
 
@@ -132,9 +155,12 @@ class MountedWing(Part, Wing):
     # Both default to those of a uniform plate.
     center_of_mass: tuple[Number, Number] | None = None  # from the hinge: along chord, along span
     inertia: tuple[Positive, Positive] | None = None  # about that centre: chord axis, span axis
+    volume: NonNegative | None = unless_given(None)
     flap: Joint | None = unless_given(None)  # None: the wing is rigid that way
     twist: Joint | None = unless_given(None)
     stroke: WingStroke | None = unless_given(None)
+    spar: Spar | None = unless_given(None)
+    flex: Flex | None = unless_given(None)  # `twist`, if given, then turns its root
 
     @model_validator(mode="after")
     def _check_mounting(self) -> Self:
@@ -142,7 +168,28 @@ class MountedWing(Part, Wing):
             raise ValueError("hinge is the left wing's, so its y cannot be negative")
         if self.center_of_mass and math.hypot(*self.center_of_mass) > self.length:
             raise ValueError("center_of_mass lies beyond the wing's tip: is it in metres?")
+        if self.flex and (self.center_of_mass or self.inertia):
+            raise ValueError(
+                "a wing with flex is a uniform plate: in place of center_of_mass and inertia, "
+                "give it a spar"
+            )
         return self
+
+    def panels(self) -> list[Self]:
+        """Its rigid parts, from the root outwards."""
+        if self.flex is None:
+            return [self]
+        stations, found = np.array(self.span), []
+        cuts = np.linspace(stations[0], stations[-1], self.flex.panels + 1)
+        for inner, outer in itertools.pairwise(cuts):
+            span = np.array([inner, *stations[(stations > inner) & (stations < outer)], outer])
+            edges = (np.interp(span, stations, e) for e in (self.leading_edge, self.trailing_edge))
+            outline = Wing.from_planform(span, *edges).model_dump(include=set(_OUTLINE))
+            panel = self.model_copy(update=outline | {"flex": None})
+            share = panel.area / self.area
+            shares = {"mass": self.mass * share, "volume": self.volume and self.volume * share}
+            found.append(panel.model_copy(update=shares))
+        return found
 
     def mass_properties(self) -> tuple[Floats, Floats]:
         """The centre of mass, and the inertia matrix about it, in (chord, span, normal) axes."""

@@ -13,6 +13,7 @@ from flapenv.engine.batch import Engine
 HUMMINGBIRD = flapenv.load_vehicle("hummingbird")
 VACUUM = {"density": 0, "gravity": 0}
 SEEDS = range(4)
+MOTOR = {"max_voltage": 6, "resistance": 3, "torque_constant": 2e-3, "rotor_inertia": 1e-8}
 
 
 def random_tensor(random, size):
@@ -61,6 +62,42 @@ def random_vehicle(seed, air):
     )
 
 
+def mechanism(air, lossy=False):
+    """Every kind of drive and linkage: a pair of cranks, on mounts that one servo tilts, flap the
+    main wings; motors flap a flexing pair; and a piezo turns a vane, which a second one follows.
+    """
+    losses = {"friction": 2e-5, "efficiency": 0.8} if lossy else {}
+    motor = MOTOR | losses | {"gear": 10, "viscous_friction": 1e-8}
+    solid = {"mass": 1e-3, "inertia": [1e-7, 2e-7, 2e-7], "center_of_mass": [0.002, 0.004, 0]}
+    servo = {"range": [-2, 2], "armature": 1e-6, "servo": {"bandwidth": 30, "max_torque": 10}}
+    piezo = {"max_voltage": 100, "amplitude": 50, "force_per_volt": 4e-3, "stiffness": 900}
+    piezo |= {"transmission": 300, "mass": 1e-4}
+    sprung = {"spring": 2e-3, "damping": 1e-6, "rest": 0.1}
+    outline = HUMMINGBIRD.wing.model_dump()
+    hind = outline | {"name": "hind", "hinge": [-0.04, 0.01, 0], "stroke": {"phase": 1.0}}
+    hind |= {"flap": {"spring": 0.03, "motor": motor | {"amplitude": 3}}}
+    hind |= {"flex": {"stiffness": 2e-3, "damping": 5e-7, "panels": 2}}
+    hind |= {"spar": {"mass": 1e-4, "center_of_mass": [0, 0.01, 0.001]}}
+    tilt = {"name": "tilt", "sides": "both", "axis": "z", "position": [0, 0.005, 0], **solid}
+    parts = {
+        "wing": outline
+        | {"parent": "tilt", "flap": {"follows": "crank", **sprung}, "twist": sprung},
+        "servo": {},
+        "wings": [hind],
+        "cranks": [{"parent": "tilt", "motor": motor, "position": [0, 0.005, 0.01]}],
+        "links": [
+            tilt | {"joint": {"follows": "horn", "ratio": 0.7, "armature": 1e-7}},
+            {"name": "horn", "axis": "y", "joint": servo},
+            {"name": "vane", "axis": "y", "joint": {"piezo": piezo, **sprung}, **solid},
+            {"name": "tab", "parent": "vane", "axis": "x", "joint": {"follows": "vane"}, **solid},
+        ],
+        "air": air,
+    }
+    battery = {"voltage": 7, "capacity_ah": 0.01, "resistance": 0.5, "idle_power": 0.3}
+    given = HUMMINGBIRD.model_dump() | parts | ({"battery": battery} if lossy else {})
+    return flapenv.load_vehicle(given)
+
+
 class Free(flapenv.Task):
     def observe(self, state):
         return state.position
@@ -88,9 +125,11 @@ def positions(flight):
 
 
 def plain_mujoco(vehicle):
-    spec = mujoco.MjSpec.from_string(flapenv.to_mjcf(vehicle, Engine([vehicle]).get("gains")[0]))
+    servos = [bool(hinge.joint.servo) for hinge in vehicle.tree.driven]
+    gains = Engine([vehicle]).get("gains")[0, servos]
+    spec = mujoco.MjSpec.from_string(flapenv.to_mjcf(vehicle, gains))
     for actuator in spec.actuators:  # the set point ramps, so its rate is the control
-        actuator.dyntype = mujoco.mjtDyn.mjDYN_INTEGRATOR
+        actuator.dyntype, actuator.ctrllimited = mujoco.mjtDyn.mjDYN_INTEGRATOR, False
     model = spec.compile()
     return model, mujoco.MjData(model)
 
@@ -115,9 +154,26 @@ def test_any_tree_moves_as_in_plain_mujoco(seed):
     assert np.ptp(flight("angle"), axis=0).min() > 0.01
 
 
-@pytest.mark.parametrize("seed", SEEDS[:2])
+def test_every_drive_and_linkage_moves_as_in_plain_mujoco():
+    """MuJoCo's own actuators turn the joints, and its own constraints tie them."""
+    vehicle = mechanism({"density": 0})
+    flight, (model, data) = fly(vehicle, 96, substeps=8), plain_mujoco(vehicle)
+    period, commands, expected = 1 / 48 / 34, flight("command"), positions(flight)
+    cranks = 7 + np.array(vehicle.tree.form.cranks)
+    expected[:, cranks] = np.unwrap(expected[:, cranks], axis=0)
+    model.opt.integrator, model.opt.timestep = mujoco.mjtIntegrator.mjINT_RK4, period / 100
+    data.qpos[:], data.act[:] = expected[0], commands[0]
+    data.qvel[:] = [1, 0.5, 0, 3, -2, 1, *flight("rate")[0]]
+    for rate, place in zip(np.diff(commands, axis=0) / period, expected[1:], strict=True):
+        data.ctrl[:] = rate
+        mujoco.mj_step(model, data, 100)
+        np.testing.assert_allclose(data.qpos, place, atol=2e-3)
+    assert np.ptp(flight("angle"), axis=0).min() > 0.01
+
+
+@pytest.mark.parametrize("seed", [*SEEDS[:2], "mechanism"])
 def test_both_engines_fly_any_tree_alike_in_air(seed):
-    vehicle = random_vehicle(seed, {})
+    vehicle = random_vehicle(seed, {}) if seed in SEEDS else mechanism({}, lossy=True)
     fast, reference = (fly(vehicle, 144, engine=engine) for engine in ("fast", "mujoco"))
     np.testing.assert_allclose(positions(fast), positions(reference), atol=1e-4)
 
@@ -140,9 +196,9 @@ def by_mujoco(vehicle, flight):
     return np.split(np.array(rows), [1, 4], axis=1)
 
 
-@pytest.mark.parametrize("seed", SEEDS[:2])
+@pytest.mark.parametrize("seed", [*SEEDS[:2], "mechanism"])
 def test_any_tree_keeps_its_momenta_in_vacuum(seed):
-    vehicle = random_vehicle(seed, VACUUM)
+    vehicle = random_vehicle(seed, VACUUM) if seed in SEEDS else mechanism(VACUUM, lossy=True)
     _, linear, angular = by_mujoco(vehicle, fly(vehicle, 200, beat=192))
     assert np.abs(linear - linear[0]).max() < 1e-4 * np.abs(linear).max()
     assert np.abs(angular - angular[0]).max() < 1e-3 * np.abs(angular).max()
@@ -165,6 +221,31 @@ def test_the_drives_work_becomes_energy_losses_and_work_on_the_air(name):
     np.testing.assert_allclose(
         flight("servo_power"), each.clip(min=0).sum(axis=1), rtol=1e-5, atol=1e-9
     )
+
+
+def test_the_batterys_energy_becomes_heat_motion_and_work_on_the_air():
+    vehicle = mechanism({}, lossy=True).replace(body={"drag_area": 0})
+    flight, tree = fly(vehicle, 720, beat=480), vehicle.tree
+    energy, rate = by_mujoco(vehicle, flight)[0][:, 0], flight("rate")
+    volts, drawn = flight("battery_voltage"), flight("electrical_power")
+    heat = 0.3 + rate**2 @ [hinge.joint.damping for hinge in tree.joints]
+    for n, (k, hinge) in enumerate(zip(tree.form.drives, tree.driven, strict=True)):
+        speed, work = 10 * rate[:, k], flight("torque")[:, n] * rate[:, k]
+        if hinge.motor:
+            duty = flight("command")[:, n] * (1 if hinge.joint.motor else 6) / 7
+            current = (duty * volts - 2e-3 * speed) / 3
+            sliding = speed**2 / np.hypot(speed, 10 * 0.05 * 2 * np.pi * 34)
+            heat += 3 * current**2 + 1e-8 * speed**2 + (2e-5 + 0.2 * 2e-3 * abs(current)) * sliding
+        else:  # neither recovers what it brakes, and a servo loses half
+            heat += work.clip(min=0) * (2 if hinge.joint.servo else 1) - work
+    given, spent, charge = (
+        cumulative_trapezoid(power, flight("time"), initial=0)
+        for power in (drawn, heat + flight("aerodynamic_power"), drawn / volts)
+    )
+    assert np.abs(given - (energy - energy[0]) - spent).max() < 2e-3 * given[-1]
+    left = flight("battery_charge")
+    np.testing.assert_allclose(volts, 5.6 + 1.4 * left - 0.5 * drawn / volts, rtol=1e-5)
+    assert 36 * (1 - left[-1]) == pytest.approx(charge[-1], rel=0.01)
 
 
 def test_a_symmetric_tree_flies_exactly_straight(examples):

@@ -1,11 +1,12 @@
 """The equations of motion of a tree, by the articulated-body method.
 
-Added mass joins each wing's own inertia, so it is stable however light the wing is.
+Added mass joins each wing's own inertia, so it is stable however light the wing is. A joint
+that leads others through linkages is one more coordinate, carried beside each link's six.
 """
 
 import casadi as ca
 
-from flapenv.engine.equations.drives import drive_torques, joint_torques
+from flapenv.engine.equations.drives import drive_torques, joint_torques, linkages
 from flapenv.engine.equations.kinematics import Frame, body_to_world, frames
 from flapenv.engine.equations.loads import added_mass, air_loads, entrained_bias
 from flapenv.engine.equations.symbols import SX, Symbols, matrix, symmetric
@@ -23,18 +24,32 @@ def rates(s: Symbols) -> dict[str, SX]:
         inertias[wing.link] += added
         forces[wing.link] -= added @ entrained_bias(links[wing.link])
 
+    # Each linked joint accelerates by a slope times a leader's acceleration, plus a bias.
+    linked = {k: (link.leader, link.slope, link.bias) for k, link in linkages(s).items()}
+    leaders = sorted({leader for leader, _, _ in linked.values()})
+    linked |= {k: (k, 1, 0) for k in leaders}
+    shared = len(leaders)
     responses = {}  # each joint accelerates by the first, less the second times its link's
 
     def reduced(index: int) -> tuple[SX, SX]:
         """A link with all that it carries: its inertia, and the load that would accelerate that."""
         link, inertia, force = links[index], inertias[index], forces[index] + air.on_links[index]
+        inertia, force = ca.diagcat(inertia, ca.SX(shared, shared)), _longer(force, shared)
         children = {k for k, part in enumerate(form.links) if part.parent == index}
         # A pair is summed first, so that in mirrored flight its sideways parts cancel exactly.
         for pair in sorted({tuple(sorted({k, form.links[k].twin} & children)) for k in children}):
             limbs = [_to_parent(links[k], *reduced(k)) for k in pair]
             inertia += sum(limb[0] for limb in limbs)
             force += sum(limb[1] for limb in limbs)
-        if (k := link.joint) is not None:
+        if (k := link.joint) is not None and k in linked:
+            (leader, slope, bias), spread = linked[k], ca.SX.eye(6 + shared)
+            own = 6 + leaders.index(leader)
+            spread[:3, own] = slope * link.axis
+            force = spread.T @ (force - inertia[:, :3] @ link.axis * bias)
+            force[own] += slope * (torques[k] - s.armature[k] * bias)
+            inertia = symmetric(spread.T @ (inertia @ spread))
+            inertia[own, own] += s.armature[k] * slope * slope
+        elif k is not None:
             resisting = inertia[:, :3] @ link.axis
             inverse = 1 / (ca.dot(resisting[:3], link.axis) + s.armature[k])
             share, torque = resisting * inverse, torques[k] + ca.dot(force[:3], link.axis)
@@ -42,14 +57,29 @@ def rates(s: Symbols) -> dict[str, SX]:
             inertia, force = symmetric(inertia - share @ resisting.T), force - share * torque
         return inertia, force
 
-    body = _on_mount(s, *reduced(0))
+    inertia, force = reduced(0)
+    twins, eliminated = form.mirror_joints()[0], []
+    for pair in sorted({tuple(sorted({k, twins[k]} & set(leaders))) for k in leaders}):
+        rows = [6 + leaders.index(k) for k in pair]
+        inertia, force, answers = _eliminate(inertia, force, rows)
+        eliminated.append((rows, answers))
+    body = _on_mount(s, inertia[:6, :6], force[:6])
+    known = _longer(body, shared)
+    for rows, answers in reversed(eliminated):
+        known[rows] = ca.vertcat(*(free - ca.dot(share, known) for free, share in answers))
+
     carried, joints = [body], [ca.SX(1, 1)] * len(form.joints)
     for part, link in zip(form.links[1:], links[1:], strict=True):
         carried.append(link.carried(carried[part.parent]))
-        if link.joint is not None:
-            free, share = responses[link.joint]
-            joints[link.joint] = free - ca.dot(share, carried[-1])
-            carried[-1][:3] += link.axis * joints[link.joint]
+        if (joint := link.joint) is None:
+            continue
+        if joint in linked:
+            leader, slope, bias = linked[joint]
+            joints[joint] = slope * known[6 + leaders.index(leader)] + bias
+        else:
+            free, share = responses[joint]
+            joints[joint] = free - ca.dot(share, ca.vertcat(carried[-1], known[6:, 0]))
+        carried[-1][:3] += link.axis * joints[joint]
     return {
         "element_load": air.elements,
         "wake_rate": air.wake_rate,
@@ -59,6 +89,37 @@ def rates(s: Symbols) -> dict[str, SX]:
         "acceleration": world_acceleration(s, body[3:]),
         "joint_acceleration": joints,
     }
+
+
+def _longer(column: SX, zeros: int) -> SX:
+    return ca.vertcat(column, ca.SX(zeros, 1))
+
+
+def _eliminate(inertia: SX, force: SX, rows: list[int]) -> tuple[SX, SX, list[tuple[SX, SX]]]:
+    """Take out one coordinate, or a mirrored pair with neither going first. Each accelerates by
+    its answer's first part, less the second times the coordinates that are left.
+    """
+    answers, lost_inertia, lost_force = [], 0, 0
+    for own, other in zip(rows, reversed(rows), strict=True):
+        column, load = inertia[:, own], force[own]
+        if other != own:
+            tie = inertia[other, own] / inertia[other, other]
+            column, load = column - tie * inertia[:, other], load - tie * force[other]
+        inverse = 1 / column[own]
+        answers.append((load * inverse, column * inverse))
+        lost_inertia += answers[-1][1] @ inertia[own, :]
+        lost_force += inertia[:, own] * answers[-1][0]
+    return symmetric(inertia - lost_inertia), force - lost_force, answers
+
+
+def buoyancy(s: Symbols, index: int, link: Frame) -> SX:
+    """(moment, force) on a link."""
+    if not s.form.links[index].solid:
+        return ca.SX(6, 1)
+    displaced, centre = -s.density * s.volume[index], ca.SX(s.volume_centre[index])
+    if s.form.links[index].solid == "plate":
+        centre[2] = ca.SX(1, 1)
+    return ca.vertcat(ca.cross(displaced * centre, link.gravity), displaced * link.gravity)
 
 
 def _rigid(s: Symbols, index: int, link: Frame) -> tuple[SX, SX]:
@@ -74,15 +135,18 @@ def _rigid(s: Symbols, index: int, link: Frame) -> tuple[SX, SX]:
     inertia = ca.blockcat(turning, ca.skew(moment), ca.skew(moment).T, mass * ca.SX.eye(3))
     spin = link.spin
     whirl = ca.vertcat(ca.cross(spin, turning @ spin), ca.cross(spin, ca.cross(spin, moment)))
-    return inertia, -whirl - inertia @ ca.vertcat(link.angular_bias, link.linear_bias)
+    lifted = buoyancy(s, index, link) - whirl
+    return inertia, lifted - inertia @ ca.vertcat(link.angular_bias, link.linear_bias)
 
 
 def _to_parent(link: Frame, inertia: SX, force: SX) -> tuple[SX, SX]:
+    same = ca.SX.eye(force.numel() - 6)
     for turn in reversed(link.turns):
-        both = ca.diagcat(turn, turn)
+        both = ca.diagcat(turn, turn, same)
         inertia = symmetric(both.T @ (inertia @ both))
     shift = ca.blockcat(ca.SX.eye(3), ca.SX(3, 3), -ca.skew(link.offset), ca.SX.eye(3))
-    return symmetric(shift.T @ (inertia @ shift)), link.passed(force)
+    shift = ca.diagcat(shift, same)
+    return symmetric(shift.T @ (inertia @ shift)), ca.vertcat(link.passed(force[:6]), force[6:, 0])
 
 
 def _on_mount(s: Symbols, inertia: SX, force: SX) -> SX:

@@ -1,11 +1,13 @@
-"""What MuJoCo lacks, in its own coordinates: the air's and the drives' forces, and added mass.
+"""What MuJoCo lacks, in its own coordinates: the air's and the drives' forces, added mass,
+and rigid linkages.
 
 Its velocities are the body's in world axes, the body's spin in body axes, then the joints'.
 """
 
 import casadi as ca
 
-from flapenv.engine.equations.drives import joint_torques
+from flapenv.engine.equations.drives import joint_torques, linkages
+from flapenv.engine.equations.dynamics import buoyancy
 from flapenv.engine.equations.kinematics import accelerations, body_to_world, frames
 from flapenv.engine.equations.loads import added_mass, air_loads, entrained_bias
 from flapenv.engine.equations.symbols import Symbols, symmetric
@@ -17,6 +19,7 @@ def programs(s: Symbols) -> Programs:
     body = ca.vertcat(rates[3:6], body_to_world(s.attitude).T @ rates[:3])
     jacobians = [ca.jacobian(link, rates) for link in accelerations(s, links, body, rates[6:])]
     loads, entrained = air_loads(s, links).on_links, ca.SX(rates.numel(), rates.numel())
+    loads = [load + buoyancy(s, k, links[k]) for k, load in enumerate(loads)]
     for k, wing in enumerate(s.form.wings):
         added, jacobian = added_mass(s, k), jacobians[wing.link]
         loads[wing.link] -= added @ entrained_bias(links[wing.link])
@@ -26,7 +29,8 @@ def programs(s: Symbols) -> Programs:
     state = [s.position, s.attitude, s.angle, s.velocity, s.angular_velocity, s.rate]
     solved = ca.vertsplit(s.solved, [0, 3, 6, rates.numel()])
     names = ("acceleration", "angular_acceleration", "joint_acceleration")
+    ties = [(linkage.slope, linkage.bias) for linkage in linkages(s).values()]
     return {
-        "offer": {"offered": [s.running, state, forces, ca.vec(entrained)]},
+        "offer": {"offered": [s.running, state, forces, ca.vec(entrained), ties]},
         "accept": dict(zip(names, solved, strict=True)),
     }

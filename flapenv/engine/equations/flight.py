@@ -5,7 +5,7 @@ import math
 import casadi as ca
 
 from flapenv.engine.ends import End
-from flapenv.engine.equations.drives import commands
+from flapenv.engine.equations.drives import commands, linkages
 from flapenv.engine.equations.dynamics import derivatives, rates
 from flapenv.engine.equations.measure import clocks, measure
 from flapenv.engine.equations.symbols import SX, Symbols, only_running, stacked, where
@@ -26,7 +26,8 @@ def programs(s: Symbols) -> Programs:
         "hold": {"substep": 0},
         "rates": rates(s),
         **_runge_kutta(s),
-        "tick": {"set_point": s.command, "clock": s.clock + s.running},
+        "tick": _tick(s),
+        "link_up": _link_up(s),
         "clocks": clocks(s),
         "measure": only_running(s, measure(s)),
         "launch": only_running(s, {f"mean_{name}": s.column(name) for name in _AVERAGED}),
@@ -47,10 +48,28 @@ def _restart(s: Symbols) -> dict[str, SX]:
         "phase": s.beat / 4,
         "wind": s.mean_wind,
         "angle": s.settled_angle,
+        "rate": s.settled_rate,
+        "charge": ca.SX.ones(s.charge.numel()),
         "set_point": s.settled_command,
         "command": s.settled_command,
     }
     return only_running(s, cleared | start)
+
+
+def _link_up(s: Symbols) -> dict[str, SX]:
+    """Put each follower where its leader holds it."""
+    angles, rates = s.angle.elements(), s.rate.elements()
+    for k, linkage in linkages(s).items():
+        angles[k], rates[k] = linkage.angle, linkage.rate
+    return only_running(s, {"angle": angles, "rate": rates})
+
+
+def _tick(s: Symbols) -> dict[str, SX]:
+    angles = s.angle.elements()
+    for k in s.form.cranks:
+        angles[k] -= s.running * math.tau * ca.floor(angles[k] / math.tau)
+    wrapped = {"angle": angles} if s.form.cranks else {}
+    return {"set_point": s.command, "clock": s.clock + s.running, **wrapped}
 
 
 def _begin(s: Symbols) -> dict[str, SX]:
@@ -63,7 +82,10 @@ def _begin(s: Symbols) -> dict[str, SX]:
 def _issue(s: Symbols, mode: str) -> dict[str, SX]:
     """Each drive's command for the end of this sample, and the ramp to it."""
     phase = s.phase
-    if mode == "wingbeat":
+    if (pacer := s.form.pacer) is not None:
+        ahead = s.angle[pacer] + s.sample_period * s.rate[pacer]
+        phase = where(s.running, s.beat / math.tau * ahead, phase)
+    elif mode == "wingbeat":
         phase += s.running * (1 + s.frequency_authority * s.action[0])
         phase -= ca.if_else(phase >= s.beat, s.beat, 0)
     command = where(s.running, commands(s, mode, math.tau / s.beat * phase), s.command)
@@ -111,6 +133,11 @@ def _account(s: Symbols) -> dict[str, SX]:
             low, high = s.limits[k].elements()
             tests.append(ca.fabs(s.angle[k] - (high + low) / 2) < (high - low) / 2 + OVERRUN)
     end = ca.if_else(s.clock >= s.sample_limit, End.TIME_LIMIT.value, 0)
+    if s.form.battery:  # by Kahan's sum, since a sample takes a millionth of the charge
+        used = s.sample_period / s.battery[0][3] * s.electrical_power / s.supply + s.charge_carry
+        left = s.charge - used
+        means |= {"charge": left, "charge_carry": (left - s.charge) + used}
+        end = ca.if_else(left <= 0, End.BATTERY_EMPTY.value, end)
     end = ca.if_else(s.position[2] < s.ground, End.GROUND.value, end)
     end = ca.if_else(ca.logic_all(stacked(tests)), end, End.DIVERGED.value)
     return {"flown": flown, **only_running(s, means | {"end": end})}

@@ -4,6 +4,7 @@ import math
 
 import casadi as ca
 
+from flapenv.engine.equations.drives import electrical_power, supply_share
 from flapenv.engine.equations.kinematics import Frame, accelerations, body_to_world, frames
 from flapenv.engine.equations.loads import (
     added_mass,
@@ -58,6 +59,8 @@ def measure(s: Symbols) -> dict[str, SX]:
         "cz": [left, right, left + right],
         "aerodynamic_power": sum(powers),
         "servo_power": ca.sum1(ca.fmax(s.torque * s.rate[s.form.drives], 0)),
+        "electrical_power": electrical_power(s),
+        "supply": [battery[0] * supply_share(s) for battery in s.battery],
         "specific_force": to_world.T @ s.acceleration - links[0].gravity,
     }
 
@@ -66,9 +69,10 @@ def clocks(s: Symbols) -> dict[str, SX]:
     """What follows from the sample count and the stroke generator alone."""
     elapsed = (s.clock - s.goal_start) * s.sample_period
     value, slope, bend, twist = (s.goal_cubic[k : k + 3] for k in range(0, 12, 3))
+    pacer = s.form.pacer
     return {
         "time": s.clock * s.sample_period,
-        "stroke_phase": math.tau / s.beat * s.phase,
+        "stroke_phase": math.tau / s.beat * s.phase if pacer is None else s.angle[pacer],
         "goal": value + elapsed * (slope + elapsed * (bend + elapsed * twist)),
         "goal_velocity": slope + elapsed * (2 * bend + 3 * elapsed * twist),
         "goal_acceleration": 2 * bend + 6 * elapsed * twist,

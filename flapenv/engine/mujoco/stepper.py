@@ -29,12 +29,14 @@ LARGEST = 1e9  # MuJoCo resets a simulation, and writes a log file, at ten times
 class MujocoStepper(Stepper):
     def __init__(self, engine: Engine, world: World) -> None:
         self._stages, self._kinds = 4 * int(engine.get("substeps").max()), engine.kinds
-        self._dofs = dofs = 6 + len(engine.layout.form.joints)
+        form = engine.layout.form
+        self._dofs = dofs = 6 + len(form.joints)
+        pairs = [(k, form.joints[k].leader) for k in form.followers]
+        self._ties = 6 + np.array(pairs, np.int64).reshape(-1, 2)
         self._scales = engine.per_vehicle(mass_scale)
         self._models = [world.spec(design).compile() for design in engine.designs]
         for model in self._models:
             model.opt.timestep = 4 * engine.sample_period / self._stages
-            model.jnt_stiffness[: dofs - 5], model.dof_damping[:dofs] = 0, 0  # the engine's own
         self._scene_moves = self._models[0].nv > dofs or self._models[0].na > 0
         if self._scene_moves and (self._scales != 1).any():
             raise ValueError("a scene with moving parts needs a vehicle that is larger than a fly")
@@ -43,9 +45,10 @@ class MujocoStepper(Stepper):
         self._moving = np.ones(dofs, bool)  # the mount holds the others
         self._moving[:6] = engine.mount == "free"
         self._moving[2] = engine.mount != "fixed"
+        self._moving[self._ties[:, 0]] = False
         self._solved = np.zeros((engine.size, dofs), np.float32)
         self._connect()
-        sizes = {"offered": 2 + 3 * dofs + dofs**2, "solved": dofs}
+        sizes = {"offered": 2 + 3 * dofs + dofs**2 + self._ties.size, "solved": dofs}
         engine.attach(equations("exchange"), [Field(n, Role.SCRATCH, k) for n, k in sizes.items()])
         engine.set("ground", -np.inf)  # the ground is a contact here, not the end
 
@@ -106,7 +109,10 @@ class MujocoStepper(Stepper):
         if count := _push(offered, self._dofs, self._scales, *self._inputs, sound):
             chosen = None if count == engine.size else np.flatnonzero(sound)
             (self.batch.step if move_scene else self.batch.forward)(chosen)
-        (qacc, mass), solving = self._outputs, (self._moving, self._system, self._solved)
+        (qacc, mass), solving = (
+            self._outputs,
+            (self._ties, self._moving, self._system, self._solved),
+        )
         _pull(offered, self._scales, qacc, mass, self._entries, sound, *solving)
         engine.set("solved", self._solved)
         engine.run(("accept", *then))
@@ -166,11 +172,14 @@ def _pull(
     mass: Floats,
     entries: Indices,
     sound: Mask,
+    ties: Indices,
     moving: Mask,
     system: Floats,
     solved: Block,
 ) -> None:
-    """MuJoCo solved M a = f. With the entrained air's inertia A, solve (M + A) a = f instead."""
+    """MuJoCo solved M a = f. With the entrained air's inertia A, solve (M + A) a = f instead,
+    with each follower in `ties` written in terms of its leader.
+    """
     dofs = len(moving)
     for n in range(len(sound)):
         if not offered[n, 0]:
@@ -186,6 +195,14 @@ def _pull(
             if r != c:
                 system[c, r] += mass[n, k]
                 system[c, dofs] += mass[n, k] * qacc[n, r]
+        tied = offered[n, 2 + (3 + dofs) * dofs :]
+        for k in range(len(ties)):
+            follower, leader = ties[k]
+            for r in range(dofs):
+                system[r, leader] += tied[2 * k] * system[r, follower]
+                system[r, dofs] -= tied[2 * k + 1] * system[r, follower]
+            for c in range(dofs + 1):
+                system[leader, c] += tied[2 * k] * system[follower, c]
         for pivot in range(dofs):  # by Gauss and Jordan, with what is held at zero
             factor = 1 / system[pivot, pivot] if moving[pivot] else 0.0
             for c in range(pivot, dofs + 1):
@@ -196,3 +213,5 @@ def _pull(
                     system[r, c] -= share * system[pivot, c]
         for r in range(dofs):
             solved[n, r] = system[r, dofs]
+        for k in range(len(ties)):
+            solved[n, ties[k, 0]] = tied[2 * k] * solved[n, ties[k, 1]] + tied[2 * k + 1]

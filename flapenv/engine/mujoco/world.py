@@ -18,8 +18,14 @@ class World:
     scene: Path | None = None  # MJCF
 
     def spec(self, vehicle: Vehicle) -> mujoco.MjSpec:
-        """The vehicle comes first, in bodies, joints and degrees of freedom."""
+        """The vehicle comes first, in bodies, joints and degrees of freedom. What turns its
+        joints is left to the engine.
+        """
         spec = mujoco.MjSpec.from_string(to_mjcf(vehicle))
+        for element in (*spec.actuators, *spec.equalities, *spec.tendons):
+            spec.delete(element)
+        for joint in spec.joints:
+            joint.stiffness[:], joint.damping[:], joint.frictionloss = 0, 0, 0
         # Unlike the vehicle's, a scene's bodies may leave their inertia to their geoms.
         spec.compiler.inertiafromgeom = mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_AUTO
         if self.ground is not None:
