@@ -1,9 +1,11 @@
 """Controllers by name or by checkpoint folder."""
 
+import inspect
+from collections.abc import Callable
 from os import PathLike
 from typing import Any
 
-from flapenv import naming
+from flapenv import checks, naming
 from flapenv.control.protocol import Controller
 from flapenv.envs.common import core_of
 from flapenv.envs.options import Randomization, Wind
@@ -25,7 +27,7 @@ def controller(source: str | PathLike[str], env: Any, **options: Any) -> Control
     if source == "classic":
         from flapenv.control.classic import ClassicController
 
-        return ClassicController(core, **options)
+        return _made(ClassicController, source, options, core)
     folder = source
     if source == "inverse":
         if core.config["id"] not in INVERSES:
@@ -43,14 +45,22 @@ def controller(source: str | PathLike[str], env: Any, **options: Any) -> Control
 
     model = surrogates.load_any(folder)
     if isinstance(model, surrogates.Checkpoint):
-        return InverseController(core, model, source, **options)
+        return _made(InverseController, source, options, core, model, source)
     if not isinstance(model, ControlNetwork | PolicyNetwork):
         raise ValueError(f"{source} is a load model: give it to an env as surrogate=")
-    if options:
+    kind = PolicyController if isinstance(model, PolicyNetwork) else GoalController
+    return _made(kind, source, options, core, model, str(source))
+
+
+def _made(
+    kind: Callable[..., Controller], source: object, options: dict[str, Any], *arguments: Any
+) -> Controller:
+    known = list(inspect.signature(kind).parameters)[len(arguments) :]
+    if options and not known:
         raise ValueError(f"{source} follows the env's reference, and takes no {', '.join(options)}")
-    if isinstance(model, PolicyNetwork):
-        return PolicyController(core, model, str(source))
-    return GoalController(core, model, str(source))
+    for name in options:
+        checks.one_of(f"option of {source}", name, known)
+    return kind(*arguments, **options)
 
 
 def _own(name: str, env: Any, options: dict[str, Any]) -> Controller:
@@ -74,6 +84,8 @@ def with_predictor(
     from flapenv.control.predictor import Predictor
     from flapenv.learned.physics import Physics
 
+    if not callable(inner):
+        raise ValueError(f"with_predictor wraps a controller, not {inner!r}")
     core, physics = core_of(env), Physics("fast", "blade-element", surrogate, None, None)
     physics.check(type(core.task), core.engine.mount, Wind(), Randomization())
     return Predictor(core, inner, physics.stepper)

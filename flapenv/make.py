@@ -18,7 +18,7 @@ from flapenv.engine.batch import MAX_VEHICLES
 from flapenv.envs.core import Core
 from flapenv.envs.loop.settings import LoopLike, read_loop
 from flapenv.envs.options import Randomization, Sensors, Wind, read_option
-from flapenv.envs.single import FlapEnv
+from flapenv.envs.single import FlapEnv, steps_asked_of_make
 from flapenv.envs.vector import FlapVectorEnv
 from flapenv.learned.physics import Physics
 from flapenv.tasks.base import Task
@@ -39,9 +39,16 @@ TASKS: dict[str, type[Task]] = {
 
 
 class Env(FlapEnv):
-    def __init__(self, task: TaskLike, render_mode: str | None = None, **keywords: Any) -> None:
+    def __init__(
+        self,
+        task: TaskLike,
+        render_mode: str | None = None,
+        *,
+        constant_info: bool = False,
+        **keywords: Any,
+    ) -> None:
         core = build(naming.given(task), 1, **naming.given_keywords(keywords))
-        super().__init__(core, render_mode)
+        super().__init__(core, render_mode, steps_asked_of_make(), constant_info)
 
 
 class VectorEnv(FlapVectorEnv):

@@ -148,7 +148,7 @@ def fly(
         count += flying
         samples += flown
         rewards += flying * core.scores[:, REWARD]
-        total += flown * error
+        total += flown * np.where(sound, engine.get("mean_error"), 0)
         squares += last_beat[-1][0]
         work += flown * np.where(sound, engine.get("mean_servo_power"), 0)
         strayed += flying & (core.details().get(STRAYED, 0.0) > 1)

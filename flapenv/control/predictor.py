@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from flapenv.control.protocol import BatchController, Controller, Floats
 from flapenv.engine.batch import Engine
@@ -20,6 +19,8 @@ class Predictor(BatchController):
     jitter or lost commands. `stepper` makes it a learned one. It is kept at the observation's
     sample, corrected by what was observed, and a copy flies on through the queued commands.
     """
+
+    reads_env = True
 
     def __init__(
         self, core: Core, inner: Controller, stepper: Callable[[Engine], Stepper | None]
@@ -50,31 +51,22 @@ class Predictor(BatchController):
         self.horizon = getattr(inner, "horizon", 1)
         self.forward_pass = getattr(inner, "forward_pass", None)
 
-    def reset(self, mask: ArrayLike | None = None) -> None:
-        super().reset(mask)
-        self._inner.reset(mask)
-
     def act(self, observations: Floats, fresh: Mask) -> Floats:
         predicted = self.predict(observations, fresh)
         with self._core.as_if_landed():
-            return self._inner(predicted)
+            return np.asarray(self._inner(predicted))
 
     def plan(self, observations: Floats, fresh: Mask) -> Floats:
-        if not isinstance(self._inner, BatchController):
+        if not hasattr(self._inner, "chunk"):
             return self.act(observations, fresh)[:, None]
         predicted = self.predict(observations, fresh)
         with self._core.as_if_landed():
-            return self._inner.chunk(predicted)
+            return np.asarray(self._inner.chunk(predicted))
 
     def predict(self, observations: Floats, fresh: Mask) -> Floats:
         core, model = self._core, self._model
         if fresh.any():
-            envs = np.flatnonzero(fresh)
-            model.restart(fresh)
-            if model.mount == "free":
-                speed = np.outer(model.get("nominal_speed", envs), [1, 0, 0])
-                model.set("velocity", core.steady_wind[envs] + speed, envs)
-            model.launch(fresh)
+            self._begin(fresh)
         model.set("end", core.ended)
         self._fly_to(core.observed_at)
         if not (model.stepper and model.stepper.keeps_state):
@@ -94,6 +86,27 @@ class Predictor(BatchController):
         predicted = observations.copy()
         predicted[:, : self._then.shape[1]] += self._ahead - self._then
         return predicted
+
+    def _begin(self, fresh: Mask) -> None:
+        core, model, envs = self._core, self._model, np.flatnonzero(fresh)
+        if hasattr(self._inner, "reset"):
+            self._inner.reset(fresh.copy())
+        model.restart(fresh)
+        if model.mount == "free":
+            speed = np.outer(model.get("nominal_speed", envs), [1, 0, 0])
+            model.set("velocity", core.steady_wind[envs] + speed, envs)
+        model.launch(fresh)
+        if not (taken := core.observed_at[envs]).any():
+            return
+        # In mid-flight, as after a restore, the loop no longer knows the episode's commands.
+        if model.stepper and model.stepper.keeps_state:
+            raise ValueError("a predictor on a forward model must fly an episode from its start")
+        real, beat = core.engine, model.get("beat", envs)
+        first = np.maximum(taken - beat.round(), 0)  # a beat earlier, for the wings to get going
+        model.set("phase", (real.get("phase", envs) - (real.clock[envs] - first)) % beat, envs)
+        model.set("clock", first, envs)
+        model.set("running", fresh)
+        model.run(("IF_RUNNING", "goal", "clocks"))
 
     def _fly_to(self, samples: np.ndarray) -> None:
         count = int((samples - self._model.clock)[~self._core.ended].max(initial=0))

@@ -117,6 +117,7 @@ FIELDS = (
     _world("goal_acceleration", "", "The rate of that", channel=""),
     _state("clock", "1", "Samples since the reset", channel=""),
     _state("flown", "1", "Samples flown in this env step", channel=""),
+    _state("mean_error", "", "The size of the task's error, over this env step", channel=""),
     _state("mean_square_error", "", "The task's, over this env step", channel=""),
     _state("end", "1", "Why the episode has ended, or 0", channel=""),
     # What a load plug-in adds to the blade elements. A right wing's is that of its mirror image.

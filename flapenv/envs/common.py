@@ -1,8 +1,12 @@
 """What the single and the vector env show alike."""
 
+import weakref
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.spaces import Box
 from numpy.typing import NDArray
 
@@ -10,6 +14,7 @@ from flapenv import checks
 from flapenv.engine.state import State
 from flapenv.envs.core import Core
 from flapenv.envs.snapshots import Snapshot, restore, snapshot
+from flapenv.tasks.chance import Seeds
 from flapenv.vehicles.vehicle import Vehicle
 
 if TYPE_CHECKING:
@@ -19,19 +24,36 @@ METADATA = {"render_modes": ["rgb_array"], "render_fps": 30}
 MAX_SEED = 2**63 - 1
 # Observations are never clipped. A vehicle has diverged long before one of them reaches this.
 OBSERVATION_BOUND = 1e9
+_CORES: weakref.WeakValueDictionary[int, Core] = weakref.WeakValueDictionary()
 
 
 class Common:
-    def __init__(self, core: Core, render_mode: str | None) -> None:
+    def __init__(
+        self, core: Core, render_mode: str | None, max_episode_steps: int | None = None
+    ) -> None:
         if render_mode is not None:
             checks.one_of("render_mode", render_mode, ["rgb_array"])
-        self.core = core
+        if max_episode_steps not in (None, -1):
+            _limit_steps(core, checks.whole("max_episode_steps", max_episode_steps, 1, MAX_SEED))
+        self.core = _CORES[id(core)] = core
+        self.metadata: dict[str, Any] = METADATA | {"render_fps": max(1, round(1 / core.dt))}
         self.render_mode = render_mode
         self.dt = core.dt  # simulated seconds in one step
         self.sample_period = core.engine.sample_period
         self.action_names = core.engine.action_names
         self.observation_names = core.observation_names
+        self.end_reasons = tuple(core.runner.end_names)
         self._camera: Camera | None = None
+        self._spec: EnvSpec | None = None
+
+    @property
+    def spec(self) -> EnvSpec | None:
+        return self._spec
+
+    @spec.setter
+    def spec(self, spec: EnvSpec | None) -> None:
+        """An episode's length depends on the keywords, so the registry cannot hold it."""
+        self._spec = spec and replace(spec, max_episode_steps=episode_steps(self.core))
 
     @property
     def vehicle(self) -> Vehicle:
@@ -60,11 +82,11 @@ class Common:
         observation = Box(-OBSERVATION_BOUND, OBSERVATION_BOUND, (size,), np.float32)
         return observation, Box(-1.0, 1.0, (len(self.action_names),), np.float32)
 
-    def _picture(self, env: int) -> NDArray[np.uint8]:
+    def _pictures(self) -> Sequence[NDArray[np.uint8]]:
         from flapenv.envs.rendering import Camera
 
         self._camera = self._camera or Camera(self.core)
-        return self._camera.picture(env)
+        return self._camera.pictures()
 
     def _close_camera(self) -> None:
         if self._camera:
@@ -73,6 +95,53 @@ class Common:
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_camera": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        _CORES[id(self.core)] = self.core
+
+
+def live_cores() -> list[Core]:
+    """The batches behind this process's envs."""
+    return [core for reference in _CORES.valuerefs() if (core := reference())]
+
+
+def episode_steps(core: Core) -> int:
+    return -(-core.sample_limit // core.step_samples)
+
+
+def _limit_steps(core: Core, steps: int) -> None:
+    if steps == (own := episode_steps(core)):
+        return
+    if steps > own and (duration := core.config.get("duration")):
+        raise ValueError(
+            f"a duration of {duration:g} s ends an episode after {own:,} steps, before "
+            f"max_episode_steps={steps:,}: give one of them"
+        )
+    core.limit_samples(steps * core.step_samples)
+    if steps > own:
+        core.config["duration"] = steps * core.dt
+
+
+def episode_seed(seed: object) -> int:
+    """Gymnasium's own seeds have 128 bits, and ours 63."""
+    whole = checks.whole("seed", seed, 0, 2**128)
+    if whole <= MAX_SEED:
+        return whole
+    return int(np.random.SeedSequence(whole).generate_state(1, np.uint64)[0]) >> 1
+
+
+def episode_seeds(env: Any, seed: int | None) -> Seeds | None:
+    """For a reset of a Gymnasium env. None where each episode's follows from the one before."""
+    size = env.core.size
+    if seed is None and env.np_random_seed == -1:  # the user has set `np_random`
+        return np.asarray(env.np_random.integers(MAX_SEED, size=size))
+    if seed is None and env.core.episodes.any():
+        return None
+    first = checks.whole("seed", env.np_random_seed if seed is None else seed, 0, 2**128)
+    if first + size <= MAX_SEED:
+        return first + np.arange(size)
+    return np.array([episode_seed(first + n) for n in range(size)])
 
 
 def core_of(env: Any) -> Core:

@@ -103,7 +103,7 @@ class Core:
             self.size, np.int64
         )  # how often each env has been reset or restored
         self.everyone = np.ones(self.size, bool)
-        self._landed = False
+        self.landed = False
 
     def limit_samples(self, samples: int) -> None:
         """Set the length of the episodes, before the first reset."""
@@ -176,7 +176,7 @@ class Core:
     @property
     def observed_at(self) -> Indices:
         """The sample at which each env's current observation was taken."""
-        if self._landed or not self.loop:
+        if self.landed or not self.loop:
             return self.lands_at
         return np.ascontiguousarray(self.loop.states["observed_at"])
 
@@ -204,11 +204,11 @@ class Core:
     @contextlib.contextmanager
     def as_if_landed(self) -> Iterator[None]:
         """For a controller behind a predictor, whose observation belongs to `lands_at`."""
-        self._landed = True
+        self.landed = True
         try:
             yield
         finally:
-            self._landed = False
+            self.landed = False
 
     def details(self) -> dict[str, NDArray[Any]]:
         """What a plug-in or a loop adds to a step's `info`, one number an env."""

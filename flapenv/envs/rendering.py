@@ -1,6 +1,8 @@
 """Draw a batch's vehicles as they are now."""
 
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +12,21 @@ from flapenv.engine.mujoco.world import World
 from flapenv.envs.core import Core
 
 FLOOR_DEPTH = 8  # wing lengths under the origin, where there is no ground
+Picture = NDArray[np.uint8]
+
+
+class Pictures(Sequence[Picture]):
+    """One moment of a batch. There may be thousands, so each is drawn when it is taken."""
+
+    def __init__(self, draw: Callable[[int], Picture], count: int) -> None:
+        self._draw, self._envs = draw, range(count)
+
+    def __len__(self) -> int:
+        return len(self._envs)
+
+    def __getitem__(self, index: Any) -> Any:
+        chosen = self._envs[index]
+        return self._draw(chosen) if isinstance(chosen, int) else tuple(map(self._draw, chosen))
 
 
 class Camera:
@@ -19,19 +36,23 @@ class Camera:
         self._world = World(core.config["ground"], scene and Path(scene).absolute())
         self._painters: dict[int, Painter] = {}
 
-    def picture(self, env: int) -> NDArray[np.uint8]:
-        engine = self._core.engine
-        kind, vehicle = int(engine.kinds[env]), engine.vehicles[env]
-        if kind not in self._painters:
-            self._painters[kind] = Painter(vehicle, self._world, -FLOOR_DEPTH * vehicle.wing.length)
-        position, attitude, angles, forces, target = (
-            engine.get(field, np.array([env]))[0]
-            for field in ("position", "attitude", "angle", "wing_force", "goal")
-        )
-        scene = engine.stepper.scene_positions(env) if engine.stepper else ()
-        qpos = np.concatenate([position, attitude, angles, scene])
+    def pictures(self) -> Pictures:
+        engine, stepper = self._core.engine, self._core.engine.stepper
+        poses = np.hstack([engine.get(field) for field in ("position", "attitude", "angle")])
+        if stepper:
+            poses = np.hstack([poses, [stepper.scene_positions(n) for n in range(engine.size)]])
+        forces, targets = engine.get("wing_force").copy(), engine.get("goal").copy()
         aimed = "position_error_x" in self._core.observation_names
-        return self._painters[kind].draw(Pose(qpos, forces, target if aimed else None))
+
+        def draw(env: int) -> Picture:
+            kind, vehicle = int(engine.kinds[env]), engine.vehicles[env]
+            if kind not in self._painters:
+                floor = -FLOOR_DEPTH * vehicle.wing.length
+                self._painters[kind] = Painter(vehicle, self._world, floor)
+            target = targets[env] if aimed else None
+            return self._painters[kind].draw(Pose(poses[env].astype(float), forces[env], target))
+
+        return Pictures(draw, engine.size)
 
     def close(self) -> None:
         while self._painters:

@@ -1,25 +1,48 @@
 """The Gymnasium env: a batch of one."""
 
+import inspect
 from typing import Any
 
 import gymnasium
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from flapenv import checks
 from flapenv.engine.ends import LAST_TRUNCATION
-from flapenv.envs.common import MAX_SEED, METADATA, Common
+from flapenv.envs.common import METADATA, Common, episode_seeds
 from flapenv.envs.core import Core
 from flapenv.envs.snapshots import Snapshot
 
 Observation = NDArray[np.float32]
 
 
+def steps_asked_of_make() -> int | None:
+    """The `max_episode_steps` of the `gym.make` that called the caller, if one did.
+
+    Gymnasium gives it only to a `TimeLimit` wrapper, which can shorten an episode but never
+    lengthen one. So it is read from that call's own frame.
+    """
+    frame = inspect.currentframe()
+    maker = frame and frame.f_back and frame.f_back.f_back
+    if maker is None or maker.f_code is not gymnasium.make.__code__:
+        return None
+    given = maker.f_locals
+    steps: int | None = given["max_episode_steps"] or given["env_spec"].max_episode_steps
+    return steps
+
+
 class FlapEnv(Common, gymnasium.Env[Observation, ArrayLike]):
     metadata = METADATA
 
-    def __init__(self, core: Core, render_mode: str | None = None) -> None:
-        super().__init__(core, render_mode)
+    def __init__(
+        self,
+        core: Core,
+        render_mode: str | None = None,
+        max_episode_steps: int | None = None,
+        constant_info: bool = False,
+    ) -> None:
+        """With `constant_info`, every `info` has the same keys, that of a reset included."""
+        super().__init__(core, render_mode, max_episode_steps)
+        self._constant_info = constant_info
         self.observation_space, self.action_space = self._spaces()
         self._shape = (len(self.action_names),)
         self._flying = False
@@ -28,12 +51,14 @@ class FlapEnv(Common, gymnasium.Env[Observation, ArrayLike]):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Observation, dict[str, Any]]:
         """`options` may set the start: position, attitude, velocity, angular_velocity."""
-        if seed is not None:
-            seed = checks.whole("seed", seed, 0, MAX_SEED)
-        super().reset(seed=seed)
-        self.core.reset(self.core.everyone, None if seed is None else np.array([seed]), options)
-        self._flying = True
-        return self.core.observations[0].copy(), {}
+        core, seeds = self.core, episode_seeds(self, seed)
+        super().reset(seed=None if seed is None else int(seed))
+        core.reset(core.everyone, seeds, options)
+        self._flying, info = True, {}
+        if self._constant_info:
+            error = abs(np.asarray(core.task.error(self.state)).item() or 0.0)
+            info = self._info(0, error, [0.0] * len(core.runner.reward_terms))
+        return core.observations[0].copy(), info
 
     def step(self, action: ArrayLike) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
         if not self._flying:
@@ -46,16 +71,20 @@ class FlapEnv(Common, gymnasium.Env[Observation, ArrayLike]):
             )
         core.step(values[None])
         end, reward, error, *terms = core.scores[0].tolist()
-        info: dict[str, Any] = {
-            "reward_terms": dict(zip(core.runner.reward_terms, terms, strict=True)),
-            "tracking_error": error,
-        }
-        for name, details in core.details().items():
-            info[name] = details[0].item()
-        if end:
-            self._flying, info["end_reason"] = False, core.runner.end_names[int(end)]
+        self._flying, info = not end, self._info(end, error, terms)
         terminated, truncated = end > LAST_TRUNCATION, 0 < end <= LAST_TRUNCATION
         return core.observations[0].copy(), reward, terminated, truncated, info
+
+    def _info(self, end: float, error: float, terms: list[float]) -> dict[str, Any]:
+        runner = self.core.runner
+        info: dict[str, Any] = {"reward_terms": dict(zip(runner.reward_terms, terms, strict=True))}
+        if runner.has_error:
+            info["tracking_error"] = error
+        for name, details in self.core.details().items():
+            info[name] = details[0].item()
+        if end or self._constant_info:
+            info["end_reason"] = runner.end_names[int(end)]
+        return info
 
     def restore(self, saved: Snapshot) -> Observation:
         observations = super().restore(saved)
@@ -63,7 +92,7 @@ class FlapEnv(Common, gymnasium.Env[Observation, ArrayLike]):
         return observations[0]  # type: ignore[no-any-return]
 
     def render(self) -> Any:
-        return self._picture(0) if self.render_mode else None
+        return self._pictures()[0] if self.render_mode else None
 
     def close(self) -> None:
         self._close_camera()

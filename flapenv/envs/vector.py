@@ -12,15 +12,31 @@ from numpy.typing import ArrayLike, NDArray
 from flapenv import checks
 from flapenv.engine.ends import LAST_TRUNCATION, End
 from flapenv.engine.layout import Mask
-from flapenv.envs.common import MAX_SEED, METADATA, Common
+from flapenv.envs.common import METADATA, Common, episode_seed, episode_seeds
 from flapenv.envs.core import Core
 from flapenv.tasks.chance import Seeds
 from flapenv.tasks.running import END, ERROR, REWARD, TERMS, Scores
 
 Observations = NDArray[np.float32]
 Step = tuple[Observations, NDArray[np.float64], Mask, Mask, dict[str, Any]]
-MAX_PICTURES = 64
+MAX_PICTURES = 64  # that are drawn unasked
 _MODES = {name.lower(): mode for mode in AutoresetMode for name in (mode.name, mode.value)}
+
+
+class Reasons(np.ndarray[Any, Any]):
+    """Why each episode ended, or None. A tensor holds no text, so it gets indices in `names`."""
+
+    names: Sequence[str] = ()
+
+    def __array_finalize__(self, parent: Any) -> None:
+        self.names = getattr(parent, "names", ())
+
+    def _codes(self) -> NDArray[np.int64]:
+        codes = [self.names.index(name) if name else 0 for name in self.flat]
+        return np.reshape(codes, self.shape)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self._codes().__dlpack__(**options)
 
 
 class FlapVectorEnv(Common, VectorEnv[Any, Any, Any]):
@@ -33,7 +49,7 @@ class FlapVectorEnv(Common, VectorEnv[Any, Any, Any]):
         autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
         max_episode_steps: int | None = None,
     ) -> None:
-        super().__init__(core, render_mode)
+        super().__init__(core, render_mode, max_episode_steps)
         name = str(getattr(autoreset_mode, "name", autoreset_mode)).lower()
         self.autoreset_mode = _MODES[checks.one_of("autoreset_mode", name, _MODES)]
         self.metadata = self.metadata | {"autoreset_mode": self.autoreset_mode}
@@ -41,9 +57,6 @@ class FlapVectorEnv(Common, VectorEnv[Any, Any, Any]):
         self.single_observation_space, self.single_action_space = self._spaces()
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
         self.action_space = batch_space(self.single_action_space, self.num_envs)
-        if max_episode_steps not in (None, -1):
-            steps = checks.whole("max_episode_steps", max_episode_steps, 1, MAX_SEED)
-            core.limit_samples(min(steps * core.step_samples, core.sample_limit))
 
     def reset(
         self,
@@ -62,15 +75,13 @@ class FlapVectorEnv(Common, VectorEnv[Any, Any, Any]):
         return self.core.observations.copy(), {}
 
     def _seeds(self, seed: int | Sequence[int | None] | None) -> Seeds | None:
-        if seed is None:
-            return None
         if not isinstance(seed, Sequence | np.ndarray):
-            first = checks.whole("seed", seed, 0, MAX_SEED - self.num_envs)
-            super().reset(seed=first)
-            return first + np.arange(self.num_envs)
+            seeds = episode_seeds(self, seed)
+            super().reset(seed=None if seed is None else int(seed))
+            return seeds
         if len(seed) != self.num_envs:
             raise ValueError(f"give one seed, or {self.num_envs} of them, not {len(seed)}")
-        return np.array([-1 if s is None else checks.whole("seed", s, 0, MAX_SEED) for s in seed])
+        return np.array([-1 if s is None else episode_seed(s) for s in seed])
 
     def step(self, actions: ArrayLike) -> Step:
         core, mode = self.core, self.autoreset_mode
@@ -98,18 +109,21 @@ class FlapVectorEnv(Common, VectorEnv[Any, Any, Any]):
 
     def _info(self, scores: Scores, details: dict[str, Any], mask: Mask) -> dict[str, Any]:
         terms = dict(zip(self.core.runner.reward_terms, scores[TERMS:] * mask, strict=True))
-        details = {"tracking_error": scores[ERROR] * mask, **details}
+        if self.core.runner.has_error:
+            details = {"tracking_error": scores[ERROR] * mask, **details}
         info = _masked({"reward_terms": _masked(terms, mask), **details}, mask)
         if (ended := mask & (scores[END] != End.RUNNING)).any():
-            reasons = np.full(self.num_envs, None, object)
+            reasons = np.full(self.num_envs, None, object).view(Reasons)
+            reasons.names = self.end_reasons
             reasons[ended] = self.core.runner.end_names[scores[END, ended].astype(int)]
             info |= _masked({"end_reason": reasons}, ended)
         return info
 
     def render(self) -> Any:
-        """A picture of each env, up to the first 64."""
-        shown = range(min(self.num_envs, MAX_PICTURES))
-        return tuple(self._picture(env) for env in shown) if self.render_mode else None
+        """A picture of each env. In a large batch, each is drawn only when it is taken."""
+        if not self.render_mode:
+            return None
+        return tuple(self._pictures()) if self.num_envs <= MAX_PICTURES else self._pictures()
 
     def close_extras(self, **kwargs: Any) -> None:
         self._close_camera()

@@ -24,6 +24,8 @@ class GoalController(BatchController):
     it was made for. Past the episode's end, the reference holds its last value.
     """
 
+    reads_env = True
+
     def __init__(self, core: Core, network: ControlNetwork, source: str) -> None:
         super().__init__(core)
         about, engine, task = network.description, core.engine, core.task
@@ -100,8 +102,7 @@ def _pack(
                     queued[n, slot, k] = commands[n, commands.shape[1] - 1 - back, k]
         for k in range(wanted.shape[1]):
             wanted[n, k] = reference[n, min(lands_at[n] + 1 + k, end)]
-        # A clock that has run backwards is a new episode's, even if nobody called `reset`.
-        new = fresh[n] or (observed_at[n] == 0 and seen_at[n] > 0)
+        new = fresh[n]
         timing[n, 0], timing[n, 1] = lands_at[n] / beat % 1 * 2 * math.pi, delay
         timing[n, 2] = LONG_AGO if new else max(observed_at[n] - seen_at[n], 0.0)
         seen_at[n] = observed_at[n]

@@ -39,6 +39,11 @@ class InverseController(BatchController):
             raise ValueError(
                 f"{source} commands {', '.join(ANGLES)}: this vehicle has other drives"
             )
+        if flight is None and core.config.get("reference") is not None:
+            raise ValueError(
+                f"{source} takes no goal, so it cannot follow reference=: give it a whole wanted "
+                'flight as flight=, or use a control model such as "inverse"'
+            )
         require_match(checkpoint, core.engine, source)
         warn_if_unpadded(checkpoint, source)
         self._vehicle, self._step_samples = core.engine.vehicles[0], core.step_samples
@@ -64,6 +69,10 @@ class InverseController(BatchController):
             self._smoother.start(fresh, first[..., self._columns])
             for _ in range(self._smoother.ahead - 1):
                 self._feed(fresh)
+            if self._source:  # after a restore, it takes the flight up where the env is
+                late = np.where(fresh, self._source.engine.clock, 0)
+                for sample in range(late.max()):
+                    self._feed(late > sample)
         for _ in range(self._step_samples):
             self._feed(np.ones(self.size, bool))
         angles = self._signs * self._smoother.commands()

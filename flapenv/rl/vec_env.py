@@ -12,13 +12,13 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvS
 
 from flapenv import checks, naming
 from flapenv.engine.ends import LAST_TRUNCATION
-from flapenv.envs.common import MAX_SEED, METADATA, Common
+from flapenv.envs.common import MAX_SEED, Common
 from flapenv.envs.core import Core
 from flapenv.envs.record import Recording
 from flapenv.envs.vector import MAX_PICTURES
 from flapenv.make import TaskLike, build
 from flapenv.rl.recipes import task_id
-from flapenv.tasks.running import END, ERROR, REWARD
+from flapenv.tasks.running import END, ERROR, REWARD, TERMS
 
 RECORDED_BY_DEFAULT = 4
 
@@ -49,10 +49,7 @@ def make_sb3_env(
         if record is None and value is not None:
             raise ValueError(f"record_{name} needs record=, the path of a new dataset")
     core = build(task_id(task), num_envs, **naming.given_keywords(keywords))
-    if max_episode_steps is not None:
-        steps = checks.whole("max_episode_steps", max_episode_steps, 1, MAX_SEED)
-        core.limit_samples(min(steps * core.step_samples, core.sample_limit))
-    env = FlapVecEnv(core, render_mode)
+    env = FlapVecEnv(core, render_mode, max_episode_steps)
     if seed is not None:
         env.seed(seed)
     if record is not None:
@@ -70,15 +67,18 @@ def make_sb3_env(
 
 class FlapVecEnv(Common, VecEnv):
     """An env whose episode ends is reset in the same step. Only its `info` is filled, with
-    `terminal_observation`, `TimeLimit.truncated`, `end_reason`, `tracking_error` and `episode`.
+    `terminal_observation`, `TimeLimit.truncated`, `episode`, and what a single env's would hold.
 
     `scores` holds the last step's reward, error and reward terms for every env.
     """
 
-    def __init__(self, core: Core, render_mode: str | None = None) -> None:
-        Common.__init__(self, core, render_mode)
+    def __init__(
+        self, core: Core, render_mode: str | None = None, max_episode_steps: int | None = None
+    ) -> None:
+        Common.__init__(self, core, render_mode, max_episode_steps)
+        metadata = self.metadata
         VecEnv.__init__(self, core.size, *self._spaces())
-        self.metadata = METADATA | self.metadata  # type: ignore[assignment]
+        self.metadata = metadata | self.metadata
         self.recording: Recording | None = None
         self.scores = core.scores.copy()
         self._returns = np.zeros(core.size)
@@ -115,16 +115,19 @@ class FlapVecEnv(Common, VecEnv):
         infos: list[dict[str, Any]] = [{} for _ in range(core.size)]
         if ended.any():
             lengths, details = -(-core.engine.clock // core.step_samples), core.details()
+            terms = core.runner.reward_terms
             for n in np.flatnonzero(ended):
                 end = int(scores[n, END])
                 infos[n] = {
                     "terminal_observation": core.observations[n].copy(),
                     "TimeLimit.truncated": end <= LAST_TRUNCATION,
                     "end_reason": core.runner.end_names[end],
-                    "tracking_error": float(scores[n, ERROR]),
+                    "reward_terms": dict(zip(terms, scores[n, TERMS:].tolist(), strict=True)),
                     "episode": {"r": float(self._returns[n]), "l": int(lengths[n])},
                     **{name: values[n].item() for name, values in details.items()},
                 }
+                if core.runner.has_error:
+                    infos[n]["tracking_error"] = float(scores[n, ERROR])
             self._returns[ended] = 0
             core.reset(ended)
         return core.observations.copy(), scores[:, REWARD].astype(np.float32), ended, infos
@@ -136,7 +139,7 @@ class FlapVecEnv(Common, VecEnv):
             recording.close()
 
     def get_images(self) -> Sequence[NDArray[np.uint8]]:
-        return [self._picture(env) for env in range(min(self.num_envs, MAX_PICTURES))]
+        return list(self._pictures()[:MAX_PICTURES])
 
     def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
         return [getattr(self, attr_name) for _ in self._get_indices(indices)]

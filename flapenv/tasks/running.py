@@ -117,15 +117,14 @@ class Runner:
 
     def advance(self, samples: int, actions: Any, observe: bool) -> None:
         engine, task, scores = self._engine, self.task, self.scores
-        squares = self._fly(samples, actions)
+        sums = self._fly(samples, actions)
         state, flown = engine.state(), engine.get("flown")
         sound = (flown > 0) & (engine.end != End.DIVERGED)
         with np.errstate(all="ignore"):  # a diverged vehicle may hold anything
             self._update(state, np.flatnonzero(sound))
             if self.has_error:
-                squares = (
-                    self._squared_error() if squares is None else squares / np.maximum(flown, 1)
-                )
+                sizes, squares = self._errors() if sums is None else sums / np.maximum(flown, 1)
+                engine.set("mean_error", sizes)
                 engine.set("mean_square_error", squares)
                 scores[:, ERROR] = np.where(sound, np.sqrt(squares), 0)
             ends, open_ = engine.end.copy(), sound & (engine.end <= End.TIME_LIMIT)
@@ -145,11 +144,11 @@ class Runner:
             self.observe(engine, self.observations)
 
     def _fly(self, samples: int, actions: Any) -> Any:
-        """The squared error summed over the samples, if each is to be scored."""
+        """`_errors` summed over the samples, if each is to be scored."""
         engine = self._engine
         if not (self.every_sample and self.has_error) or (engine.stepper and engine.stepper.leaps):
             return engine.advance(samples, actions)
-        squares = np.zeros(engine.size)
+        sums = np.zeros((2, engine.size))
         for k in range(samples):
             before = engine.clock.copy()
             if k:
@@ -157,14 +156,15 @@ class Runner:
             else:
                 engine.advance(samples, actions, limit=1)
             with np.errstate(all="ignore"):
-                squares += np.where(engine.clock > before, self._squared_error(), 0)
-        return squares
+                sums += np.where(engine.clock > before, self._errors(), 0)
+        return sums
 
-    def _squared_error(self) -> Any:
+    def _errors(self) -> Any:
+        """The size of each error, and its square."""
         (error,) = self._columns(
             "error", self.task.error(self._engine.state()), "error", 1
         ).values()
-        return np.square(error[:, 0], dtype=float)
+        return np.abs(error[:, 0], dtype=float) ** np.array([[1], [2]])
 
     def _update(self, state: State, envs: Indices) -> None:
         engine = self._engine
@@ -306,6 +306,7 @@ class _Tracer:
         for code, holds in enumerate(flat(task.end(state)), len(End)):
             end = ca.if_else(holds, code, end)
         share, (error,) = 1 / ca.fmax(s.flown, 1), flat({"": task.error(state)})
+        sizes = (1 - share) * s.mean_error + share * ca.fabs(error)
         squares = (1 - share) * s.mean_square_error + share * error**2
         terms, diverged = flat(task.reward(state)), s.end == End.DIVERGED.value
         scores = [sum(terms), ca.sqrt(s.mean_square_error), *terms]
@@ -320,6 +321,7 @@ class _Tracer:
             "start": only_running(s, placed or {"clock": 0}),
             "judge_sample": {
                 "end": where(ca.logic_and(s.running, s.end <= End.TIME_LIMIT.value), end, s.end),
+                "mean_error": where(s.running, sizes, s.mean_error),
                 "mean_square_error": where(s.running, squares, s.mean_square_error),
             },
             "score": {"scores": [s.end, where(diverged, 0, scores)]},

@@ -29,13 +29,14 @@ def idle(core):
     return lambda observations: np.zeros((core.size, len(core.engine.action_names)))
 
 
-def test_one_flight_has_one_score_whatever_the_step():
-    rows = []
-    fine = build(Lift, 1, duration=2.25 / BEAT, control_rate=48 * BEAT)
+@pytest.mark.parametrize(("task", "keywords"), [(Lift, {}), ("FlapForce-v0", {"reference": 0})])
+def test_one_flight_has_one_score_whatever_the_step(task, keywords):
+    rows, beat = [], {"vehicle": "hummingbird", "action": "wingbeat", "duration": 2.25 / BEAT}
+    fine, coarse = (build(task, 1, control_rate=n * BEAT, **beat, **keywords) for n in (48, 1))
     fly(fine, idle(fine), 0, watch=lambda _: rows.append(fine.engine.get("force")[0, 2]))
-    coarse = build(Lift, 1, duration=2.25 / BEAT, control_rate=BEAT)
     found = fly(coarse, idle(coarse), 0).figures
     assert found["rms_error"] == pytest.approx(np.sqrt(np.mean(np.square(rows[1:]))), rel=1e-5)
+    assert found["mean_error"] == pytest.approx(np.abs(rows[1:]).mean(), rel=1e-5)
 
 
 def test_what_the_task_or_the_physics_lacks_is_left_out():

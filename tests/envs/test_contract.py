@@ -1,19 +1,24 @@
 """One contract, over every task, engine and action mode."""
 
 import itertools
+import os
 import pickle
 import subprocess
 import sys
+import types
 from concurrent.futures import ThreadPoolExecutor
 
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch
 from gymnasium.utils.env_checker import check_env, data_equivalence
 from gymnasium.vector import AutoresetMode
 from stable_baselines3.common.env_checker import check_env as check_sb3
+from stable_baselines3.common.vec_env import VecMonitor
 
 import flapenv
+from flapenv.rl import make_sb3_env
 
 EVERYTHING = {"wind": True, "randomize": True, "sensors": True}
 KINDS = list(itertools.product(flapenv.ENV_IDS, ("fast", "mujoco"), ("angles", "wingbeat")))
@@ -190,3 +195,153 @@ def test_a_bad_action_is_refused_and_changes_nothing():
     with pytest.raises(ValueError, match="unknown reset option 'pos'"):
         env.reset(options={"pos": [0, 0, 0]})
     np.testing.assert_array_equal(env.step([0.5] * 4)[0], twin.step([0.5] * 4)[0])
+
+
+@pytest.mark.parametrize("task", ["FlapKAD-v0", "FlapTrack-v0"])
+def test_max_episode_steps_lengthens_an_episode_as_a_duration_does(task):
+    usual = gym.make(task, wind=True)
+    steps = usual.spec.max_episode_steps + 3
+    envs = [gym.make(task, wind=True, max_episode_steps=steps)]
+    envs += [gym.make(envs[0].spec), gym.make(task, wind=True, duration=steps * usual.unwrapped.dt)]
+    envs += [gym.make_vec(task, wind=True, max_episode_steps=steps)]
+    flights = []
+    for env in envs:
+        assert env.spec.max_episode_steps == steps
+        pilot = flapenv.controller("classic" if "Track" in task else "inverse", env)
+        seen, ended = [env.reset(seed=1)[0]], False
+        while not ended:
+            observation, _, crashed, ended, _ = env.step(pilot(seen[-1]))
+            seen.append(observation)
+            assert not crashed
+        flights.append(np.reshape(seen, (steps + 1, -1)))
+    assert all((flight == flights[0]).all() for flight in flights)
+    with pytest.raises(ValueError, match="give one of them"):
+        gym.make(task, duration=1, max_episode_steps=steps)
+
+
+@pytest.mark.parametrize("make", [gym.make, lambda task: gym.make_vec(task, 2)])
+def test_np_random_and_its_seed_give_the_episodes(make):
+    def starts(env, seed=None):
+        return np.array([env.reset(seed=seed)[0], env.reset()[0]])
+
+    env = make("FlapHover-v0")
+    first = starts(env)
+    np.testing.assert_array_equal(starts(make("FlapHover-v0"), env.np_random_seed), first)
+    assert (starts(make("FlapHover-v0")) != first).any()
+    drawn = []
+    for seed in (4, 4, 5):
+        env.np_random = np.random.default_rng(seed)
+        drawn.append(starts(env))
+    assert (drawn[0] == drawn[1]).all() and (drawn[0] != drawn[2]).any()
+    assert (drawn[0][0] != drawn[0][1]).any()
+
+
+def test_constant_info_has_one_structure_as_minari_needs():
+    env = gym.make("FlapHover-v0", constant_info=True, max_episode_steps=2, loop={})
+    observation, info = env.reset(seed=0)
+    assert info["tracking_error"] == pytest.approx(np.linalg.norm(observation[:3]))
+    infos = [info, *(env.step(np.zeros(11))[4] for _ in range(2))]
+    assert len({(*info, *info["reward_terms"]) for info in infos}) == 1
+    assert [info["end_reason"] for info in infos] == ["running", "running", "time_limit"]
+
+
+# These are for other kinds of env (Atari, images, JAX), or need a window and are tested elsewhere.
+FOREIGN = {"vector", "AtariPreprocessing", "JaxToNumpy", "JaxToTorch", "HumanRendering"}
+FOREIGN |= {"GrayscaleObservation", "ResizeObservation"}
+
+
+def wrapped(wrappers, name, env, folder):
+    """`env` under the stock wrapper of this name, and under whatever that one needs first."""
+    single, space = wrappers is gym.wrappers, getattr(env, "single_observation_space", None)
+    space = space or env.observation_space
+    if name == "FilterObservation":
+        spaces = [gym.spaces.Dict(all=each) for each in (env.observation_space, space)]
+        env = wrappers.TransformObservation(env, lambda x: {"all": x}, *spaces[: 2 - single])
+    arguments = {
+        "ArrayConversion": (np, torch),
+        "AddWhiteNoise": (0.5,),
+        "ClipReward": (0, 0.5),
+        "DelayObservation": (1,),
+        "DiscretizeAction": (2,),
+        "DiscretizeObservation": (2,),
+        "DtypeObservation": (np.float64,),
+        "FilterObservation": (["all"],),
+        "FrameStackObservation": (2,),
+        "ObstructView": (0.1, 8),
+        "RecordVideo": (str(folder / "films"),),
+        "RepeatAction": (2,),
+        "RescaleAction": (np.float32(0), np.float32(1)),
+        "RescaleObservation": (np.float32(0), np.float32(1)),
+        "ReshapeObservation": ((1, *space.shape),),
+        "StickyAction": (0.5,),
+        "TimeLimit": (2,),
+        "TransformAction": (np.negative, None),
+        "TransformObservation": (np.negative, None),
+        "TransformReward": (np.negative,),
+        "VectorizeTransformAction": (gym.wrappers.ClipAction,),
+        "VectorizeTransformObservation": (gym.wrappers.FlattenObservation,),
+        "VectorizeTransformReward": (lambda one: gym.wrappers.ClipReward(one, 0, 1),),
+    }
+    keywords = {"episode_trigger": lambda _: True} if name == "RecordVideo" else {}
+    return getattr(wrappers, name)(env, *arguments.get(name, ()), **keywords)
+
+
+@pytest.mark.parametrize("wrappers", [gym.wrappers, gym.wrappers.vector])
+@pytest.mark.filterwarnings("ignore:overflow encountered in cast")  # in DtypeObservation's own Box
+def test_every_stock_wrapper_flies_through_an_episodes_end(wrappers, tmp_path, monkeypatch):
+    """Pictures are blank here, and are not encoded: what is tested is how they are handed over."""
+    monkeypatch.setitem(sys.modules, "moviepy", types.ModuleType("moviepy"))
+    blank = types.SimpleNamespace(draw=lambda _: np.zeros((16, 16, 3), np.uint8), close=list)
+    monkeypatch.setattr("flapenv.envs.rendering.Painter", lambda *_: blank)
+    monkeypatch.setattr(wrappers.RecordVideo, "stop_recording", lambda w: w.recorded_frames.clear())
+    single, keywords = wrappers is gym.wrappers, {"render_mode": "rgb_array", "duration": 0.04}
+    for name in sorted(set(wrappers.__all__) - FOREIGN):
+        env = (
+            gym.make("FlapHover-v0", **keywords)
+            if single
+            else gym.make_vec("FlapHover-v0", 65, **keywords)
+        )
+        assert env.metadata["render_fps"] == 68
+        env, ends = wrapped(wrappers, name, env, tmp_path), 0
+        env.reset(seed=0)
+        env.action_space.seed(0)
+        for _ in range(5):
+            action = env.action_space.sample()
+            tensors = name in ("ArrayConversion", "NumpyToTorch")
+            *_, crashed, ended, info = env.step(torch.as_tensor(action) if tensors else action)
+            env.render()
+            ends += (done := bool(np.any(np.asarray(crashed | ended))))
+            if done and single:
+                env.reset()
+            elif done and tensors:
+                reasons = np.take(env.unwrapped.end_reasons, info["end_reason"].numpy())
+                assert ((reasons == "time_limit") == ended.numpy()).all()
+        assert ends, name
+        env.close()
+
+
+@pytest.mark.filterwarnings("ignore:The environment is already wrapped")
+def test_sb3_can_log_every_key_of_info():
+    keys = ("reward_terms", "tracking_error", "end_reason")
+    env = VecMonitor(make_sb3_env("hover", 2, seed=0, max_episode_steps=1), info_keywords=keys)
+    single = gym.make("FlapHover-v0", max_episode_steps=1)
+    env.reset()
+    single.reset(seed=0)
+    logged, wanted = env.step(np.zeros((2, 11)))[3][0]["episode"], single.step(np.zeros(11))[4]
+    assert {key: logged[key] for key in keys} == wanted
+
+
+def test_a_cache_that_cannot_be_written_only_costs_time(tmp_path):
+    """A limit of zero bytes on each file fails as a full quota does: at the write, not the open."""
+    code = """import resource, signal
+signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))
+import gymnasium, flapenv
+env = gymnasium.make("FlapForce-v0"); env.reset(seed=0)
+print(env.step([0.0] * 4)[0].tolist())"""
+    variables = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path), "PYTHONDONTWRITEBYTECODE": "1"}
+    printed = subprocess.check_output([sys.executable, "-c", code], text=True, env=variables)
+    env = gym.make("FlapForce-v0")
+    env.reset(seed=0)
+    assert printed.strip() == str(env.step([0.0] * 4)[0].tolist())
+    assert not [file for file in tmp_path.rglob("*") if file.is_file()]

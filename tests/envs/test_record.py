@@ -62,7 +62,7 @@ def test_a_dataset_holds_enough_to_replay_an_episode(record):
 
 
 def test_unfinished_episodes_are_kept_and_labelled(tmp_path):
-    env = flapenv.Record(gym.make("FlapKAD-v0", max_episode_steps=5), tmp_path / "d.zarr")
+    env = flapenv.Record(gym.wrappers.TimeLimit(gym.make("FlapKAD-v0"), 5), tmp_path / "d.zarr")
     for steps in (0, 2, 5, 3):
         env.reset()
         for _ in range(steps):

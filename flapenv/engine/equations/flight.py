@@ -76,7 +76,8 @@ def _begin(s: Symbols) -> dict[str, SX]:
     """A new env step."""
     previous = where(s.end, s.previous_action, s.action)
     totals = {f"total_{name}": 0 for name in _AVERAGED}
-    return {"flown": 0, "mean_square_error": 0, "previous_action": previous, **totals}
+    cleared = dict.fromkeys(("flown", "mean_error", "mean_square_error"), 0)
+    return {**cleared, "previous_action": previous, **totals}
 
 
 def _issue(s: Symbols, mode: str) -> dict[str, SX]:
