@@ -163,7 +163,7 @@ print(sorted({"torch", "mujoco", "zarr", "matplotlib", "pandas"} & sys.modules.k
 @pytest.mark.parametrize(
     ("keywords", "message"),
     [
-        ({"vehicle": "eagle"}, "choose from butterfly, hawkmoth, hummingbird, ornithopter"),
+        ({"vehicle": "eagle"}, "choose from butterfly, dragonfly, .*, ornithopter"),
         ({"action": "torque"}, "choose from angles, wingbeat"),
         ({"engine": "bullet"}, "choose from fast, mujoco"),
         ({"mount": "boom"}, "choose from free, vertical, fixed"),
