@@ -1,40 +1,46 @@
-"""A virtual force stand: any wing, motion and fluid, through the aerodynamics that fly."""
+"""A virtual force stand: any wing or vehicle, motion and fluid, with the aerodynamics that fly."""
 
 import functools
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from flapenv import checks, naming
+from flapenv import checks
 from flapenv.aero import blade_element as element
+from flapenv.aero import sampling
 from flapenv.aero.kinematics import Floats, Kinematics, dots, wing_axes
+from flapenv.aero.plates import body_drag, plate_force
 from flapenv.aero.prescribed import blade_elements
 from flapenv.aero.protocol import LoadModel, Loads, Motion, play, resolve
+from flapenv.aero.rig import MIRROR as MIRROR
+from flapenv.aero.rig import Rig, vehicle_rig, wing_rig
+from flapenv.vehicles.vehicle import Air, Vehicle
 from flapenv.vehicles.wing import Wing
-
-MIRROR = np.array([1.0, -1.0, 1.0])
 
 
 @dataclass(frozen=True)
 class StandLoads:
     """Aerodynamic loads over T samples, in world axes. The wing's own inertia is not in them."""
 
-    wing_force: Floats  # (T, wings, 3) in N: the wing given, then its mirror image
+    # (T, wings, 3) in N: the wing given, then its mirror image; or those of `tree.form.wings`
+    wing_force: Floats
     wing_moment: Floats  # (T, wings, 3) in N m, about each wing's own hinge
-    moment: Floats  # (T, 3) about the hinge; when mirrored, about the point between the hinges
+    moment: Floats  # (T, 3) about the hinge, the point between mirrored ones, or a vehicle's origin
     power: Floats  # (T,) in W: the work of moving the wings against these loads
     terms: dict[str, Floats]  # (T, 3) each, summing to `force`
+    body_force: Floats  # (T, 3) in N, of a vehicle's tail surfaces and body drag
 
     @property
     def force(self) -> Floats:
-        """(T, 3) in N, on both wings when mirrored."""
-        return _sum(self.wing_force)
+        """(T, 3) in N, on everything together."""
+        return _sum(self.wing_force) + self.body_force
 
 
 def force_stand(
-    wing: Wing,
+    wing: Wing | Vehicle,
     time: ArrayLike,
     chord_axis: ArrayLike | None = None,
     span_axis: ArrayLike | None = None,
@@ -42,49 +48,102 @@ def force_stand(
     flap: ArrayLike | None = None,
     twist: ArrayLike | None = None,
     deviation: ArrayLike | None = None,
+    angles: Mapping[str, ArrayLike] | None = None,
     body_pitch: ArrayLike | None = None,
     stroke_plane: float | None = None,
     wind: ArrayLike = (0, 0, 0),
-    density: float = 1.225,
-    kinematic_viscosity: float = 1.5e-5,
-    hinge: ArrayLike = (0, 0, 0),
+    density: float | None = None,
+    kinematic_viscosity: float | None = None,
+    hinge: ArrayLike | None = None,
     mirrored: bool = False,
     aero: str | LoadModel = "blade-element",
 ) -> StandLoads:
-    """The loads on a wing in a prescribed motion, which starts with no wake behind it.
+    """The loads on a wing or a vehicle in a prescribed motion, which starts with no wake behind it.
 
-    Give either the two unit axes, (T, 3) each, or joint angles in radians as in `wing_axes`.
-    `stroke_plane` defaults to a mounted wing's own, or else to beating up and down. `mirrored`
-    adds the wing's mirror image in the plane y = 0, in the same wind.
+    For a wing, give either the two unit axes, (T, 3) each, or joint angles in radians as in
+    `wing_axes`. `stroke_plane` defaults to a mounted wing's own, or else to beating up and down.
+    `mirrored` adds the wing's mirror image in the plane y = 0, in the same wind.
+
+    For a vehicle, `angles` has each joint's angle in radians by name. A name with no side, such as
+    "flap", moves both sides as mirror images. The fluid is its air, or else sea level's.
+
+    A motion of under 36 samples a wingbeat is computed between its samples too. One too coarse to
+    give the mean force within 2% is refused.
     """
-    if not isinstance(wing, Wing):
-        raise ValueError(f"wing must be a flapenv.Wing, not {type(wing).__name__}")
-    plugin = resolve(naming.new_aero(naming.given(aero)))
-    density = checks.non_negative("density", density)
-    viscosity = checks.positive("kinematic_viscosity", kinematic_viscosity)
+    if not isinstance(wing, Wing | Vehicle):
+        raise ValueError(f"wing must be a flapenv.Wing or Vehicle, not {type(wing).__name__}")
+    plugin, air = resolve(aero), wing.air if isinstance(wing, Vehicle) else Air()
+    density = checks.non_negative("density", air.density if density is None else density)
+    viscosity = air.kinematic_viscosity if kinematic_viscosity is None else kinematic_viscosity
+    viscosity = checks.positive("kinematic_viscosity", viscosity)
     given = {"flap": flap, "twist": twist, "deviation": deviation, "body_pitch": body_pitch}
-    angles = {name: _angle(name, value, time) for name, value in given.items() if value is not None}
-    if angles and chord_axis is None and span_axis is None:
-        plane = getattr(wing, "stroke_plane", math.pi / 2) if stroke_plane is None else stroke_plane
-        chord_axis, span_axis = wing_axes(angles.pop("flap", 0.0), **angles, stroke_plane=plane)
-    elif angles or stroke_plane is not None or chord_axis is None or span_axis is None:
-        raise ValueError("give either chord_axis and span_axis, or joint angles such as flap")
-    motion = Kinematics.from_axes(time, chord_axis, span_axis, hinge, wind)
+    turns = {name: _angle(name, value, time) for name, value in given.items() if value is not None}
+    if isinstance(wing, Vehicle):
+        unused = {"chord_axis": chord_axis, "span_axis": span_axis, "hinge": hinge}
+        for name, value in (unused | {"stroke_plane": stroke_plane}).items():
+            if value is not None:
+                raise ValueError(f"{name} is for a single wing: a vehicle moves by its angles")
+        if mirrored or not isinstance(angles or {}, Mapping) or turns.keys() & set(angles or ()):
+            raise ValueError("a vehicle takes each joint's angle once, by name, and no mirrored=")
+        pitch = turns.pop("body_pitch", np.zeros(()))
+        turns |= {name: _angle(name, value, time) for name, value in (angles or {}).items()}
+        rig = vehicle_rig(wing, time, turns, pitch, wind)
+    else:
+        if angles is not None:
+            raise ValueError("angles is for a vehicle: a wing takes flap, twist and deviation")
+        if turns and chord_axis is None and span_axis is None:
+            own = getattr(wing, "stroke_plane", math.pi / 2)
+            plane = own if stroke_plane is None else stroke_plane
+            chord_axis, span_axis = wing_axes(turns.pop("flap", 0.0), **turns, stroke_plane=plane)
+        elif turns or stroke_plane is not None or chord_axis is None or span_axis is None:
+            raise ValueError("give either chord_axis and span_axis, or joint angles such as flap")
+        place = (0, 0, 0) if hinge is None else hinge
+        motion = Kinematics.from_axes(time, chord_axis, span_axis, place, wind)
+        rig = wing_rig(wing, motion, mirrored)
+    return _run(rig, plugin, density, viscosity)
 
-    terms, moment = blade_elements(wing, motion, motion.wind, density, viscosity)
-    sides = [(terms, moment)]
-    if mirrored:
-        if motion.wind[:, 1].any():
-            terms, moment = blade_elements(wing, motion, motion.wind * MIRROR, density, viscosity)
-        sides.append((terms * MIRROR, moment * -MIRROR))
-    forces = np.stack([_sum(terms) for terms, _ in sides], axis=1)
-    moments = np.stack([moment for _, moment in sides], axis=1)
-    summed = (sides[0][0] + sides[1][0] if mirrored else terms).transpose(1, 0, 2)
+
+def _run(rig: Rig, plugin: LoadModel | None, density: float, viscosity: float) -> StandLoads:
+    distinct = {id(each.motion): each for each in rig.wings}.values()
+    parts = max(sampling.parts_needed(each.motion, each.wing.length) for each in distinct)
+    rig = rig.changed(lambda motion: sampling.finer(motion, parts))
+    terms, moments = _wing_loads(rig, density, viscosity)
+    forces = np.stack([_sum(each) for each in terms], axis=1)
+    if parts > 1:
+        sampling.check_mean(_sum(forces), rig.wings[0].motion.time, parts)
+        rig = rig.changed(lambda motion: Kinematics(*(v[::parts] for v in vars(motion).values())))
+    summed = functools.reduce(np.add, terms)[::parts].transpose(1, 0, 2)
     named = dict(zip(element.Terms._fields, summed, strict=True))
+    own = loads = Loads(forces[::parts], moments[::parts], *_tail_loads(rig, density))
     if plugin is not None:
-        forces, moments = _plug_in(plugin, wing, motion, density, forces, moments)
-        named["plug_in"] = forces.sum(axis=1) - summed.sum(axis=0)
-    return _totals(motion, forces, moments, named)
+        loads = play(plugin, _record(rig, density, own), rig.wings[0].motion.time)
+        named["plug_in"] = loads.wing_force.sum(axis=1) - summed.sum(axis=0)
+    return _totals(rig, density, loads, named)
+
+
+def _wing_loads(rig: Rig, density: float, viscosity: float) -> tuple[list[Floats], Floats]:
+    """Each wing's force by term, (T, terms, 3), and the moments about the hinges (T, wings, 3)."""
+    found: dict[int, tuple[Floats, Floats]] = {}
+    terms, moments = [], []
+    for each in rig.wings:
+        if (key := id(motion := each.motion)) not in found:
+            found[key] = blade_elements(each.wing, motion, motion.wind, density, viscosity)
+        force, moment = found[key]
+        terms.append(force if each.side > 0 else force * MIRROR)
+        moments.append(moment if each.side > 0 else moment * -MIRROR)
+    return terms, np.stack(moments, axis=1)
+
+
+def _tail_loads(rig: Rig, density: float) -> Floats:
+    """The force, and the moment about the body's origin."""
+    loads = np.zeros((2, len(rig.wings[0].motion.time), 3))
+    for surface, motion in rig.plates:
+        velocity, normal = motion.hinge_velocity - motion.wind, motion.axes[:, 2]
+        constants = density, surface.area, surface.lift_slope, surface.zero_lift_drag
+        push, drag = plate_force(*constants, dots(velocity, velocity), dots(velocity, normal))
+        force = push[:, None] * normal + drag[:, None] * velocity
+        loads += force, np.cross(motion.hinge, force)
+    return loads
 
 
 def _sum(vectors: Floats) -> Floats:
@@ -99,55 +158,51 @@ def _angle(name: str, value: ArrayLike, time: ArrayLike) -> Floats:
     return angle
 
 
-def _totals(
-    motion: Kinematics, forces: Floats, moments: Floats, terms: dict[str, Floats]
-) -> StandLoads:
-    spin = motion.in_world_axes(motion.spin)
-    power = -dots(forces[:, 0], motion.hinge_velocity) - dots(moments[:, 0], spin)
-    total = _sum(moments)
-    if forces.shape[1] == 2:
-        power -= dots(forces[:, 1], motion.hinge_velocity * MIRROR)
-        power -= dots(moments[:, 1], spin * -MIRROR)
-        total += np.cross(motion.hinge * [0, 1, 0], forces[:, 0] - forces[:, 1])
-    return StandLoads(forces, moments, total, power, terms)
+def _totals(rig: Rig, density: float, loads: Loads, terms: dict[str, Floats]) -> StandLoads:
+    forces, moments = np.asarray(loads.wing_force), np.asarray(loads.wing_moment)
+    total, power, on_body = _sum(moments), np.zeros(len(forces)), np.zeros((len(forces), 3))
+    for k, each in enumerate(rig.wings):
+        motion = each.motion
+        power -= dots(forces[:, k], motion.hinge_velocity * each.mirror)
+        power -= dots(moments[:, k], motion.in_world_axes(motion.spin) * (each.side * each.mirror))
+        if rig.body or len(rig.wings) > 1:
+            total += np.cross(
+                motion.hinge * (each.mirror if rig.body else [0, each.side, 0]), forces[:, k]
+            )
+    if rig.body:
+        wind = rig.body.wind
+        drag = body_drag(density, rig.drag_area, dots(wind, wind))[:, None] * -wind
+        terms["body"] = on_body = loads.tail_force + drag
+        total += loads.tail_moment
+    return StandLoads(forces, moments, total, power, terms, on_body)
 
 
-def _plug_in(
-    model: LoadModel,
-    wing: Wing,
-    motion: Kinematics,
-    density: float,
-    forces: Floats,
-    moments: Floats,
-) -> tuple[Floats, Floats]:
-    """Play the motion to a plug-in as a batch of one, with a body that stands still."""
-    count, wings = forces.shape[:2]
+def _record(rig: Rig, density: float, own: Loads) -> Motion:
+    """The whole motion as a plug-in sees it, with time in the place of the batch."""
+    first = rig.wings[0].motion
+    count = len(first.time)
 
-    def pair(values: Floats, mirror: Floats) -> Floats:
-        return np.stack([values, values * mirror][:wings], axis=1)
+    def frames(motions: list[tuple[Kinematics, Floats]]) -> list[Floats]:
+        """The axes, position, velocity and spin of each, as seen in its mirror."""
+        found = [np.zeros((count, len(motions), *shape)) for shape in ((3, 3), (3,), (3,), (3,))]
+        for k, (motion, mirror) in enumerate(motions):
+            spin = motion.in_world_axes(motion.spin) * mirror[1]
+            vectors = motion.axes, motion.hinge, motion.hinge_velocity, spin
+            for target, values in zip(found, vectors, strict=True):
+                target[:, k] = values * mirror
+        return found
 
-    zero, none = np.zeros((count, 3)), np.zeros((count, 0, 3))
-    record = Motion(
-        active=np.ones(count, bool),
-        dt=math.nan,
-        wings=(wing,) * wings,
-        root_gaps=(float(abs(motion.hinge[:, 1]).min()) if wings == 2 else math.inf,) * wings,
-        surfaces=(),
-        density=np.full(count, density),
-        wind=motion.wind,
-        wing_axes=pair(motion.axes, MIRROR),
-        hinge_position=pair(motion.hinge, MIRROR),
-        hinge_velocity=pair(motion.hinge_velocity, MIRROR),
-        wing_angular_velocity=pair(motion.in_world_axes(motion.spin), -MIRROR),
-        surface_axes=np.zeros((count, 0, 3, 3)),
-        surface_position=none,
-        surface_velocity=none,
-        surface_angular_velocity=none,
-        body_axes=np.tile(np.eye(3), (count, 1, 1)),
-        body_position=zero,
-        body_velocity=zero,
-        body_angular_velocity=zero,
-        blade_element=Loads(forces, moments, zero, zero),
-    )
-    loads = play(model, record, motion.time)
-    return np.asarray(loads.wing_force), np.asarray(loads.wing_moment)
+    body = rig.body or Kinematics.from_axes(first.time, (1, 0, 0), (0, 1, 0), (0, 0, 0), first.wind)
+    return Motion(
+        np.ones(count, bool),
+        math.nan,
+        tuple(each.wing for each in rig.wings),
+        tuple(each.root_gap for each in rig.wings),
+        tuple(surface for surface, _ in rig.plates),
+        np.full(count, density),
+        body.wind,
+        *frames([(each.motion, each.mirror) for each in rig.wings]),
+        *frames([(motion, np.ones(3)) for _, motion in rig.plates]),
+        *(values[:, 0] for values in frames([(body, np.ones(3))])),
+        own,
+    )  # type: ignore[call-arg, arg-type]

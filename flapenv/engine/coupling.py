@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flapenv.aero.protocol import LoadModel, Loads, Motion, query
+from flapenv.aero.rig import root_gaps
 from flapenv.engine.batch import Engine
 from flapenv.engine.fields import Field, Role
 from flapenv.engine.layout import Indices, Mask
@@ -60,12 +61,9 @@ class Correcting(Stepper):
 
 def _shape(vehicle: Vehicle) -> dict[str, Any]:
     tree = vehicle.tree
-    hinges = tree.poses(np.zeros(len(tree.joints)))[0]
-    paired = [tree.form.links[wing.link].twin != wing.link for wing in tree.form.wings]
-    gaps = [abs(float(hinges[wing.link, 1])) for wing in tree.form.wings]
     return {
         "wings": tuple(blade.outline for blade in tree.wings),
-        "root_gaps": tuple(np.where(paired, gaps, np.inf).tolist()),
+        "root_gaps": root_gaps(tree),
         "surfaces": tuple(plate.surface for plate in tree.plates),
     }
 

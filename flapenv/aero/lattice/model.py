@@ -5,11 +5,13 @@ import functools
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from flapenv import checks
 from flapenv.aero.lattice import induction, mesh, regime, roots, sampling
 from flapenv.aero.lattice.wakes import Wakes, surface_sheet, wing_sheet
 from flapenv.aero.protocol import Floats, Loads, Mask, Motion, step_through
+from flapenv.aero.sampling import ENOUGH
 
 MAX_PANELS = 1024  # on one wing
 MAX_WAKE_ROWS = 8192
@@ -80,10 +82,10 @@ class VortexLattice:
     def for_flight(self, samples_per_beat: float, threads: int = 1) -> Self:
         """A new lattice with no past, whose unset options have the envs' defaults."""
         beat = round(checks.positive("samples_per_beat", samples_per_beat))
-        if beat < sampling.ENOUGH and self.scheme != "ptera":
+        if beat < ENOUGH and self.scheme != "ptera":
             raise ValueError(
                 f"at {samples_per_beat:.3g} samples a wingbeat the vortex lattice's mean lift can "
-                f"be over 2% off: raise sample_rate to give it {sampling.ENOUGH} or more"
+                f"be over 2% off: raise sample_rate to give it {ENOUGH} or more"
             )
         flying = copy.copy(self)
         flying._wakes, flying._watch, flying._flying = None, None, True
@@ -102,6 +104,14 @@ class VortexLattice:
             self._wakes.ages[np.asarray(mask, bool)] = 0
             if self._watch:
                 self._watch.reset(np.asarray(mask, bool))
+
+    def select(self, envs: NDArray[np.int64]) -> None:
+        """Make vehicle n what vehicle `envs[n]` is, wake and all. The batch takes that length."""
+        if self._wakes is not None:
+            self._wakes.select(envs)
+            self._last, self._wind = self._last[envs], self._wind[envs]
+        if self._watch:
+            self._watch.select(envs)
 
     def info(self) -> dict[str, Floats]:
         """The lattice's least share of the loads in each episode so far: see `regime.Watch`."""

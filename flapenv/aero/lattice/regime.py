@@ -54,6 +54,10 @@ class Watch:
     def reset(self, mask: Mask) -> None:
         self._samples[mask], self._outside[mask], self.lowest[mask] = 0, 0, 1
 
+    def select(self, envs: Any) -> None:
+        self._samples, self._outside = self._samples[envs], self._outside[envs]
+        self.lowest = self.lowest[envs]
+
     def __call__(self, motion: Motion) -> Floats | None:
         """The trust in each vehicle's lattice, or None if it is whole in all."""
         flight = motion.body_velocity - motion.wind

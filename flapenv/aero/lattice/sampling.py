@@ -1,45 +1,22 @@
-"""How finely a wingbeat is sampled, and a finer sampling of a recorded motion."""
+"""The steps that the lattice takes through a recorded motion."""
 
-import math
+import functools
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from flapenv.aero.protocol import Floats, Motion
+from flapenv.aero.sampling import ENOUGH, finer_times, refuse_coarse, samples_per_beat, spline
 
-# Samples a beat. On 14 strokes of the ornithopter's wing, mean lift was up to 2.2% from the
-# default's at 32, and 11% at 12.
-DEFAULT, ENOUGH = 48, 36
-FEWEST = 10.5  # for a spline's ends to be right. The harmonics of a stroke at 12 count as 11.
-STILL = math.radians(0.5)  # wobble smaller than this is noise, or too small to move the mean
-
-
-def samples_per_beat(record: Motion, time: Floats) -> float:
-    """Of the sinusoid that bends as sharply for its size as the wings' motion does."""
-    if len(time) < 4:
-        return math.inf
-    lengths = np.array([wing.length for wing in record.wings])[:, None]
-    hinges = (record.hinge_position / lengths).reshape(len(time), -1)
-    line = np.vander(time - time.mean(), 2)
-    hinges = hinges - line @ np.linalg.lstsq(line, hinges)[0]  # steady travel is no beat
-    pose = np.hstack([record.wing_axes.reshape(len(time), -1), hinges])
-    steps = np.diff(time)[:, None]
-    bend = np.diff(np.diff(pose, axis=0) / steps, axis=0) * 2 / (1 / steps[1:] + 1 / steps[:-1])
-    size = pose.var(axis=0).sum() + len(lengths) * STILL**2
-    ratio = ((bend**2).sum(axis=1).mean() / size) ** 0.25
-    found = math.pi / math.asin(min(ratio / 2, 1)) if ratio else math.inf
-    return found if 0.9 * found <= len(time) else math.inf  # part of a beat tells nothing
+DEFAULT = 48  # samples a beat
 
 
 def substeps(record: Motion, time: Floats) -> int:
     """How many steps each sample needs."""
-    found = samples_per_beat(record, time)
-    if found < FEWEST:
-        raise ValueError(
-            f"the motion is as coarse as a sinusoid of {found:.2g} samples a wingbeat: give the "
-            "vortex lattice at least 12, and more for a wide or sharp stroke"
-        )
+    hinges = record.hinge_position / np.array([wing.length for wing in record.wings])[:, None]
+    found = samples_per_beat(*(np.asarray(v, float) for v in (record.wing_axes, hinges, time)))
+    refuse_coarse(found)
     return 1 if found >= ENOUGH else round(DEFAULT / found + 0.4)
 
 
@@ -63,20 +40,15 @@ def even_end(record: Motion, time: Floats) -> Motion:
 
 def refine(record: Motion, time: Floats, parts: int) -> tuple[Motion, Floats]:
     """The motion with each step cut into equal parts, on splines through the poses."""
-    from scipy.interpolate import make_interp_spline  # slow to import
-
-    fine = np.interp(np.arange((len(time) - 1) * parts + 1) / parts, np.arange(len(time)), time)
-
-    def spline(values: Any, degree: int = 5) -> Any:
-        return make_interp_spline(time, values, degree)
-
+    time = np.asarray(time, float)
+    fine, through = finer_times(time, parts), functools.partial(spline, time)
     changes: dict[str, Any] = {
         "active": np.ones(len(fine), bool),
-        "density": spline(record.density, 1)(fine),
-        "wind": spline(record.wind, 1)(fine),  # a higher degree would ring after a step
+        "density": through(record.density, 1)(fine),
+        "wind": through(record.wind, 1)(fine),  # a higher degree would ring after a step
     }
     for part, point in (("wing", "hinge"), ("surface", "surface"), ("body", "body")):
-        turning, path = (spline(getattr(record, n)) for n in (f"{part}_axes", f"{point}_position"))
+        turning, path = (through(getattr(record, n)) for n in (f"{part}_axes", f"{point}_position"))
         u, _, v = np.linalg.svd(turning(fine))
         changes[f"{part}_axes"] = axes = u @ v
         changes[f"{part}_angular_velocity"] = np.cross(axes, turning(fine, 1)).sum(axis=-2) / 2

@@ -52,6 +52,14 @@ def _calibrated(area: float, lift_slope: float) -> tuple[mesh.Panels, float]:
     return mesh.surface_panels(area, lift_slope, pitch / lift), float(gain)
 
 
+def _check_size(shape: tuple[int, ...]) -> None:
+    if 4 * np.prod(shape, dtype=float) > MAX_BYTES:
+        raise ValueError(
+            f"the wakes of {shape[0]:,} vehicles would pass {MAX_BYTES >> 30} GiB: "
+            "use fewer vehicles, wake_rows or spanwise panels"
+        )
+
+
 class Wakes:
     def __init__(
         self,
@@ -91,16 +99,17 @@ class Wakes:
             corrected,
         )
         shape = (vehicles, len(sheets), (m + rows).max() + 1, n.max() + 1, induction.FIELDS)
-        if 4 * np.prod(shape, dtype=float) > MAX_BYTES:
-            raise ValueError(
-                f"the wakes of {vehicles:,} vehicles would pass {MAX_BYTES >> 30} GiB: "
-                "use fewer vehicles, wake_rows or spanwise panels"
-            )
+        _check_size(shape)
         self.nodes = np.zeros(shape, np.float32)
         self.ages = np.zeros(vehicles, np.int64)
         self.overlap = np.zeros(vehicles)  # the most that any wing has lost to its partner
         self._panels = int(m @ n)
         self._points = int(((2 * m + free_rows + 1) * (n + 1)).max())  # a pair's panels fit too
+
+    def select(self, vehicles: NDArray[np.int64]) -> None:
+        _check_size((len(vehicles), *self.nodes.shape[1:]))
+        self.nodes, self.ages = self.nodes[vehicles], self.ages[vehicles]
+        self.overlap = self.overlap[vehicles]
 
     def advance(
         self, active: Mask, poses: Floats, drifts: Floats, lefts: Floats, dt: float, workers: int

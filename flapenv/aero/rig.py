@@ -1,0 +1,114 @@
+"""What stands on the force stand: wings, tail surfaces and a body, each in its own motion."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from flapenv.aero.kinematics import MAX_SAMPLES, Floats, Kinematics
+from flapenv.vehicles.parts import Surface
+from flapenv.vehicles.tree import Tree, turn
+from flapenv.vehicles.vehicle import Vehicle
+from flapenv.vehicles.wing import Wing
+
+MIRROR = np.array([1.0, -1.0, 1.0])
+
+
+class Mounted(NamedTuple):
+    wing: Wing
+    motion: Kinematics  # of a right wing's mirror image, in the mirror image of the wind
+    side: int
+    root_gap: float  # as in `Motion`
+
+    @property
+    def mirror(self) -> Floats:
+        """Times a vector of `motion`, the true one. For a spin or a moment, times `side` too."""
+        return MIRROR if self.side < 0 else np.ones(3)
+
+
+@dataclass(frozen=True)
+class Rig:
+    wings: list[Mounted]
+    plates: list[tuple[Surface, Kinematics]]
+    body: Kinematics | None  # None for wings alone
+    drag_area: float = 0.0
+
+    def changed(self, change: Callable[[Kinematics], Kinematics]) -> "Rig":
+        """With each motion changed. Wings that share a motion still do."""
+        distinct = {id(each.motion): each.motion for each in self.wings}
+        new = {key: change(motion) for key, motion in distinct.items()}
+        wings = [each._replace(motion=new[id(each.motion)]) for each in self.wings]
+        plates = [(surface, change(motion)) for surface, motion in self.plates]
+        return Rig(wings, plates, self.body and change(self.body), self.drag_area)
+
+
+def wing_rig(wing: Wing, motion: Kinematics, mirrored: bool) -> Rig:
+    if not mirrored:
+        return Rig([Mounted(wing, motion, 1, math.inf)], [], None)
+    image = replace(motion, wind=motion.wind * MIRROR) if motion.wind[:, 1].any() else motion
+    gap = float(abs(motion.hinge[:, 1]).min())
+    return Rig([Mounted(wing, motion, 1, gap), Mounted(wing, image, -1, gap)], [], None)
+
+
+def vehicle_rig(
+    vehicle: Vehicle, time: ArrayLike, angles: Mapping[str, Floats], pitch: Floats, wind: ArrayLike
+) -> Rig:
+    """The body's origin stands still at the world's, and the body pitches nose up about it."""
+    tree, form = vehicle.tree, vehicle.tree.form
+    if np.size(time) * len(form.links) > MAX_SAMPLES:
+        raise ValueError(f"{vehicle.name} takes up to {MAX_SAMPLES // len(form.links):,} samples")
+    to_world = turn((0, -1, 0), pitch)
+    body = Kinematics.from_axes(time, to_world[..., 0], to_world[..., 1], (0, 0, 0), wind)
+    origins, rotations = tree.poses(_joint_angles(tree, angles, len(body.time)))
+    origins, rotations = origins @ body.axes, rotations.mT @ body.axes[:, None]  # rows are axes
+
+    def motion(axes: Floats, point: Floats, mirror: Floats | float = 1.0) -> Kinematics:
+        fixed = (point == point[0]).all()
+        vectors = axes[:, 0], axes[:, 1], point[0] if fixed else point, body.wind
+        return Kinematics.from_axes(body.time, *(vector * mirror for vector in vectors))
+
+    wings, plates = [], []
+    for wing, blade, gap in zip(form.wings, tree.wings, root_gaps(tree), strict=True):
+        mirror = np.array([1.0, wing.side, 1.0])
+        own = motion(rotations[:, wing.link] * mirror[:, None], origins[:, wing.link], mirror)
+        wings.append(Mounted(blade.outline, own, wing.side, gap))
+    for link, plate in zip(form.plates, tree.plates, strict=True):
+        point = origins[:, link] + plate.position @ rotations[:, link]
+        plates.append((plate.surface, motion(plate.axes @ rotations[:, link], point)))
+    return Rig(wings, plates, body, vehicle.body.drag_area)
+
+
+def root_gaps(tree: Tree) -> tuple[float, ...]:
+    """Those of a `Motion`."""
+    hinges, links = tree.poses(np.zeros(len(tree.joints)))[0], tree.form.links
+    return tuple(
+        math.inf if links[wing.link].twin == wing.link else abs(float(hinges[wing.link, 1]))
+        for wing in tree.form.wings
+    )
+
+
+def _joint_angles(tree: Tree, given: Mapping[str, Floats], count: int) -> Floats:
+    """(count, joints). A name with no side is the left joint's, and the right one mirrors it."""
+    names = [joint.name for joint in tree.form.joints]
+    twins, signs = tree.form.mirror_joints()
+    columns: dict[int, Floats] = {}
+    for name, values in given.items():
+        if name in names:
+            new = {names.index(name): values}
+        elif f"{name}_left" in names:
+            k = names.index(f"{name}_left")
+            new = {twins[k]: signs[k] * values, k: values}
+        else:
+            raise ValueError(f"there is no joint {name!r}: choose from {', '.join(names)}")
+        if doubled := new.keys() & columns.keys():
+            raise ValueError(f"the angle of {names[min(doubled)]} is given twice")
+        columns |= new
+    if missing := [name for k, name in enumerate(names) if k not in columns]:
+        raise ValueError(
+            f"angles lacks {', '.join(missing)}: the stand prescribes every joint, passive ones "
+            "too, so give 0 for one that stays still"
+        )
+    return np.column_stack([np.broadcast_to(columns[k], count) for k in range(len(names))])
