@@ -1,7 +1,5 @@
 """The forces on a tail surface and on the body, on NumPy arrays or on CasADi symbols."""
 
-import math
-
 from flapenv.aero.blade_element import STILL, Value, clip
 
 BROADSIDE_DRAG = 1.17  # of a square plate (Hoerner, Fluid-Dynamic Drag)
@@ -15,7 +13,7 @@ def plate_force(
     On a short, sharp-edged plate, CN = slope sin cos^3 + CD90 sin |sin|.
     """
     squared = speed_squared + STILL
-    along, scale = clip(squared - w * w, STILL, math.inf), -density * area / 2
+    along, scale = clip(squared - w * w, STILL, squared), -density * area / 2
     push = scale * slope * along**0.5 * along / squared + scale * BROADSIDE_DRAG * abs(w)
     return push * w, scale * zero_lift_drag * squared**0.5
 

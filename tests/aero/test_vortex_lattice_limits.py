@@ -77,7 +77,7 @@ def test_samples_too_coarse_to_refine_are_refused():
     with pytest.raises(ValueError, match="samples a wingbeat"):
         stand(samples=4, beats=1)
     with pytest.raises(ValueError, match="raise sample_rate"):
-        gym.make("FlapKAD-v0", aero=NAMED, sample_rate=55.08)
+        gym.make("FlapKAD-v0", aero=NAMED, sample_rate=137.7)
 
 
 DYING = np.outer(np.arange(97) < 70, [-6, 0, 0])

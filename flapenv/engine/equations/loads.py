@@ -5,12 +5,11 @@ from typing import NamedTuple
 import casadi as ca
 
 from flapenv.aero import blade_element as element
+from flapenv.aero.plates import body_drag, plate_force
 from flapenv.aero.polars import Polar
 from flapenv.aero.strips import STRIPS
 from flapenv.engine.equations.kinematics import Frame
 from flapenv.engine.equations.symbols import SX, Symbols, symmetric
-
-BROADSIDE_DRAG = 1.17  # of a square plate (Hoerner, Fluid-Dynamic Drag)
 
 
 class AirLoads(NamedTuple):
@@ -94,18 +93,13 @@ def air_loads(s: Symbols, links: list[Frame]) -> AirLoads:
 
 
 def drag(s: Symbols, body: Frame) -> SX:
-    speed = ca.sqrt(ca.sumsqr(body.velocity) + element.STILL)
-    return -s.density * s.drag_area / 2 * speed * body.velocity
+    return body_drag(s.density, s.drag_area, ca.sumsqr(body.velocity)) * body.velocity
 
 
 def _plate_load(s: Symbols, plate: int, link: Frame) -> SX:
-    """On a short, sharp-edged plate: CN = a sin cos^3 + CD90 sin |sin|."""
     position, normal = s.plate_position[plate], s.plate_axes[plate][6:]
-    area, slope, zero_lift_drag = s.plate_constants[plate].elements()
     velocity = link.velocity + ca.cross(link.spin, position)
-    squared, w = ca.sumsqr(velocity) + element.STILL, ca.dot(velocity, normal)
-    along = ca.fmax(squared - w * w, element.STILL)
-    scale = -s.density * area / 2
-    push = scale * slope * ca.sqrt(along) * along / squared + scale * BROADSIDE_DRAG * ca.fabs(w)
-    force = push * w * normal + scale * zero_lift_drag * ca.sqrt(squared) * velocity
+    flow = ca.sumsqr(velocity), ca.dot(velocity, normal)
+    push, friction = plate_force(s.density, *s.plate_constants[plate].elements(), *flow)
+    force = push * normal + friction * velocity
     return ca.vertcat(ca.cross(position, force), force)
