@@ -113,6 +113,9 @@ def _poses(flight: Any, times: NDArray[Any], vehicle: Vehicle) -> tuple[list[Pos
         series(joint.name, default=sign * series(form.joints[twin].name, default=origin[:, :1]))
         for joint, twin, sign in zip(form.joints, *form.mirror_joints(), strict=True)
     ]
+    for k in form.cranks:  # which would run backwards between two rows, once a turn
+        if (name := form.joints[k].name) in flight:
+            angles[k] = np.interp(times, time, np.unwrap(flight[name].values))[:, None]
     qpos = np.hstack([series(*places, default=origin), attitude, *angles])
     forces = series(*(f"force_{wing.name}_{axis}" for wing in form.wings for axis in "xyz"))
     targets = series(*(f"reference_{axis}" for axis in "xyz"))
@@ -121,6 +124,7 @@ def _poses(flight: Any, times: NDArray[Any], vehicle: Vehicle) -> tuple[list[Pos
             q,
             None if forces is None else forces[k].reshape(-1, 3),
             None if targets is None else targets[k],
+            qpos[:k, :3],
         )
         for k, q in enumerate(qpos)
     ]

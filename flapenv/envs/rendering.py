@@ -1,5 +1,6 @@
 """Draw a batch's vehicles as they are now."""
 
+from collections import deque
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from flapenv.engine.mujoco.drawing import Painter, Pose
+from flapenv.engine.mujoco.drawing import TRAIL_POINTS, Painter, Pose
 from flapenv.engine.mujoco.world import World
 from flapenv.envs.core import Core
 
@@ -35,6 +36,8 @@ class Camera:
         scene = core.config["scene"]
         self._world = World(core.config["ground"], scene and Path(scene).absolute())
         self._painters: dict[int, Painter] = {}
+        # Each env's seed, clock and position, whenever a picture was taken.
+        self._past: deque[tuple[Any, Any, Any]] = deque(maxlen=TRAIL_POINTS)
 
     def pictures(self) -> Pictures:
         engine, stepper = self._core.engine, self._core.engine.stepper
@@ -43,6 +46,8 @@ class Camera:
             poses = np.hstack([poses, [stepper.scene_positions(n) for n in range(engine.size)]])
         forces, targets = engine.get("wing_force").copy(), engine.get("goal").copy()
         aimed = "position_error_x" in self._core.observation_names
+        self._past.append((self._core.seeds.copy(), engine.clock.copy(), poses[:, :3].copy()))
+        past = list(self._past)
 
         def draw(env: int) -> Picture:
             kind, vehicle = int(engine.kinds[env]), engine.vehicles[env]
@@ -50,7 +55,11 @@ class Camera:
                 floor = -FLOOR_DEPTH * vehicle.wing.length
                 self._painters[kind] = Painter(vehicle, self._world, floor)
             target = targets[env] if aimed else None
-            return self._painters[kind].draw(Pose(poses[env].astype(float), forces[env], target))
+            seeds, clocks, places = (np.array([at[k][env] for at in past]) for k in range(3))
+            resets = np.flatnonzero((seeds[1:] != seeds[:-1]) | (clocks[1:] < clocks[:-1]))
+            trail = places[resets.max(initial=-1) + 1 :]
+            pose = Pose(poses[env].astype(float), forces[env], target, trail)
+            return self._painters[kind].draw(pose)
 
         return Pictures(draw, engine.size)
 

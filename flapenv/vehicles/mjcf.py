@@ -21,6 +21,13 @@ SMALLEST_INERTIA = 1e-12  # well above the 1e-15 under which MuJoCo refuses a bo
 _SOLID = {"contype": 1, "conaffinity": 0}
 _GHOST = {"contype": 0, "conaffinity": 0}
 _GREY = (0.25, 0.3, 0.38, 1)
+_DRIVE_COLOURS = {
+    "servo": (0.15, 0.35, 0.85, 1),
+    "motor": (0.1, 0.6, 0.55, 1),
+    "crank": (0.1, 0.6, 0.55, 1),
+    "piezo": (0.75, 0.35, 0.8, 1),
+}
+DRAWN_DENSITY = 400.0  # kg/m3. A body is drawn no bulkier than this, so as not to hide its wings.
 
 
 def to_mjcf(vehicle: Vehicle, servo_gains: Sequence[tuple[float, float]] = ()) -> str:
@@ -41,15 +48,15 @@ def to_mjcf(vehicle: Vehicle, servo_gains: Sequence[tuple[float, float]] = ()) -
     _add(body, "freejoint", name="vehicle")
     half, centre = half_size(vehicle), tree.links[0].centre
     _add(body, "geom", name="hull", type="box", size=half, pos=centre, group=3, **_SOLID)
-    _add(body, "geom", type="ellipsoid", size=half, pos=centre, rgba=_GREY, **_GHOST)
     bodies = _add_links(tree, body, scale, thickness)
+    _add_drives(tree, bodies, vehicle.wing.length / 22)
     for link, plate in zip(tree.form.plates, tree.plates, strict=True):
         _add_plate(bodies[link], plate, thickness)
     for wing, blade in zip(tree.form.wings, tree.wings, strict=True):
         (vertices, faces), name = _mesh(blade.outline), f"wing_{wing.name}"
         vertices, faces = vertices * (1, wing.side, 1), faces[:, :: wing.side]
         _add(assets, "mesh", name=name, vertex=vertices, face=faces, inertia="shell")
-        part, orange = bodies[wing.link], (0.95, 0.6, 0.15, 1)
+        part, orange = bodies[wing.link], (0.95, 0.6 if blade.whole.name is None else 0.8, 0.15, 1)
         _add(part, "geom", name=name, type="mesh", mesh=name, rgba=orange, **_SOLID)
     gains = itertools.cycle(servo_gains)
     for k, hinge in zip(tree.form.drives, tree.driven, strict=True):
@@ -76,7 +83,8 @@ def mass_scale(vehicle: Vehicle) -> float:
 
 def half_size(vehicle: Vehicle) -> Floats:
     """Of the uniform box that has the body's mass and inertia, which stands for it in contacts."""
-    return _box(vehicle.tree.links[0], THICKNESS * vehicle.wing.length)
+    body = vehicle.tree.links[0]
+    return _box(body.inertia.diagonal() / body.mass, THICKNESS * vehicle.wing.length)
 
 
 def principal(inertia: Floats) -> tuple[Floats, Floats]:
@@ -91,9 +99,9 @@ def _quaternion(rotation: Floats) -> Floats:
     return np.asarray(Rotation.from_matrix(rotation).as_quat(scalar_first=True))
 
 
-def _box(link: Rigid, thinnest: float) -> Floats:
-    moments = link.inertia.diagonal()
-    squares = 1.5 * (moments.sum() - 2 * moments) / link.mass
+def _box(moments: Floats, thinnest: float) -> Floats:
+    """Its half sides, from its moments of inertia for a unit of mass."""
+    squares = 1.5 * (moments.sum() - 2 * moments)
     return np.asarray(np.sqrt(np.maximum(squares, thinnest**2)))
 
 
@@ -141,11 +149,11 @@ def _add_links(tree: Tree, body: Element, scale: float, thickness: float) -> dic
         moments = moments.clip(max=(moments.sum() - moments.max()) * (1 - 1e-9))
         mass = max(scale * link.mass, SMALLEST_INERTIA)
         _add(bodies[index], "inertial", pos=link.centre, quat=axes, mass=mass, diaginertia=moments)
+        if form.links[index].solid == "any":
+            _add_lump(bodies[index], link, thickness)
         if index and form.links[index].solid == "any":
-            size = _box(link, 6 * thickness)
-            _add(
-                bodies[index], "geom", type="box", size=size, pos=link.centre, rgba=_GREY, **_SOLID
-            )
+            size = _box(link.inertia.diagonal() / link.mass, 6 * thickness)
+            _add(bodies[index], "geom", type="box", size=size, pos=link.centre, group=3, **_SOLID)
     return bodies
 
 
@@ -185,6 +193,34 @@ def _add(parent: Element, tag: str, **attributes: str | ArrayLike) -> Element:
         for key, value in attributes.items()
     }
     return SubElement(parent, tag, texts)
+
+
+def _add_lump(body: Element, link: Rigid, thickness: float) -> None:
+    """An ellipsoid along the principal axes, which keeps its length if it must be made slimmer."""
+    moments, axes = principal(link.inertia)
+    size = math.sqrt(5 / 3) * _box(moments / link.mass, (2 if moments.any() else 12) * thickness)
+    bulk = 4 / 3 * math.pi * size.prod() * DRAWN_DENSITY / link.mass
+    size[np.argsort(size)[:2]] /= math.sqrt(max(bulk, 1))
+    _add(
+        body, "geom", type="ellipsoid", size=size, pos=link.centre, quat=axes, rgba=_GREY, **_GHOST
+    )
+
+
+def _add_drives(tree: Tree, bodies: dict[int, Element], radius: float) -> None:
+    """Each is a drum on its joint's axis, coloured by its kind. A crank is a wheel and a pin."""
+    origins, rotations = tree.poses(np.zeros(len(tree.joints)))
+    for joint in (tree.form.joints[k] for k in tree.form.drives):
+        on, look = joint.link, {"rgba": _DRIVE_COLOURS[joint.drive], **_GHOST}
+        while on not in bodies:
+            on = tree.form.links[on].parent
+        centre = (origins[joint.link] - origins[on]) @ rotations[on]
+        axis = radius * rotations[joint.link] @ joint.axis @ rotations[on]
+        width, length = (2, 0.3) if joint.drive == "crank" else (0.7, 1.2)
+        ends = (centre - length * axis, centre + length * axis)
+        _add(bodies[on], "geom", type="cylinder", size=width * radius, fromto=ends, **look)
+        if joint.drive == "crank":
+            pin = radius * np.array([(1.4, -1, 0), (1.4, 1, 0)])
+            _add(bodies[on], "geom", type="cylinder", size=radius / 3, fromto=pin, **_GHOST)
 
 
 def _add_boom(body: Element, end: Floats, thickness: float) -> None:

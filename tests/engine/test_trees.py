@@ -94,8 +94,8 @@ def mechanism(air, lossy=False):
         "air": air,
     }
     battery = {"voltage": 7, "capacity_ah": 0.01, "resistance": 0.5, "idle_power": 0.3}
-    given = HUMMINGBIRD.model_dump() | parts | ({"battery": battery} if lossy else {})
-    return flapenv.load_vehicle(given)
+    parts["battery"] = battery if lossy else {"voltage": 7, "capacity_ah": 1e6}
+    return flapenv.load_vehicle(HUMMINGBIRD.model_dump() | parts)
 
 
 class Free(flapenv.Task):

@@ -1,5 +1,6 @@
-"""Pictures of a vehicle through MuJoCo: a following camera, force arrows and the target."""
+"""Pictures of a vehicle through MuJoCo: a following camera, forces, target, trail and scale."""
 
+import itertools
 import math
 import os
 import sys
@@ -17,6 +18,7 @@ from flapenv.vehicles.vehicle import Vehicle
 Floats = NDArray[np.floating]
 MAX_PIXELS = 4096  # on a side
 ARROW_LENGTH = 0.8  # wing lengths, for a force of the vehicle's weight
+TRAIL_POINTS = 400  # at most
 _NO_OPENGL = (
     "rendering needs OpenGL, which could not start ({error}). On Debian or Ubuntu without a "
     "display, run: apt install libegl1 libgl1-mesa-dri libopengl0. MUJOCO_GL chooses the backend."
@@ -28,6 +30,7 @@ class Pose:
     qpos: Floats  # position, attitude, the joints' angles, then any joints of the scene
     forces: Floats | None = None  # (wings, 3), in world axes
     target: Floats | None = None
+    trail: Floats | None = None  # (points, 3): where it has been, the latest last
 
 
 class Painter:
@@ -42,7 +45,7 @@ class Painter:
         self._data, self._scene = mujoco.MjData(model), mujoco.MjvScene(model, model.ngeom + 1000)
         self._camera = camera = mujoco.MjvCamera()
         reach = _reach(vehicle)
-        camera.distance, camera.azimuth, camera.elevation = 3.6 * reach, 140, -18
+        camera.distance, camera.azimuth, camera.elevation = 3.3 * reach, 140, -22
         try:
             self._gl = _gl_context(*size)
             self._gl.make_current()
@@ -76,14 +79,35 @@ class Painter:
                 )
         if pose.target is not None:
             self._add(pose.target, (0.1, 0.7, 0.3, 0.5))
+        if pose.trail is not None:
+            points = [*pose.trail[-TRAIL_POINTS:].astype(float), pose.qpos[:3].astype(float)]
+            for start, end in itertools.pairwise(points):
+                line = self._add(start, (0.45, 0.2, 0.7, 1))
+                mujoco.mjv_connector(line, mujoco.mjtGeom.mjGEOM_LINE, 2, start, end)
         self._gl.make_current()
         mujoco.mjr_render(self._viewport, self._scene, self._context)
+        self._draw_scale()
         if caption:
             font, corner = mujoco.mjtFont.mjFONT_NORMAL, mujoco.mjtGridPos.mjGRID_BOTTOMLEFT
             mujoco.mjr_overlay(font, corner, self._viewport, caption, "", self._context)
         pixels = np.empty((self._viewport.height, self._viewport.width, 3), np.uint8)
         mujoco.mjr_readPixels(pixels, None, self._viewport, self._context)
         return pixels[::-1].copy()
+
+    def _draw_scale(self) -> None:
+        """A bar of a round length, which holds at the distance of the vehicle."""
+        width, height = self._viewport.width, self._viewport.height
+        seen = 2 * self._camera.distance * math.tan(math.radians(self._model.vis.global_.fovy / 2))
+        widest = seen / height * width / 4
+        decade = 10.0 ** math.floor(math.log10(widest))
+        length = decade * max(step for step in (1, 2, 5) if step == 1 or step * decade <= widest)
+        unit, size = ("m", 1) if length >= 1 else ("cm", 0.01) if length >= 0.01 else ("mm", 0.001)
+        pixels, margin = round(length / seen * height), max(2, height // 40)
+        left = width - margin - pixels
+        mujoco.mjr_rectangle(mujoco.MjrRect(left, margin, pixels, 3), 0, 0, 0, 1)
+        label, font = f"{length / size:g} {unit}", mujoco.mjtFont.mjFONT_NORMAL
+        place = mujoco.MjrRect(left, margin + 4, pixels, 20)
+        mujoco.mjr_label(place, font, label, 1, 1, 1, 0, 0, 0, 0, self._context)
 
     def _add(self, position: Floats, colour: tuple[float, ...]) -> Any:
         geom, size = (
@@ -102,12 +126,16 @@ class Painter:
 
 
 def _reach(vehicle: Vehicle) -> float:
-    """The longest wing, or the farthest part."""
+    """To the farthest part."""
     tree = vehicle.tree
     origins, rotations = tree.poses(np.zeros(len(tree.joints)))
     plates = zip(tree.form.plates, tree.plates, strict=True)
-    points = [*origins, *(origins[k] + rotations[k] @ plate.position for k, plate in plates)]
-    return max(*(blade.outline.length for blade in tree.wings), *(math.hypot(*p) for p in points))
+    tips = [
+        origins[wing.link] + rotations[wing.link, :, 1] * wing.side * blade.outline.length
+        for wing, blade in zip(tree.form.wings, tree.wings, strict=True)
+    ]
+    points = [*origins, *tips, *(origins[k] + rotations[k] @ plate.position for k, plate in plates)]
+    return max(math.hypot(*point) for point in points)
 
 
 def _gl_context(width: int, height: int) -> Any:
