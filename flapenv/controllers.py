@@ -9,7 +9,7 @@ from flapenv import checks, naming
 from flapenv.control.protocol import Controller
 from flapenv.envs.common import core_of
 from flapenv.envs.options import Randomization, Wind
-from flapenv.learned.shipped import INVERSES, MODELS, POLICIES, locate
+from flapenv.learned.shipped import CONTROL_MODELS, MODELS, POLICIES, locate
 
 
 def controller(source: str | PathLike[str], env: Any, **options: Any) -> Controller:
@@ -30,11 +30,12 @@ def controller(source: str | PathLike[str], env: Any, **options: Any) -> Control
         return _made(ClassicController, source, options, core)
     folder = source
     if source == "inverse":
-        if core.config["id"] not in INVERSES:
+        if core.config["id"] not in CONTROL_MODELS:
             raise ValueError(
-                f"the inverse controller flies {' and '.join(INVERSES)}, not {core.config['id']}"
+                f"the inverse controller flies {' and '.join(CONTROL_MODELS)}, "
+                f"not {core.config['id']}"
             )
-        folder = MODELS / INVERSES[core.config["id"]]
+        folder = MODELS / CONTROL_MODELS[core.config["id"]]
     folder = locate("controller", folder, ("classic", "inverse", *POLICIES))
     import surrogates
     from flapenv.learned.control import GoalController
@@ -83,9 +84,10 @@ def with_predictor(
     """
     from flapenv.control.predictor import Predictor
     from flapenv.learned.physics import Physics
+    from flapenv.learned.standing_in import Use
 
     if not callable(inner):
         raise ValueError(f"with_predictor wraps a controller, not {inner!r}")
     core, physics = core_of(env), Physics("fast", "blade-element", surrogate, None, None)
     physics.check(type(core.task), core.engine.mount, Wind(), Randomization())
-    return Predictor(core, inner, physics.stepper)
+    return Predictor(core, inner, lambda model: physics.stepper(model, Use(guarded=False)))

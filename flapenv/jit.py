@@ -67,33 +67,60 @@ def _pointer(context: Any, array: Any, offset: Any) -> Any:
 pointer = cast(Callable[[Any, int], Any], intrinsic(_pointer))
 
 
-def _call(context: Any, address: Any, block: Any) -> Any:
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        kind = ir.FunctionType(ir.VoidType(), [arguments[1].type])
-        builder.call(builder.inttoptr(arguments[0], kind.as_pointer()), arguments[1:])
-        return context.get_dummy_value()
+def _jump(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    kind = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments[1:]])
+    builder.call(builder.inttoptr(arguments[0], kind.as_pointer()), arguments[1:])
+    return context.get_dummy_value()
 
-    return numba.void(numba.types.int64, block), build
+
+def _call(context: Any, address: Any, block: Any) -> Any:
+    return numba.void(numba.types.int64, block), _jump
+
+
+def _call_routine(context: Any, address: Any, b: Any, table: Any, data: Any, q: Any, n: Any) -> Any:
+    return numba.void(numba.int64, b, numba.int64, numba.int64, q, numba.int64), _jump
 
 
 # call(address, pointer) runs machine code that takes one pointer, in compiled code only.
 call = cast(Callable[[int, Any], None], intrinsic(_call))
+# The same for a `routine`, whose table and data are given by their addresses.
+call_routine = cast(Callable[[int, Any, int, int, Any, int], None], intrinsic(_call_routine))
 
 
-def callback(function: Callable[[Any], None]) -> Callable[[], int]:
-    """Gives the address, for `call`, of a function of a float32 pointer. It compiles on demand."""
-    function.__qualname__ += "_" + _fingerprint(function.__module__)
+class Compiled:
+    """Called, it gives the address of its function's machine code. It compiles on demand."""
 
-    @functools.cache
-    def compiled() -> Any:
-        signature = ((numba.types.CPointer(numba.float32),), numba.void)
-        made = CFunc(function, signature, locals={}, options=OPTIONS)
+    def __init__(self, function: Callable[..., None], *arguments: Any) -> None:
+        self.__module__, self._name = function.__module__, function.__qualname__
+        function.__qualname__ += "_" + _fingerprint(function.__module__)
+        self._function, self._arguments = function, arguments
+
+    @functools.cached_property
+    def _code(self) -> Any:
+        made = CFunc(self._function, (self._arguments, numba.void), locals={}, options=OPTIONS)
         with contextlib.suppress(RuntimeError):
-            made._cache = _Cache(function)
+            made._cache = _Cache(self._function)
         made.compile()
         return made
 
-    return lambda: int(compiled().address)
+    def __call__(self) -> int:
+        return int(self._code.address)
+
+    def __reduce__(self) -> str:
+        return self._name
+
+
+_FLOATS, _WHOLES = map(numba.types.CPointer, (numba.float32, numba.int64))
+
+
+def callback(function: Callable[[Any], None]) -> Compiled:
+    """For `call`: a function of a float32 pointer."""
+    return Compiled(function, _FLOATS)
+
+
+def routine(function: Callable[[Any, Any, Any, Any, int], None]) -> Compiled:
+    """For `call_routine`: a function of a block, a table, data, its queues and their depth."""
+    return Compiled(function, _FLOATS, _WHOLES, _FLOATS, _FLOATS, numba.int64)
 
 
 def _fingerprint(root: str) -> str:

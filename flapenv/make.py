@@ -7,7 +7,7 @@
 import inspect
 from collections.abc import Callable, Sequence
 from os import PathLike
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from gymnasium.vector import AutoresetMode
@@ -20,7 +20,7 @@ from flapenv.envs.loop.settings import LoopLike, read_loop
 from flapenv.envs.options import Randomization, Sensors, Wind, read_option
 from flapenv.envs.single import FlapEnv, steps_asked_of_make
 from flapenv.envs.vector import FlapVectorEnv
-from flapenv.learned.physics import Physics
+from flapenv.learned.physics import Physics, Surrogate
 from flapenv.tasks.base import Task
 from flapenv.tasks.flight import Cruise, Hover, Track
 from flapenv.tasks.signals import Acquisition, Force
@@ -36,6 +36,7 @@ TASKS: dict[str, type[Task]] = {
     "FlapTrack-v0": Track,
     "FlapForce-v0": Force,
 }
+SHORT_NAMES = {task.removeprefix("Flap").removesuffix("-v0").lower(): task for task in TASKS}
 
 
 class Env(FlapEnv):
@@ -75,7 +76,7 @@ def build(
     mount: str | None = None,
     engine: str = "fast",
     aero: str | LoadModel = "blade-element",
-    surrogate: str | PathLike[str] | None = None,
+    surrogate: Surrogate = None,
     wind: Any = None,
     randomize: Any = None,
     sensors: Any = None,
@@ -118,12 +119,21 @@ def build(
         _refuse_lattice(aero)
     made = naming.call("task", called, kind, **task_options)
     core = Core(made, vehicles, threads=threads, loops=loops, **settings)
-    core.engine.stepper = physics.stepper(core.engine)
+    physics.equip(core)
     sources = {"engine": engine, "aero": aero, "surrogate": surrogate, "scene": scene}
     settings["loop"] = loops[0] if loops and len(set(map(id, loops))) == 1 else loops
     keywords = {name: _plain(value) for name, value in (sources | settings | task_options).items()}
     core.config = {"id": called, **keywords}
     return core
+
+
+def task_id(task: TaskLike) -> TaskLike:
+    """What `build` takes, from a user's "FlapHover-v0", "hover", class or `module:name`."""
+    if not isinstance(task, str) or naming.is_name(task):
+        return cast(TaskLike, naming.given(task))
+    known = SHORT_NAMES | {name.lower(): name for name in TASKS}
+    choices = [*SHORT_NAMES, *TASKS, "module:name"]
+    return known.get(task.lower()) or checks.one_of("task", task, choices)
 
 
 def find_task(task: TaskLike) -> tuple[type[Task], str]:
@@ -173,6 +183,6 @@ def _plain(value: Any) -> Any:
         return [each.model_dump() for each in value]
     if value is None or isinstance(value, str):
         return value and str(value)  # no longer `naming.Given`
-    if callable(value):
+    if callable(value) or hasattr(value, "description"):
         return f"<{getattr(value, '__name__', type(value).__name__)}>"
     return np.asarray(value).tolist()

@@ -8,7 +8,7 @@ from flapenv.control.protocol import BatchController, Controller, Floats
 from flapenv.engine.batch import Engine
 from flapenv.engine.fields import INTEGRATED
 from flapenv.engine.layout import Mask
-from flapenv.engine.stepper import SENSE, Stepper
+from flapenv.engine.stepper import Stepper
 from flapenv.envs.core import Core
 
 
@@ -76,7 +76,8 @@ class Predictor(BatchController):
             if "stroke_phase" in core.runner.observed:
                 model.set("phase", seen.get("stroke_phase") / (2 * np.pi) * model.get("beat"))
             model.set("running", 1)
-            model.run((*SENSE, "clocks"))
+            (model.stepper or Stepper()).sense(model)
+            model.run(("clocks",))
         core.runner.observe(model, self._then)
         kept = model.save()
         self._fly_to(core.lands_at)

@@ -5,7 +5,7 @@ import functools
 import itertools
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from os import PathLike
 from typing import Any
 
@@ -22,6 +22,7 @@ from flapenv.envs.tape import Tape
 from flapenv.make import build
 from flapenv.workers import spread
 
+Flown = list[tuple[flaplog.Episodes, NDArray[np.str_]]]  # in parts, with why each is rejected
 MAX_EPISODES = 10_000_000
 BATCH_ROWS = 250_000  # flown at once
 PLUG_IN_BATCH = 8  # episodes: few, since a kill loses the batch in flight
@@ -51,7 +52,6 @@ def collect(
     The dataset depends on the seed alone, not on where it is flown. `resume` continues a broken
     run, or extends a whole one. `channels` and `observations` are those of `Record`.
     """
-    began = time.perf_counter()
     checks.whole("episodes", episodes, 1, MAX_EPISODES)
     checks.whole("seed", seed, 0, 2**31 - 1)
     keywords = naming.given_keywords(keywords)
@@ -67,6 +67,27 @@ def collect(
     keywords = ({"threads": 1} if workers or scheduler else {}) | keywords | {"vehicle": vehicle}
     fly = functools.partial(_fly, keywords, asymmetric, limits, list(tape.channels))
     size = PLUG_IN_BATCH if core.engine.stepper else max(1, BATCH_ROWS // core.sample_limit)
+    places: dict[str, Any] = {"workers": workers, "scheduler": scheduler, "progress": progress}
+    return fill(path, episodes, seed, fly, size, core, tape, attrs, resume=resume, **places)
+
+
+def fill(
+    path: str | PathLike[str],
+    episodes: int,
+    seed: int,
+    fly: Callable[[range], Flown],
+    size: int,
+    core: Core,
+    tape: Tape,
+    attrs: dict[str, Any],
+    *,
+    resume: bool,
+    workers: int | None,
+    scheduler: str | None,
+    progress: bool,
+) -> dict[str, Any]:
+    """Fly batches of `size` seeds, and write the accepted episodes, until there are enough."""
+    began = time.perf_counter()
     with (
         spread(workers, scheduler) as map_jobs,
         open_writer(path, core, tape, attrs, resume) as writer,
@@ -101,8 +122,7 @@ def _fly(
     limits: flaplog.Screening,
     kept: list[str],
     batch: range,
-) -> list[tuple[flaplog.Episodes, NDArray[np.str_]]]:
-    """The episodes of these seeds, in parts, and why each is rejected."""
+) -> Flown:
     core, seeds = build("FlapKAD-v0", len(batch), action="angles", **keywords), np.array(batch)
     parts: list[flaplog.Episodes] = []
     tape = Tape(core, np.arange(core.size), parts.append, wait=True, channels=[*kept, *SCREENED])

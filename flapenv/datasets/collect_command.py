@@ -12,6 +12,9 @@ _SWITCHES = ("wind", "randomize", "observations")
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("out", metavar="OUT.zarr", help="a new dataset")
+    explore = "fly what a dynamics model of this task needs: hover, cruise, track, kad, force, ..."
+    add("--explore", metavar="TASK", help=explore)
+    add("--action", help="with --explore: angles or wingbeat (default: the task's)")
     add("--episodes", type=int, metavar="N", help="accepted episodes (default: 2000)")
     add("--seed", type=int, default=0, metavar="S")
     add("--asymmetric", action="store_true", help="give each wing its own stroke")
@@ -34,6 +37,18 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     given = vars(args)
     keywords = {name: given[name] for name in _KEYWORDS if given[name] is not None}
     keywords |= {name: True for name in _SWITCHES if given[name]}
+    if args.explore:
+        from flapenv.datasets.explore import explore
+
+        for name in ("commands", "asymmetric", "channels", "observations"):
+            if given[name]:
+                raise ValueError(f"--explore chooses its own flights and channels: drop --{name}")
+        keywords |= {"seed": args.seed, "resume": args.resume, **spreading.options(args)}
+        return explore(
+            args.out, args.explore, args.episodes, action=args.action, progress=True, **keywords
+        )
+    if args.action:
+        raise ValueError("--action needs --explore: FlapKAD's strokes are always angles")
     if args.commands:
         from flapenv.datasets.replay import replay
 

@@ -230,9 +230,9 @@ class Engine(Memory):
 
     def fly(self, first: Script, samples: int, then: Script = (), *actions: Block) -> None:
         """Run `first`, fly each vehicle to its `stop` or for `samples` samples, and run `then`."""
-        if self.stepper is None:
-            self.run((*first, "sample", *then), samples, *actions)
-        else:
+        if script := "sample" if self.stepper is None else self.stepper.script(self, samples):
+            self.run((*first, script, *then), samples, *actions)
+        elif self.stepper is not None:
             self.run(first, samples, *actions)
             self.stepper.advance(self, samples)
             self.run(then)

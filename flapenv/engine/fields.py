@@ -145,6 +145,7 @@ FIELDS = (
     *_others(
         Role.SCRATCH,
         running=1,  # 1 while this sample is being flown
+        flag=1,  # 1 where a script's IF_FLAGGED applies
         substep=1,
         step=1,  # seconds in this physics step; 0 stands still
         acceleration=3,  # of the origin, in world axes

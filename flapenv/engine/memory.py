@@ -3,7 +3,7 @@
 import copy
 import functools
 from collections.abc import Iterable, Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -16,6 +16,7 @@ from flapenv.engine.layout import Block, Indices, Layout, layout_of
 from flapenv.engine.programs import Tracer, compiled, equations
 from flapenv.engine.queue import make_queue
 from flapenv.engine.state import State
+from flapenv.jit import Compiled
 from flapenv.vehicles.tree import Form
 
 Script = tuple[str, ...]  # of programs, of `step.Op` in capitals, and of names given to `define`
@@ -24,6 +25,14 @@ _NO_ACTIONS = np.zeros((0, 0), np.float32)
 FEW = 32  # vehicles: up to this, picking numbers is quicker than transposing rows
 _SPARE = {"running": 0, "end": 1}
 _TRANSIENT = ("_scripts", "_arrays")
+
+
+class Routine(NamedTuple):
+    """A `jit.routine`, with what it is called on."""
+
+    code: Compiled
+    table: Indices
+    data: Block
 
 
 class Memory:
@@ -39,6 +48,7 @@ class Memory:
         self._where = np.zeros((5, 1), np.int64)
         self._tracers: list[tuple[Layout, Tracer]] = []
         self._macros: dict[str, Script] = {}
+        self._routines: dict[str, Routine] = {}
         self._scripts: dict[Script, Indices] = {}
         self._places: dict[str, tuple[Indices, tuple[int, ...]]] = {}
         self._stale = False  # whether a parameter has changed since `derive` ran
@@ -168,6 +178,10 @@ class Memory:
         self._macros = self._macros | scripts
         self._scripts.clear()
 
+    def bind(self, name: str, routine: Routine) -> None:
+        """Let a script call a routine by this name."""
+        self._routines = self._routines | {name: routine}
+
     def run(self, script: Script, samples: int = 1, actions: Block = _NO_ACTIONS) -> None:
         """On as many threads as the work is worth."""
         if self._stale:
@@ -191,6 +205,9 @@ class Memory:
         def code(name: str) -> list[int]:
             if name in self._macros:
                 return [number for part in self._macros[name] for number in code(part)]
+            if routine := self._routines.get(name):
+                places = (routine.table.ctypes.data, routine.data.ctypes.data)
+                return [step.Op.CALL_ROUTINE.value, routine.code(), *places]
             if name.isupper():
                 return [step.Op[name].value]
             found = [wind.blow()] if name == "blow" else [each.address(name) for each in libraries]

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from flapenv.compiler.library import LANES
 from flapenv.engine.layout import Block, Indices, offset
 from flapenv.engine.queue import Queue, take_due
-from flapenv.jit import ONE, ZERO, call, inline, kernel, pointer
+from flapenv.jit import ONE, ZERO, call, call_routine, inline, kernel, pointer
 from flapenv.vectors import clip
 
 
@@ -22,6 +22,9 @@ class Op(IntEnum):
     SET_STOP = auto()  # `samples` from now
     NEXT_SAMPLE = auto()  # mark who has further to fly. If nobody has, go on after the REPEAT.
     REPEAT = auto()  # from the NEXT_SAMPLE, up to `samples` times
+    IF_FLAGGED = auto()  # unless a lane has its `flag` set, go on after the END_IF
+    END_IF = auto()
+    CALL_ROUTINE = auto()  # whose address follows, and then those of its table and its data
     DEQUEUE = auto()
     FOLLOW_GOAL = auto()
     STORE_ROW = auto()
@@ -33,7 +36,7 @@ class Op(IntEnum):
 
 # The rows of `where`, each of which holds a count, and then that many offsets.
 ACTIONS, STORED, REMEMBERED, OBSERVED, SCORED = range(5)
-_RUNNING, _CLOCK, _STOP, _END = map(offset, ("running", "clock", "stop", "end"))
+_RUNNING, _CLOCK, _STOP, _END, _FLAG = map(offset, ("running", "clock", "stop", "end", "flag"))
 _CUBIC, _PIECE, _START = map(offset, ("goal_cubic", "goal_piece", "goal_start"))
 HISTORY_SLOT, LATEST_SLOT = map(offset, ("history_slot", "latest_slot"))
 _LAST_OP = max(Op).value
@@ -46,10 +49,10 @@ def _choose_running(b: Block) -> None:
 
 
 @inline
-def _any_running(b: Block) -> bool:
+def _any(b: Block, row: int) -> bool:
     anyone = False
     for i in range(LANES):
-        anyone |= b[_RUNNING + i] > 0
+        anyone |= b[row + i] > 0
     return anyone
 
 
@@ -113,13 +116,23 @@ def run(
             elif op == Op.NEXT_SAMPLE.value:
                 _choose_running(b)
                 loop, left = at - 1, left - 1
-                if not _any_running(b):
+                if not _any(b, _RUNNING):
                     while at < len(script) and script[at - 1] != Op.REPEAT.value:
                         at += 1
             elif op == Op.REPEAT.value:
                 at = loop if left > 0 else at
             elif op == Op.IF_RUNNING.value:
-                at = at if _any_running(b) else len(script)
+                at = at if _any(b, _RUNNING) else len(script)
+            elif op == Op.IF_FLAGGED.value:
+                if not _any(b, _FLAG):
+                    while script[at] != Op.END_IF.value:
+                        at += 1
+            elif op == Op.END_IF.value:
+                continue
+            elif op == Op.CALL_ROUTINE.value:
+                own = pointer(queue, first * queue.shape[1] * queue.shape[2])
+                call_routine(script[at], b, script[at + 1], script[at + 2], own, queue.shape[1] - 1)
+                at += 3
             elif op == Op.SET_STOP.value:
                 for i in range(LANES):
                     b[_STOP + i] = b[_CLOCK + i] + samples

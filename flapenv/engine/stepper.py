@@ -27,7 +27,10 @@ class Stepper:
 
     corrects_loads = False  # whether it adds to the blade elements, which a recording then keeps
     keeps_state = False  # whether it flies from a state of its own, and so cannot be told one
-    leaps = False  # whether it flies a whole env step at once, with no samples between
+
+    def script(self, engine: "Engine", samples: int) -> str | None:
+        """The name of a script that flies these samples, in place of `advance`, if it has one."""
+        return None
 
     def check(self, actions: Block) -> None:
         """Raise if these actions cannot be flown."""
@@ -47,6 +50,10 @@ class Stepper:
 
     def sample(self, engine: "Engine") -> None:
         engine.run((*MOVE, *SENSE))
+
+    def sense(self, engine: "Engine") -> None:
+        """Bring the measured fields up to date with a state that was written."""
+        engine.run(SENSE)
 
     def accelerate(self, engine: "Engine") -> None:
         """Bring the accelerations up to date with the loads."""

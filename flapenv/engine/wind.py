@@ -87,12 +87,17 @@ def _start(b: Block, i: int, key: int) -> None:
     _blow(b, i, 0)
 
 
-@callback
-def blow(b: Block) -> None:
+@inline
+def move_on(b: Block) -> None:
     """Move the wind of one block's running vehicles on by a sample."""
     for i in range(LANES):
         if b[_RUNNING + i] > 0:
             _blow(b, i, 1)
+
+
+@callback
+def blow(b: Block) -> None:
+    move_on(b)
 
 
 @kernel

@@ -7,21 +7,26 @@ from typing import Any
 from flapenv import checks
 from flapenv.aero.protocol import resolve
 from flapenv.engine.batch import Engine
+from flapenv.engine.state import State
 from flapenv.engine.stepper import Stepper
+from flapenv.envs.core import Core
 from flapenv.envs.options import Randomization, Wind
 from flapenv.learned.shipped import SURROGATES, locate
+from flapenv.learned.standing_in import StandIn, Use
 from flapenv.tasks.base import Task
+from flapenv.tasks.running import TracedRunner
 from flapenv.tasks.signals import Acquisition
 
 ENGINES = ("fast", "mujoco")
 Source = str | PathLike[str] | None
+Surrogate = Any  # a name, a checkpoint's folder, a loaded checkpoint, a user's module, or None
 
 
 class Physics:
     """MuJoCo and Torch are imported only if they are asked for."""
 
     def __init__(
-        self, engine: str, aero: object, surrogate: Source, scene: Source, ground: float | None
+        self, engine: str, aero: object, surrogate: Surrogate, scene: Source, ground: float | None
     ) -> None:
         self._mujoco = checks.one_of("engine", engine, ENGINES) == "mujoco"
         if scene is not None and not self._mujoco:
@@ -33,20 +38,37 @@ class Physics:
         self._loads: Any = None
         self.trained_vehicle: dict[str, Any] | None = None
         self.trained_mount: str | None = None
+        self._dynamics: Any = None
+        self._gusts = False
         if surrogate is not None:
-            self._open(locate("surrogate", surrogate, SURROGATES))
+            self._open(surrogate)
 
-    def _open(self, folder: Path) -> None:
+    def _open(self, surrogate: Any) -> None:
         import surrogates
+        from surrogates.stepwise.base import Stepwise
 
-        model = surrogates.load_any(folder)
+        model = surrogate
+        if isinstance(surrogate, str | PathLike):
+            model = surrogates.load_any(locate("surrogate", surrogate, SURROGATES))
+        else:
+            self._source = f"this {type(surrogate).__name__}"
+        if not isinstance(model, surrogates.Checkpoint | Stepwise):
+            from flapenv.learned.dynamics.own import checked
+
+            self._dynamics = checked(model)
+            return
         self.trained_vehicle = model.description.vehicle
         if isinstance(model, surrogates.Checkpoint):
             self._checkpoint, self.trained_mount = model, (model.config or {}).get("mount")
         elif model.description.kind == "loads":
             self._loads = model
+        elif model.description.kind == "dynamics":
+            self._dynamics = model
         else:
-            raise ValueError(f"{folder} is a controller: give it to flapenv.controller")
+            raise ValueError(
+                f"{self._source} is a {model.description.kind} model, not one of a vehicle's "
+                "loads or dynamics: give a controller to flapenv.controller"
+            )
 
     def check(self, task: type[Task], mount: str, wind: Wind, randomize: Randomization) -> None:
         """Refuse what the chosen model would silently ignore."""
@@ -60,27 +82,61 @@ class Physics:
             and not self._loads.description.residual
         ):
             raise ValueError("only a residual load model sees wing_damage: leave it out")
-        if self._checkpoint is None:
+        self._gusts = bool(wind.gust_speed or wind.turbulence)
+        unseen = {"engine": self._mujoco, "aero": self._own_aero}
+        if about := getattr(self._dynamics, "description", None):
+            from flapenv.learned.dynamics.conditions import check_conditions
+
+            check_conditions(about, str(self._source), mount, wind, randomize)
+        elif self._dynamics is not None:
+            unseen["randomize"] = randomize != Randomization()
+        elif self._checkpoint is None:
             return
-        if not issubclass(task, Acquisition) or task.__module__ != Acquisition.__module__:
+        elif not issubclass(task, Acquisition) or task.__module__ != Acquisition.__module__:
             raise ValueError(
-                "a forward model forecasts only what FlapKAD-v0 observes: use that env"
+                "a forward model forecasts only what FlapKAD-v0 observes: use that env, or a "
+                "model from train --task dynamics"
             )
-        unseen = {
-            "engine": self._mujoco,
-            "aero": self._own_aero,
-            "ground": self._ground is not None,
-            "mount": self.trained_mount not in (None, mount),
-            "wind": wind != Wind(),
-            "randomize": randomize != Randomization(),
-        }
+        else:
+            unseen |= {
+                "ground": self._ground is not None,
+                "mount": self.trained_mount not in (None, mount),
+                "wind": wind != Wind(),
+                "randomize": randomize != Randomization(),
+            }
         if names := [name for name, given in unseen.items() if given]:
             raise ValueError(
-                f"a forward surrogate replaces all the physics, so it cannot follow {names[0]}="
+                f"this surrogate replaces all the physics, so it cannot follow {names[0]}="
             )
 
-    def stepper(self, engine: Engine) -> Stepper | None:
+    def equip(self, core: Core) -> None:
+        """Make this what flies the batch."""
+        engine, use = core.engine, Use(self._gusts)
+        if self._dynamics is not None and isinstance(core.runner, TracedRunner):
+            judged = set[str]()
+            noted = State(engine.layout, lambda name: (judged.add(name), engine.get(name))[1])  # type: ignore[func-returns-value]
+            core.task.end(noted), core.task.error(noted)
+            use = use._replace(judged=frozenset(judged))
+        engine.stepper = stepper = self.stepper(engine, use)
+        if not isinstance(stepper, StandIn):
+            return
+        if missing := sorted(stepper.absent & (core.runner.observed | use.judged)):
+            raise ValueError(f"{self._source} does not give {missing[0]}, which this task needs")
+        if core.sight:
+            core.sight.memory.layout = stepper.hide(core.sight.memory.layout)
+
+    def stepper(self, engine: Engine, use: Use) -> Stepper | None:
         body = None
+        if hasattr(self._dynamics, "description"):
+            from flapenv.learned.dynamics.stepper import LearnedDynamics
+            from flapenv.learned.origins import require_same_vehicle
+
+            require_same_vehicle(self._dynamics.description, engine, str(self._source))
+            return LearnedDynamics(engine, self._dynamics, use)
+        if self._dynamics is not None:
+            from flapenv.learned.dynamics.own import OwnDynamics
+
+            return OwnDynamics(engine, self._dynamics, use)
         if self._checkpoint is not None:
             from flapenv.learned.forward import ForwardDynamics
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 MODELS = Path(__file__).parents[1] / "models"
 SURROGATES = ("ornithopter-wake", "ornithopter-forward")
-INVERSES = {"FlapKAD-v0": "inverse-velocity", "FlapForce-v0": "inverse-force"}
-SHIPPED = (*SURROGATES, *INVERSES.values())
+CONTROL_MODELS = {"FlapKAD-v0": "inverse-velocity", "FlapForce-v0": "inverse-force"}
+SHIPPED = (*SURROGATES, *CONTROL_MODELS.values())
 POLICIES = ("ppo-hover", "ppo-cruise", "ppo-track")
 
 

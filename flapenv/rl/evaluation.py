@@ -16,8 +16,7 @@ from flapenv.envs.core import Core
 from flapenv.envs.record import Recording
 from flapenv.learned.policy import PolicyController
 from flapenv.learned.shipped import POLICIES, locate
-from flapenv.make import build
-from flapenv.rl.recipes import task_id
+from flapenv.make import build, task_id
 from flapenv.tasks.flight import Flight
 from surrogates.stepwise.policy import PolicyNetwork
 

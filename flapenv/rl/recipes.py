@@ -1,16 +1,15 @@
 """The settings with which each task is learned."""
 
 from collections.abc import Mapping
-from typing import Annotated, Literal, cast
+from typing import Annotated, Literal
 
 from pydantic import Field
 
-from flapenv import checks, naming
-from flapenv.make import TASKS, TaskLike
+from flapenv import checks
+from flapenv.make import TASKS
 from flapenv.tasks.base import Task
 from flapenv.vehicles.schema import NonNegative, Positive, Settings
 
-SHORT_NAMES = {task.removeprefix("Flap").removesuffix("-v0").lower(): task for task in TASKS}
 Fraction = Annotated[float, Field(gt=0, lt=1)]
 Count = Annotated[int, Field(ge=1, le=65_536)]
 
@@ -58,15 +57,6 @@ _OWN = {"gamma": 0.98, "gae_lambda": 0.9, "precision": 0.0, "calm": 0.05}
 # Tuned on hover.
 _SAC = {"algorithm": "sac", "steps": 200_000, "learning_rate": 2e-3, "calm": 0.2}
 _SAC |= {"num_envs": 32, "rollout_steps": 8, "batch_size": 256, "passes": 8}
-
-
-def task_id(task: TaskLike) -> TaskLike:
-    """What `build` takes, from a user's "FlapHover-v0", "hover", class or `module:name`."""
-    if not isinstance(task, str) or naming.is_name(task):
-        return cast(TaskLike, naming.given(task))
-    known = SHORT_NAMES | {name.lower(): name for name in TASKS}
-    choices = [*SHORT_NAMES, *TASKS, "module:name"]
-    return known.get(task.lower()) or checks.one_of("task", task, choices)
 
 
 def built_in(task: Task, method: str) -> bool:

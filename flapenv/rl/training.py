@@ -16,9 +16,9 @@ from tqdm import tqdm
 from flapenv import checks, naming
 from flapenv.control.flying import VALIDATION_SEEDS, fly
 from flapenv.learned.policy import PolicyController
-from flapenv.make import TaskLike, build, find_task
+from flapenv.make import TaskLike, build, find_task, task_id
 from flapenv.rl.learner import Learner
-from flapenv.rl.recipes import recipe_for, task_id
+from flapenv.rl.recipes import recipe_for
 from flapenv.rl.run import STATE, Run, open_run
 from flaplog.files import lock, refuse_occupied
 from surrogates.torch_state import torch_state

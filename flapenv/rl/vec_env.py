@@ -16,8 +16,7 @@ from flapenv.envs.common import MAX_SEED, Common
 from flapenv.envs.core import Core
 from flapenv.envs.record import Recording
 from flapenv.envs.vector import MAX_PICTURES
-from flapenv.make import TaskLike, build
-from flapenv.rl.recipes import task_id
+from flapenv.make import TaskLike, build, task_id
 from flapenv.tasks.running import END, ERROR, REWARD, TERMS
 
 RECORDED_BY_DEFAULT = 4

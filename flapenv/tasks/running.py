@@ -146,7 +146,7 @@ class Runner:
     def _fly(self, samples: int, actions: Any) -> Any:
         """`_errors` summed over the samples, if each is to be scored."""
         engine = self._engine
-        if not (self.every_sample and self.has_error) or (engine.stepper and engine.stepper.leaps):
+        if not (self.every_sample and self.has_error):
             return engine.advance(samples, actions)
         sums = np.zeros((2, engine.size))
         for k in range(samples):

@@ -29,8 +29,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("data", metavar="DATA.zarr", help="the episodes")
     add("--out", required=True, metavar="DIR", help="a new folder for the checkpoint")
-    add("--model", default="tcn", help="a model's name (default: tcn), or your module:name")
-    add("--task", default="forward", help="forward (the default), inverse, loads or control")
+    add("--model", help="a name (default: tcn; for dynamics, gated), or your module:name")
+    add(
+        "--task",
+        default="forward",
+        help="forward (the default), inverse, dynamics, loads or control",
+    )
     add("--horizon", type=int, default=16, help="rows to forecast (default: 16)")
     add("--seed", type=int, default=0)
     add("--learning-rate", type=float, help="the peak rate (default: the model's own)")
@@ -40,7 +44,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
-    args.model = own_models.register(args.model)
+    args.model = args.model and own_models.register(args.model)
     train_loop.check(args)
     if args.task in train_loop.TASKS:
         return train_loop.run(args)
@@ -49,7 +53,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     return train(
         args.data,
         out=args.out,
-        model=args.model,
+        model=args.model or "tcn",
         task=args.task,
         horizon=args.horizon,
         seed=args.seed,

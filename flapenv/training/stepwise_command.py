@@ -1,12 +1,13 @@
-"""The tasks of `flapenv train` whose models are made for the loop: loads and control."""
+"""The tasks of `flapenv train` whose models are made for the loop: dynamics, loads and control."""
 
 import argparse
 from typing import Any
 
 # The options that only some tasks take, with their defaults.
-_OPTIONS = {"model": "tcn", "window": 256, "inputs": None, "targets": None, "horizon": 16}
+_OPTIONS = {"model": None, "window": 256, "inputs": None, "targets": None, "horizon": 16}
 _OPTIONS |= {"vehicle": None, "residual": True, "surrogate": None}
 TASKS = {"loads": ("vehicle", "targets", "residual"), "control": ("horizon", "surrogate")}
+TASKS |= {"dynamics": ("model",)}
 _FORECASTS = ("model", "window", "inputs", "targets", "horizon")
 _SHARED = ("out", "seconds", "epochs", "windows", "seed", "learning_rate", "threads")
 
@@ -34,17 +35,25 @@ def check(args: argparse.Namespace) -> None:
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
     from flapenv.training.control import train_control
+    from flapenv.training.dynamics import train_dynamics
     from flapenv.training.loads import train_loads
 
-    train: Any = {"control": train_control, "loads": train_loads}[args.task]
-    options = {name: getattr(args, name) for name in (*_SHARED, *TASKS[args.task])}
-    return dict(train(args.data, progress=True, **options))
+    trains: Any = {"control": train_control, "loads": train_loads, "dynamics": train_dynamics}
+    given = {name: getattr(args, name) for name in (*_SHARED, *TASKS[args.task])}
+    options = {name: value for name, value in given.items() if value is not None}
+    return dict(trains[args.task](args.data, progress=True, **options))
 
 
 def describe(result: dict[str, Any]) -> str:
-    test, seconds, size = result["test"], result["training"]["seconds"], result["parameters"]
+    test, seconds, size = (
+        result.get("test", {}),
+        result["training"]["seconds"],
+        result["parameters"],
+    )
     lines = [f"Trained a {result['task']} model ({size:,} parameters) in {seconds:.1f} s."]
-    if result["task"] == "control":
+    if result["task"] == "dynamics":
+        pass
+    elif result["task"] == "control":
         lines.append(
             f"It finished {test['finished']} of {test['episodes']} new episodes of {result['env']}."
             f" RMS in {test['units']}: reference {test['reference_rms']:.3g}, error "

@@ -9,18 +9,20 @@ from surrogates import checkpoint
 from surrogates.checkpoint import Checkpoint
 from surrogates.stepwise.base import Stepwise, StepwiseDescription
 from surrogates.stepwise.control import ControlDescription, ControlNetwork
+from surrogates.stepwise.dynamics import DynamicsDescription, DynamicsModel
 from surrogates.stepwise.loads import LoadNetwork, LoadsDescription
 from surrogates.stepwise.policy import PolicyDescription, PolicyNetwork
 
 _KINDS: dict[str, tuple[type[StepwiseDescription], Any]] = {
     "loads": (LoadsDescription, LoadNetwork),
+    "dynamics": (DynamicsDescription, DynamicsModel),
     "control": (ControlDescription, ControlNetwork),
     "policy": (PolicyDescription, PolicyNetwork),
 }
 
 
 def load_any(folder: str | os.PathLike[str]) -> Checkpoint | Stepwise:
-    """A forecaster's `Checkpoint`, a `LoadNetwork` or a `ControlNetwork`, on the CPU."""
+    """A forecaster's `Checkpoint`, a `DynamicsModel`, or another kind's network, on the CPU."""
     return checkpoint.read(folder, _build)
 
 

@@ -27,6 +27,16 @@ def blade_loads(s: Symbols, links: list[Frame]) -> list[SX]:
     return loads
 
 
+def coefficients(s: Symbols, forces: list[SX], pressure: SX) -> list[SX]:
+    """`cz`, from each wing's force in world axes."""
+    left, right = (
+        sum(force[2] for force, wing in zip(forces, s.form.wings, strict=True) if wing.side == side)
+        / (pressure * s.reference_area)
+        for side in (1, -1)
+    )
+    return [left, right, left + right]
+
+
 def measure(s: Symbols) -> dict[str, SX]:
     links, to_world = frames(s), body_to_world(s.attitude)
     forces, moments, flows, powers = [], [], [], []
@@ -40,12 +50,6 @@ def measure(s: Symbols) -> dict[str, SX]:
         flows.append(ca.vertcat(velocity[0] - spin[2] * radius, velocity[2] + spin[0] * radius))
     speeds = [ca.norm_2(flow) for flow in flows]
     pressure = ca.fmax(s.density / (2 * len(speeds) ** 2) * sum(speeds) ** 2, s.pressure_floor)
-    unit = pressure * s.reference_area
-    left, right = (
-        sum(force[2] for force, wing in zip(forces, s.form.wings, strict=True) if wing.side == side)
-        / unit
-        for side in (1, -1)
-    )
     on_body = s.tail_load[3:] + s.residual_force_body + drag(s, links[0])
     return {
         "wing_force": forces,
@@ -56,7 +60,7 @@ def measure(s: Symbols) -> dict[str, SX]:
         "flow_speed": speeds,
         "dynamic_pressure": [s.density / 2 * ca.sumsqr(flow) for flow in flows],
         "reference_pressure": pressure,
-        "cz": [left, right, left + right],
+        "cz": coefficients(s, forces, pressure),
         "aerodynamic_power": sum(powers),
         "servo_power": ca.sum1(ca.fmax(s.torque * s.rate[s.form.drives], 0)),
         "electrical_power": electrical_power(s),

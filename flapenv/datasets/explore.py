@@ -1,0 +1,189 @@
+"""Fly what a dynamics model needs: all that a controller, good or bad, may make a vehicle do."""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable
+from os import PathLike
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import flaplog
+from flapenv import checks, naming, streams
+from flapenv.control.classic import ClassicController
+from flapenv.control.flying import steps
+from flapenv.datasets.collect import MAX_EPISODES, PLUG_IN_BATCH, Flown, fill
+from flapenv.datasets.exploring import Chances, angle_commands, draw_starts, stroke_noise
+from flapenv.engine.ends import End
+from flapenv.engine.trim import CannotFly
+from flapenv.envs.core import Core
+from flapenv.envs.options import Randomization, Wind, read_option
+from flapenv.envs.tape import Tape
+from flapenv.learned.dynamics.quantities import recorded
+from flapenv.make import TaskLike, build, task_id
+from flapenv.tasks.chance import Random, Seeds
+from flapenv.tasks.flight import Cruise, Flight, Hover
+
+# All are our choices.
+EPISODES = {"wingbeat": 4096, "angles": 3072}
+PLUG_IN_EPISODES = 192  # where the loads come from a plug-in, which is far slower
+BEATS = {"wingbeat": 16, "angles": 10}
+GROUP = 128  # flights that share their weather and their controller's gain
+GAINS = (0.15, 0.5, 1.4, 0.05, 4.0)  # of the classic controller. `evaluate` uses others.
+WEATHERS = {False: (0.0, 1.0, 1.5), True: (0.0, 1.25, 2.5)}  # times the moderate wind
+WIDER = 1.5  # times the moderate randomisation, so that the model has seen beyond it
+DELAY_BEATS = (0, 0, 0, 0, 0.5, 0.5, 1, 2, 4)  # the longest of each kind of loop
+UNSTEERED, UNLIMITED = 0.2, 0.12  # shares of flights: in open loop, and flying on after a crash
+
+
+def explore(
+    path: str | PathLike[str],
+    task: TaskLike,
+    episodes: int | None = None,
+    *,
+    wind: bool = False,
+    randomize: Any = None,
+    seed: int = 0,
+    resume: bool = False,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    progress: bool = False,
+    **keywords: Any,
+) -> dict[str, Any]:
+    """Write a dataset from which `train_dynamics` can learn the vehicle of this task.
+
+    The vehicle, actions, mount and physics are those of the env with these `keywords`. Two thirds
+    of the flights meet gusts, which `wind` makes stronger. The dataset depends on the seed alone.
+    """
+    checks.whole("seed", seed, 0, 2**28 - 1)
+    if randomize is True:
+        moderate = read_option(Randomization, "randomize", True)
+        randomize = {name: WIDER * share for name, share in moderate}
+    task, keywords = task_id(task), naming.given_keywords(keywords) | {"randomize": randomize}
+    config = build(task, 1, wind=_weather(WEATHERS[wind][-1]), **keywords)
+    engine, vehicle = config.engine, config.engine.vehicles[0]
+    keywords |= {"vehicle": vehicle, "action": engine.action, "mount": engine.mount}
+    keywords |= {"duration": BEATS[engine.action] / vehicle.stroke.frequency}
+    if workers or scheduler:
+        keywords.setdefault("threads", 1)
+    slow = engine.stepper is not None and keywords.get("surrogate") is None
+    if episodes is None:
+        episodes = PLUG_IN_EPISODES if slow else EPISODES[engine.action]
+    checks.whole("episodes", episodes, 1, MAX_EPISODES)
+    size = PLUG_IN_BATCH if slow else GROUP
+    # A task of the user's own is explored by the nearest of ours, which `classic` can fly.
+    flown = task if isinstance(config.task, Flight) else Cruise if vehicle.stroke.speed else Hover
+    core = build(flown, 1, **keywords)
+    tape = _tape(core, lambda _: None)
+    attrs = tape.attributes() | {"seed": seed, "config": config.config, "explored": True}
+    fly = functools.partial(_fly, flown, keywords, WEATHERS[wind], size)
+    places: dict[str, Any] = {"workers": workers, "scheduler": scheduler, "progress": progress}
+    return fill(path, episodes, seed, fly, size, core, tape, attrs, resume=resume, **places)
+
+
+def _weather(strength: float) -> Wind:
+    """With gusts so frequent that a short flight meets every part of one."""
+    moderate: Wind = read_option(Wind, "wind", True)
+    return moderate.replace(
+        gust_speed=strength * moderate.gust_speed,
+        turbulence=strength * moderate.turbulence,
+        gust_interval=1.2 * moderate.gust_duration,
+    )
+
+
+def _tape(core: Core, sink: Callable[[flaplog.Episodes], None]) -> Tape:
+    fields = recorded(core.engine.layout, core.engine.action)
+    names = ["time", "action", "cz_*", *itertools.chain(*fields.values())]
+    return Tape(core, np.arange(core.size), sink, wait=True, channels=names)
+
+
+def _fly(
+    task: TaskLike, keywords: dict[str, Any], weathers: tuple[float, ...], size: int, batch: range
+) -> Flown:
+    parts: list[flaplog.Episodes] = []
+    for group, members in itertools.groupby(batch, lambda seed: seed // size):
+        seeds = np.array(list(members))
+        wind, gain = _weather(weathers[group % len(weathers)]), GAINS[group % len(GAINS)]
+        own = keywords | {"wind": wind}
+        if own["action"] == "wingbeat":
+            parts += _fly_strokes(task, own, seeds, gain)
+        else:
+            parts += _fly_angles(task, own, seeds, gain)
+    return [(part, np.full(len(part), "")) for part in parts]
+
+
+def _fly_strokes(
+    task: TaskLike, keywords: dict[str, Any], seeds: Seeds, gain: float, whole: bool = False
+) -> list[flaplog.Episodes]:
+    """Under the classic controller or about trim, with noise, and behind delays."""
+    random, beat_ms = Random(seeds, streams.PROGRAM), 1000 / keywords["vehicle"].stroke.frequency
+    delays = beat_ms * np.take(DELAY_BEATS, (random.uniform() * len(DELAY_BEATS)).astype(int))
+    loops = {
+        ms: {"random_delay_ms": ms, "downlink": {"jitter_ms": min(ms, beat_ms) / 4}}
+        for ms in set(delays)
+    }
+    core = build(task, len(seeds), loop=[loops[ms] for ms in delays], **keywords)
+    chances, steered = Chances(random, core), random.uniform()[:, None] > UNSTEERED
+    noise = iter(stroke_noise(chances, -(-core.sample_limit // core.step_samples)))
+    classic = _classic(core, gain)
+
+    def pilot(observations: NDArray[np.float32]) -> Any:
+        if classic is None:
+            return next(noise)
+        return next(noise) + np.where(steered, classic(observations), classic.trim.action)
+
+    unlimited = whole | (random.uniform() < UNLIMITED)
+    return _record(core, pilot, seeds, draw_starts(seeds, core), unlimited)
+
+
+def _classic(core: Core, gain: float) -> ClassicController | None:
+    try:
+        return ClassicController(core, gain) if core.engine.mount == "free" else None
+    except CannotFly:
+        return None
+
+
+def _fly_angles(
+    task: TaskLike, keywords: dict[str, Any], seeds: Seeds, gain: float
+) -> list[flaplog.Episodes]:
+    """Variations on the strokes that the same starts and gusts call for in the blade elements."""
+    plain = {name: keywords.get(name) for name in ("vehicle", "mount", "wind", "sample_rate")}
+    plain |= {"duration": keywords["duration"], "randomize": keywords["randomize"]}
+    (guide,) = _fly_strokes(task, plain | {"action": "wingbeat"}, seeds, gain, whole=True)
+    core = build(task, len(seeds), **keywords)
+    random = Random(seeds, streams.EXPLORATION)
+    names = recorded(core.engine.layout, "angles")["command"]
+    strokes = np.stack([guide.channels[name] for name in names], axis=-1)
+    strokes = np.where(guide.valid[..., None], strokes, strokes[:, :1])
+    commands = iter(angle_commands(Chances(random, core), strokes))
+    unlimited = random.uniform() < 4 * UNLIMITED
+    return _record(core, lambda _: next(commands), seeds, draw_starts(seeds, core), unlimited)
+
+
+def _record(
+    core: Core, pilot: Callable[[Any], Any], seeds: Seeds, start: Any, unlimited: Any
+) -> list[flaplog.Episodes]:
+    """Each flight goes on for a while after its crash, so that a model can learn that too."""
+    engine, parts = core.engine, list[flaplog.Episodes]()
+    tape, pending = _tape(core, parts.append), np.zeros(core.size, np.int64)
+    engine.define(judge=())
+    between = math.ceil(engine.get("beat").max() / 2 / core.step_samples)
+
+    def drain(count: int) -> None:
+        """Flights are short, so most must begin on a used battery."""
+        if count == 0 and engine.layout.form.battery:
+            engine.set("charge", Random(seeds, streams.CHARGE).uniform(0, 1.5, 1).clip(max=1))
+            engine.launch(core.everyone)
+
+    for count, _ in enumerate(steps(core, pilot, seeds, start, drain), 1):
+        if count % between == 0:
+            if pending.any():
+                engine.set("end", np.where(engine.end, engine.end, pending))
+            with np.errstate(all="ignore"):  # a diverged vehicle may hold anything
+                for code, holds in enumerate(core.task.end(engine.state()).values(), len(End)):
+                    pending[holds & ~unlimited] = code
+    tape.finish()
+    tape.detach()
+    return parts

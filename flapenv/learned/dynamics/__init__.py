@@ -1,0 +1,1 @@
+"""A dynamics model in the place of the physics."""

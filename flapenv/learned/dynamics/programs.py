@@ -1,0 +1,133 @@
+"""The programs on either side of a dynamics model's network, traced from `Quantities`."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from flapenv.compiler.library import fingerprint
+from flapenv.engine.ends import End
+from flapenv.engine.fields import FIELDS, Field, Role
+from flapenv.engine.programs import Programs
+from flapenv.learned.dynamics.quantities import BODY, FLOW, Quantities
+
+HALVES = ("even", "odd")
+
+
+class Tracer:
+    """Each half has `size` features, of which `given` come from outside the gated layers."""
+
+    def __init__(self, quantities: Quantities, given: int, size: int, sketch: int) -> None:
+        self.quantities, self._given, self._size, self._sketch = quantities, given, size, sketch
+        known = (*quantities.outputs, "force") * (quantities.span > 1)
+        self._averaged = [field.name for field in FIELDS if field.averaged and field.name in known]
+
+    def __repr__(self) -> str:
+        return repr(("dynamics", self.quantities.key, fingerprint(__file__)))
+
+    def fields(self, scratch: int) -> list[Field]:
+        own, places = self.quantities, self.quantities.layout.places
+        inputs = own.input_halves.shape[1]
+        features = {"inputs": inputs, "context": self._given - inputs}
+        features["hidden"] = self._size - self._given
+        sizes = {
+            "stride_sample": 1,  # how many of this call's samples have been flown
+            "ahead": own.parts * len(own.control_mirror),
+            "gusts": 3 * own.parts,
+            **{f"{half}_{name}": size for half in HALVES for name, size in features.items()},
+            "answers": 2 * max(scratch, self._sketch, own.output_halves.shape[1]),
+            "recent": own.signal_count * len(own.memories),
+            **{f"before_{name}": len(places[name].rows) for name in self._kept()},
+            "winds": 3 * (own.span + 1),
+            "unguarded": 1,  # 1 where a flight may leave what the model has learned
+        }
+        about = "How unlike its training data the model's last call was: over 1 is out of range"
+        novelty = Field("novelty", Role.STATE, about=about)
+        return [novelty, *(Field(name, Role.SCRATCH, size) for name, size in sizes.items())]
+
+    def _kept(self) -> list[str]:
+        """What must be remembered of the start of a call."""
+        means = [f"mean_{name}" for name in self._averaged]
+        return [*BODY, *self.quantities.states, "position_carry", "command", *means]
+
+    def __call__(self, s: Any) -> Programs:
+        import casadi as ca
+
+        from flapenv.compiler.arrays import symbols
+        from flapenv.engine.equations.measure import coefficients, measure
+        from flapenv.engine.equations.symbols import only_running, stacked, where
+
+        own, kept, span = self.quantities, self._kept(), self.quantities.span
+
+        def read(name: str) -> Any:
+            return symbols(s.column(f"before_{name}" if name in kept else name), (1, -1))
+
+        def column(values: Any) -> Any:
+            return stacked(list(np.asarray(values).flat))
+
+        def flagged(values: dict[str, Any]) -> dict[str, Any]:
+            return {name: where(s.flag, value, s.column(name)) for name, value in values.items()}
+
+        def outcome(samples: Any) -> dict[str, Any]:
+            halves = own.output_halves / np.maximum(np.abs(own.output_halves).sum(2), 1)[..., None]
+            answers = ca.vertsplit(s.answers, s.answers.numel() // 2)
+            outputs = sum(
+                _sparse(ca, half.T) @ answer[: len(half)]
+                for half, answer in zip(halves, answers, strict=True)
+            )
+            seconds = symbols(samples * s.sample_period, (1, 1))
+            found = own.outcome(read, symbols(outputs, (1, -1)), seconds)
+            found = {name: column(values) for name, values in found.items()}
+            for k in s.form.cranks:
+                found["angle"][k] -= math.tau * ca.floor(found["angle"][k] / math.tau)
+            found["servo_power"] = ca.fmax(found["servo_power"], 0)
+            found["force"] = sum(ca.vertsplit(found["wing_force"], 3))
+            # Kahan's sum, as in the physics.
+            way = found["position"] - s.before_position_carry
+            found["position"] = s.before_position + way
+            return found | {"position_carry": (found["position"] - s.before_position) - way}
+
+        ahead = symbols(s.ahead if span > 1 else s.command, (1, own.parts, -1))
+        signals, recent = own.signals(read, ahead), []
+        olds = read("recent").reshape(len(own.memories), 1, -1)
+        for keep, old in zip(own.keeps(read("beat")), olds, strict=True):
+            recent.append(np.where(read("clock") > 0, signals + keep * (old - signals), signals))
+        inputs = column(own.inputs(read, ahead, read("gusts").reshape(1, -1, 3), recent))
+        halves = zip(HALVES, own.input_halves, strict=True)
+        features = {f"{name}_inputs": _sparse(ca, half) @ inputs for name, half in halves}
+
+        sketches = ca.vertsplit(s.answers, s.answers.numel() // 2)
+        novelty = sum(ca.sumsqr(half[: self._sketch]) for half in sketches)
+        familiar = ca.logic_or(novelty <= 1, s.unguarded)  # which NaN is not
+        count, state = s.stride_sample + 1, outcome(s.stride_sample + 1)
+        flow = {name: values for name, values in measure(s).items() if name in FLOW}
+        index = s.flown - span * ca.floor((s.flown + 0.5) / span)
+        last = ca.logic_or(ca.logic_or(count == span, s.end), s.clock >= s.stop)
+        programs = {
+            "flag_first": {"stride_sample": s.running * index, "flag": s.running * (index == 0)},
+            "flag_running": {"flag": s.running},
+            "flag_last": {"flag": s.running * last},
+            "keep_start": {f"before_{name}": s.column(name) for name in kept},
+            "gather": features | only_running(s, {"recent": column(recent)}),
+            "guard": only_running(s, {"novelty": novelty})
+            | {
+                "running": s.running * familiar,
+                "end": where(s.running * ca.logic_not(familiar), End.OUT_OF_RANGE.value, s.end),
+            },
+            "place_pose": only_running(s, {name: state[name] for name in BODY[:2]}),
+            "place": flagged(state),
+            "place_flow": flagged(
+                flow | {"cz": coefficients(s, s.wing_force, flow["reference_pressure"])}
+            ),
+        }
+        if span > 1:  # `answers` then holds the mean of those of the samples so far
+            means, share = outcome((count + 1) / 2), count / s.flown
+            earlier = {name: s.column(f"before_mean_{name}") for name in self._averaged}
+            programs["place_means"] = flagged(
+                {f"mean_{n}": (1 - share) * old + share * means[n] for n, old in earlier.items()}
+            )
+        return programs
+
+
+def _sparse(ca: Any, matrix: Any) -> Any:
+    return ca.sparsify(ca.DM(matrix))

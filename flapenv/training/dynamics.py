@@ -1,0 +1,138 @@
+"""Train a dynamics model on simulated flights."""
+
+from collections.abc import Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from flapenv import checks
+from flapenv.envs.options import Randomization
+from flapenv.learned.dynamics.quantities import Quantities
+from flapenv.training.dynamics_data import Source, read_calls
+from flaplog.files import refuse_occupied
+from surrogates.budget import Budget
+from surrogates.checkpoint import validated
+from surrogates.stepwise.dynamics import BACKBONES, DynamicsDescription, DynamicsModel
+from surrogates.stepwise.dynamics_fitting import fit_stride
+from surrogates.torch_state import torch_state
+from surrogates.training import check_settings
+
+Data = str | PathLike[str]
+WINDOWS, RATE = 12_000_000, 4e-3
+STEP_SHARE = 0.65  # of the budget, for the network that flies whole env steps
+LONGEST_STRIDE = 48  # samples
+# What errors cost. Those of the body's motion add up over a flight, and those of the loads do not.
+IMPORTANCE = {"position": 1.5, "attitude": 3, "velocity": 6, "angular_velocity": 6}
+IMPORTANCE |= {"angle": 2, "rate": 2}
+
+
+def train_dynamics(
+    data: Data | Sequence[Data],
+    *,
+    out: Data,
+    model: str = "gated",
+    width: int = 48,
+    depth: int = 2,
+    seconds: float | None = None,
+    epochs: float | None = None,
+    windows: int | None = None,
+    seed: int = 0,
+    learning_rate: float | None = None,
+    threads: int | None = None,
+    progress: bool = False,
+) -> dict[str, Any]:
+    """Write a dynamics model to the new folder `out`; return its cost and its verdict.
+
+    `data` is one dataset or several of one vehicle. Flights under "wingbeat" actions teach one
+    network to fly whole env steps, and all flights teach another to fly single samples. With
+    `model` "gru" or "tcn", that reads the last calls too. Budgets are those of `surrogates.train`,
+    for both networks together; a window is one call.
+    """
+    Budget(seconds, epochs, windows)
+    check_settings("soap", learning_rate, seed, threads)
+    checks.one_of("model", model, BACKBONES)
+    refuse_occupied(folder := Path(out))
+    sources = [Source(path) for path in ([data] if isinstance(data, str | PathLike) else data)]
+    description, strides = _describe(sources, {"backbone": model, "width": width, "depth": depth})
+    if not (seconds or epochs or windows):
+        windows = WINDOWS if model == "gated" else WINDOWS // 8
+    training = []
+    # Its matrices are too small for a second thread to help.
+    with torch_state(threads or 1, seed):
+        made, calls = (
+            DynamicsModel(description),
+            read_calls(sources, strides, model != "gated", seed),
+        )
+        for own in strides:
+            share = 1 if len(strides) == 1 else STEP_SHARE if own.span > 1 else 1 - STEP_SHARE
+            budget = Budget(seconds and share * seconds, epochs, windows and round(share * windows))
+            label = f"{own.span} sample(s)" if progress else None
+            train, val = calls.pop(0).values()
+            network, rate = made.network(own.span), learning_rate or RATE
+            spent = fit_stride(network, train, val, _importance(own), budget, rate, label)
+            training.append({"span": own.span, "calls": len(train.age), **spent})
+        del train, val
+    result = {
+        "task": "dynamics",
+        "model": model,
+        "seed": seed,
+        "parameters": sum(parameter.numel() for parameter in made.parameters()),
+        "training": {"seconds": sum(each["seconds"] for each in training), "networks": training},
+    }
+    made.requires_grad_(False).save(folder, result)
+    return result | {"checkpoint": str(folder)}
+
+
+def _describe(
+    sources: Sequence[Source], sizes: dict[str, Any]
+) -> tuple[DynamicsDescription, list[Quantities]]:
+    first = sources[0]
+    for other in sources:
+        if (other.vehicle, other.sample_period) != (first.vehicle, first.sample_period):
+            raise ValueError(f"{first.path} and {other.path} differ in vehicle or in sample rate")
+        if any(other.config.get(key) != first.config.get(key) for key in ("aero", "surrogate")):
+            raise ValueError(f"{first.path} and {other.path} were flown in different physics")
+    factors = np.array([source.randomize.factors() for source in sources])
+    ranges = zip(
+        Randomization.model_fields, factors.min(0)[:, 0], factors.max(0)[:, 1], strict=True
+    )
+    randomize = {name: (low, high) for name, low, high in ranges if (low, high) != (1, 1)}
+    mounts = sorted({source.engine.mount for source in sources})
+    traits, gusts = [*randomize, *["mount"] * (len(mounts) > 1)], any(s.gusts for s in sources)
+    spans = [_step_span(source) for source in sources if source.strokes][:1]
+    layout, symmetric = first.engine.layout, first.vehicle.tree.symmetric
+    strides = [Quantities(layout, span, traits, gusts, symmetric) for span in (*spans, 1)]
+    fields = {
+        "sample_period": first.sample_period,
+        "vehicle": first.vehicle.model_dump(mode="json"),
+        "config": first.config,
+        "strides": [
+            {"span": s.span, "inputs": s.input_halves.shape[1], "outputs": s.output_halves.shape[1]}
+            for s in strides
+        ],
+        "quantities": strides[0].outputs,
+        "traits": traits,
+        "mounts": mounts,
+        "gusts": gusts,
+        "randomize": randomize,
+        "tasks": [source.config for source in sources],
+    }
+    # A vehicle that is not symmetric leaves the odd half of each layer empty.
+    sizes["width"] *= 1 if symmetric else 2
+    return validated(DynamicsDescription, fields | sizes), strides
+
+
+def _step_span(source: Source) -> int:
+    """The env step of these flights or, if a stride cannot be as long or short, half a wingbeat."""
+    half_beat = round(0.5 / (source.vehicle.stroke.frequency * source.sample_period))
+    rate = source.config.get("control_rate")
+    span = round(1 / (rate * source.sample_period)) if rate else half_beat
+    return span if 4 <= span <= LONGEST_STRIDE else min(half_beat, LONGEST_STRIDE)
+
+
+def _importance(own: Quantities) -> torch.Tensor:
+    each = np.repeat([IMPORTANCE.get(name, 0.5) for name in own.outputs], own.widths)
+    return torch.from_numpy((np.abs(own.output_halves) * each).max(axis=2)).float()

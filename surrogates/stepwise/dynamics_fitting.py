@@ -1,0 +1,154 @@
+"""Fit one network of a dynamics model.
+
+Gradient descent learns the end of a stride. The samples inside it, which no later call depends on,
+are then solved for by least squares on the same features.
+"""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from surrogates.budget import Budget
+from surrogates.fitting import fit
+from surrogates.stepwise.dynamics import SKETCH, WINDOW, StrideNetwork
+
+BATCH, INSIDE_BATCH = 512, 64
+INSIDE_WEIGHT = 0.3
+KNEE = 0.003  # of an output's spread: larger errors cost in proportion, so crashes do not dominate
+FAMILIAR = 0.997  # the share of held-out calls that counts as within range
+_PART = 8192  # calls at once, outside training
+
+
+class Calls(NamedTuple):
+    """Examples of a network's calls. Tensors are (2, n, ...): the even half, and the odd."""
+
+    inputs: Tensor  # column 0 is spare
+    ends: Tensor  # the outputs at the stride's last sample
+    age: Tensor  # (n,): how many of the calls before each are its own flight's
+    detailed: Tensor  # (m,): the calls whose every sample is known
+    inside: Tensor  # (2, m, span, outputs)
+
+
+class _Head(nn.Module):
+    """A linear fit of the inputs, and a trained map from the features to what that leaves."""
+
+    def __init__(self, network: StrideNetwork, inputs: Tensor, targets: Tensor) -> None:
+        super().__init__()
+        self.linear = _solve(inputs, targets, torch.ones(inputs.shape[1]))
+        spread = (targets - inputs @ self.linear).square().mean(1, keepdim=True).sqrt()
+        self.used = (spread > 0).float()
+        floor = 1e-4 * targets.square().mean(1, keepdim=True).sqrt()
+        self.spread = spread.maximum(floor).clamp(min=1e-20)
+        self.halves = nn.ParameterList(torch.zeros(network.size, targets.shape[2]) for _ in "eo")
+
+    def weights(self) -> Tensor:
+        """From the features to the outputs, in units of their spread."""
+        rest = self.halves[0].shape[0] - self.linear.shape[1]
+        return torch.stack(list(self.halves)) + nn.functional.pad(
+            self.linear / self.spread, (0, 0, 0, rest)
+        )
+
+    def errors(self, features: Tensor, targets: Tensor) -> Tensor:
+        found, wanted = features @ self.weights(), targets / self.spread
+        return nn.functional.smooth_l1_loss(found, wanted, reduction="none", beta=KNEE)
+
+
+def fit_stride(
+    network: StrideNetwork,
+    train: Calls,
+    val: Calls,
+    importance: Tensor,
+    budget: Budget,
+    rate: float,
+    label: str | None,
+) -> dict[str, Any]:
+    """`importance` (2, outputs) weighs the errors. The calls' inputs are normalised in place."""
+    _calibrate(network, train.inputs)
+    for calls in (train, val):
+        calls.inputs.sub_(network.mean).div_(network.scale)
+    count, span = len(train.age), network.stride.span
+    some = torch.randperm(count)[:60_000]
+    end = _Head(network, train.inputs[:, some], train.ends[:, some])
+    weight = (importance[:, None] * end.used).mT
+    weight /= weight.sum()
+    # The mean and the middle keep the features that the samples inside will need.
+    marks = torch.cat([train.inside.mean(2), train.inside[:, :, span // 2]], 2)
+    middle = _Head(network, train.inputs[:, train.detailed], marks) if span > 1 else None
+
+    def loss() -> tuple[Tensor, int]:
+        chosen = torch.randint(count, (BATCH,))
+        if middle is not None:
+            detailed = torch.randint(len(train.detailed), (INSIDE_BATCH,))
+            chosen[:INSIDE_BATCH] = train.detailed[detailed]
+        found = features(network, train, chosen)
+        total = (end.errors(found, train.ends.index_select(1, chosen)) @ weight).sum() / BATCH
+        if middle is not None:
+            errors = middle.errors(found[:, :INSIDE_BATCH], marks[:, detailed])
+            total = total + INSIDE_WEIGHT * errors.mean()
+        return total, BATCH
+
+    def judged(calls: Calls, chosen: Tensor) -> tuple[Tensor, Tensor]:
+        found = torch.cat([features(network, calls, part) for part in chosen.split(_PART)], 1)
+        return found, (end.errors(found, calls.ends[:, chosen]) @ weight).sum((0, 2))
+
+    held_out = torch.randperm(len(val.age))[:30_000]
+    learner = nn.ModuleList([network, end, *([middle] if middle else [])])
+    result = fit(
+        learner,
+        loss,
+        lambda: float(judged(val, held_out[:_PART])[1].mean()),
+        budget,
+        epoch=count,
+        rate=rate,
+        label=label,
+    )
+    with torch.no_grad():
+        found, errors = judged(train, train.detailed)
+        if span > 1:
+            trust = 1 / (errors + errors.median())
+            network.head[:] = _solve(found, train.inside.flatten(2), trust).view_as(network.head)
+        network.head[:, :, -1] = end.weights() * end.spread
+        network.sketch[:] = _whitening(found)
+        network.sketch /= network.novelty(judged(val, held_out)[0]).quantile(FAMILIAR).sqrt()
+    return result
+
+
+def features(network: StrideNetwork, calls: Calls, chosen: Tensor) -> Tensor:
+    """Of these calls, whose inputs are normalised."""
+    given = calls.inputs.index_select(1, chosen)
+    if network.history is not None:
+        back = torch.arange(WINDOW - 1, -1, -1).minimum(calls.age[chosen, None])
+        given = torch.cat([given, network.context(calls.inputs[:, chosen[:, None] - back])], 2)
+    return network.features(given)
+
+
+def _calibrate(network: StrideNetwork, inputs: Tensor) -> None:
+    """The odd half keeps its zero, and the spare even column becomes the 1 that biases need."""
+    some = inputs[:, :: max(1, inputs.shape[1] // 100_000)].double()
+    mean = some.mean(1, keepdim=True) * torch.tensor([1, 0]).view(2, 1, 1)
+    spread = (some - mean).square().mean(1, keepdim=True).sqrt()
+    network.mean[:], network.scale[:] = mean, spread.maximum(1e-3 * mean.abs()).clamp(min=1e-12)
+    network.mean[0, 0, 0], network.scale[0, 0, 0] = -1, 1
+
+
+def _moments(features: Tensor) -> Tensor:
+    """With a little ridge, for columns that are empty or alike."""
+    moments = features.mT @ features / features.shape[1]
+    return moments + 1e-7 * moments.diagonal(0, 1, 2).mean() * torch.eye(features.shape[2])
+
+
+def _solve(features: Tensor, targets: Tensor, trust: Tensor) -> Tensor:
+    rows = features.double() * trust[:, None]
+    parts = targets.split(64, dim=2)  # which bounds the memory of their copies
+    right = torch.cat([rows.mT @ (part * trust[:, None]).double() for part in parts], 2)
+    solved: Tensor = torch.linalg.solve(_moments(rows), right / len(trust))
+    return solved.float()
+
+
+def _whitening(features: Tensor) -> Tensor:
+    """A few random directions estimate the Mahalanobis distance at a fraction of its cost."""
+    values, vectors = torch.linalg.eigh(_moments(features.double()))
+    directions, _ = torch.linalg.qr(torch.randn(2, features.shape[2], SKETCH, dtype=torch.float64))
+    whitening: Tensor = vectors * values.rsqrt()[:, None] @ directions
+    return whitening.float()
