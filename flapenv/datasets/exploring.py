@@ -32,7 +32,7 @@ class Chances:
         self._mirror = core.engine.layout.form.mirror_actions(core.engine.action)
         self._in_plane = _in_plane(random.seeds, core)[:, None]
 
-    def size(self, low: float, high: float, count: int = 1) -> Floats:
+    def size(self, low: float, high: float, count: int = 1) -> Any:
         return np.exp(self.random.uniform(math.log(low), math.log(high), count))
 
     def chosen(self, share: float) -> Any:
@@ -41,7 +41,7 @@ class Chances:
     def mirrored(self, actions: Floats) -> Floats:
         return np.where(self._in_plane, (actions + actions @ self._mirror.T) / 2, actions)
 
-    def noise(self, steps: int, sizes: tuple[float, float], memory: tuple[float, float]) -> Floats:
+    def noise(self, steps: int, sizes: tuple[float, float], memory: tuple[float, float]) -> Any:
         """Of a size, and a correlation time in steps, from these ranges. Some actions get more."""
         count = len(self._mirror)
         series = self.random.normal(size=(steps, count)).swapaxes(0, 1).copy()
@@ -50,7 +50,7 @@ class Chances:
             series[k] = keep * series[k - 1] + np.sqrt(1 - keep**2) * series[k]
         return series * self.size(*sizes) * self.size(0.5, 1.4, count)
 
-    def uniform(self, steps: int) -> Floats:
+    def uniform(self, steps: int) -> Any:
         return self.random.uniform(-1, 1, (steps, len(self._mirror))).swapaxes(0, 1)
 
 

@@ -89,7 +89,9 @@ def fit_stride(
         return total, BATCH
 
     def judged(calls: Calls, chosen: Tensor) -> tuple[Tensor, Tensor]:
-        found = torch.cat([features(network, calls, part) for part in chosen.split(_PART)], 1)
+        found = torch.cat(
+            [features(network, calls, part) for part in torch.split(chosen, _PART)], 1
+        )
         return found, (end.errors(found, calls.ends[:, chosen]) @ weight).sum((0, 2))
 
     held_out = torch.randperm(len(val.age))[:30_000]
@@ -140,7 +142,7 @@ def _moments(features: Tensor) -> Tensor:
 
 def _solve(features: Tensor, targets: Tensor, trust: Tensor) -> Tensor:
     rows = features.double() * trust[:, None]
-    parts = targets.split(64, dim=2)  # which bounds the memory of their copies
+    parts = torch.split(targets, 64, dim=2)  # which bounds the memory of their copies
     right = torch.cat([rows.mT @ (part * trust[:, None]).double() for part in parts], 2)
     solved: Tensor = torch.linalg.solve(_moments(rows), right / len(trust))
     return solved.float()
