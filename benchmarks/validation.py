@@ -57,6 +57,20 @@ def rotation_timing(folder):
     return {name: lift[name] / lift["symmetric"] for name in ("advanced", "delayed")}
 
 
+def bumblebee(folder):
+    """In units of wing length, beat and density. The second of two beats has a wake to meet."""
+    wing = Wing.from_planform(*table(folder / "bumblebee/planform.csv").T)
+    beat = table(folder / "bumblebee/wingbeat.csv")
+    time, axes = np.append(beat[:, 0], beat[:, 0] + 1), np.tile(beat[:, 1:7], (2, 1))
+    fluid = {"wind": (1.246, 0, 0), "density": 1, "kinematic_viscosity": 5.92e-4}
+    model = force_stand(wing, time, axes[:, :3], axes[:, 3:], **fluid).force[len(beat) :]
+    return {
+        "mean_lift_ratio": model[:, 2].mean() / beat[:, 9].mean(),
+        "mean_streamwise_force": model[:, 0].mean(),
+        "rms_error": rms_error(model, beat[:, 7:]),
+    }
+
+
 def flapping_plate_curves(folder):
     outline, beat = (
         table(folder / f"flapping-plate/{name}.csv") for name in ("outline", "wingbeat")
@@ -87,10 +101,8 @@ def lattice_cases():
         wing = Wing.from_planform([0, span], [0, 0], [-chord, -chord], "attached", stall=False)
         wing = wing.replace(coefficients={"zero_lift_drag": 0})  # the lattice is inviscid
         flap, twist = np.radians(rows[:, 1:3].T)
-        wind = (-float(case["speed"]), 0, 0)
-        force = force_stand(
-            wing, rows[:, 0], flap=flap, twist=twist, wind=wind, mirrored=True
-        ).force
+        place = {"wind": (-float(case["speed"]), 0, 0), "hinge": (0, float(case["root_offset"]), 0)}
+        force = force_stand(wing, rows[:, 0], flap=flap, twist=twist, **place, mirrored=True).force
         errors[case["case"]] = [
             rms_error(force[-48:, a], rows[-48:, c]) for a, c in ((2, 4), (0, 3))
         ]
@@ -129,7 +141,9 @@ def measure():
     }
     for name, (lift, thrust) in lattice_cases().items():
         figures |= {f"lattice_{name}_lift": lift, f"lattice_{name}_thrust": thrust}
-    for case in (fruit_fly, rotation_timing, flapping_plate) if REFERENCE.is_dir() else ():
+    for case in (
+        (fruit_fly, rotation_timing, bumblebee, flapping_plate) if REFERENCE.is_dir() else ()
+    ):
         figures |= {f"{case.__name__}_{name}": value for name, value in case(REFERENCE).items()}
     return figures
 

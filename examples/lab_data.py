@@ -22,14 +22,11 @@ MASS = 1.8e-6  # kg
 WEIGHT = MASS * 9.81
 
 # The built-in constants were chosen on this very wingbeat, so nothing of it is held out from them.
-# These factors undo that choice, and leave the published model.
+# These factors undo the main ones, and leave the published lift and drag.
 TEXTBOOK = {
     "lift": 1 / polars.REVOLVING_LIFT,
-    "drag": 1 / polars.REVOLVING_DRAG,
-    "zero_lift_drag": 1 / polars.REVOLVING_DRAG,
+    "zero_lift_drag": 1 / polars.REVOLVING_FRICTION,
     "rotation": 1 / polars.REVOLVING_ROTATION,
-    "rotational_drag": 1 / polars.REVOLVING_DRAG,
-    "added_mass": 1 / polars.REVOLVING_ADDED_MASS,
 }
 
 # t_s and deviation_deg are named like channels, so they need no entry.

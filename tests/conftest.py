@@ -58,11 +58,13 @@ def open_page(tmp_path_factory):
 def record(tmp_path_factory):
     """A function that flies one episode under `policy(observation)`, and returns its valid rows."""
 
-    def fly(task, policy, *, seed=0, start=None, steps=10**9, **keywords):
+    def fly(task, policy, *, seed=0, start=None, joints=(), steps=10**9, **keywords):
         path = tmp_path_factory.mktemp("flight") / "flight.zarr"
         env = flapenv.Record(gymnasium.make(task, **keywords), path)
         pilot = flapenv.controller(policy, env) if isinstance(policy, str) else policy
         observation, _ = env.reset(seed=seed, options=start)
+        for name, values in joints:  # which a reset puts at rest
+            env.unwrapped.core.engine.set(name, values)
         for _ in range(steps):
             observation, _, terminated, truncated, _ = env.step(pilot(observation))
             if terminated or truncated:

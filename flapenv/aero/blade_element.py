@@ -3,7 +3,8 @@
 Wing axes: x to the leading edge, y to the tip, z out of the top side. `u` and `w` are the velocity
 of an element's mid-chord through the air along x and z, and `pitch` its angular velocity about y.
 Loads are per unit of density and area, with no acceleration terms: see `added_inertia` for those.
-Constant factors stand first in each product, where the compiler can work them out once.
+`revolving.py` has the other polar. Constant factors stand first in each product, where the
+compiler can work them out once.
 """
 
 import math
@@ -14,13 +15,12 @@ import numpy as np
 from flapenv.aero.polars import Polar
 
 Value = Any  # a number, an array or a symbol
-Vector = Any  # three values
+Vector = Any  # a few values
 STILL = 1e-12  # m2/s2: keeps the direction of no flow defined
 SLOW_SHARE = 0.33  # of the lag, in R. T. Jones's fit: 0.165 of 0.5
-# Our estimates. The normal force falls to a separated plate's near 35 degrees, well after the
-# suction has gone, and a leading-edge vortex holds the centre of pressure forward.
+# Our estimate. The normal force falls to a separated plate's near 35 degrees, well after the
+# suction has gone.
 DEEP_STALL = (math.sin(math.radians(20)) / math.sin(math.radians(35))) ** 6
-VORTEX_ARM = 0.35  # chords ahead of mid-chord, at small angles
 ENTRAINED = [5, 0, 1]  # where (w, spin x, spin y) stand in a spatial vector (angular, linear)
 
 
@@ -32,7 +32,7 @@ class Strip(NamedTuple):
 
 
 class Terms(NamedTuple):
-    """Each is (force along x, force along z, moment about y at mid-chord)."""
+    """Each is (force along x, force along z, moments about y and x at the element's centre)."""
 
     translational: Vector
     rotational: Vector
@@ -56,10 +56,11 @@ def local_flow(strip: Strip, hinge_velocity: Vector, spin: Vector) -> tuple[Valu
 
 def about_hinge(strip: Strip, density: Value, load: Vector) -> tuple[Value, ...]:
     """An element's load at the hinge, in N and N m: force along x and z, moment about x, y, z."""
-    x, z, pitching = load
+    x, z, pitching, rolling = load
     scale = density * strip.area
     arm = scale * strip.radius
-    return scale * x, scale * z, arm * z, scale * (pitching - strip.middle * z), -arm * x
+    moments = arm * z + scale * rolling, scale * (pitching - strip.middle * z), -arm * x
+    return scale * x, scale * z, *moments
 
 
 def added_inertia(strip: Strip, density: Value, polar: Polar) -> list[list[Value]]:
@@ -75,46 +76,15 @@ def _entrained(polar: Polar, chord: Value) -> Value:
     return math.pi / 4 * polar.added_mass * chord
 
 
-def _rotational_drag(polar: Polar, chord: Value, w: Value, pitch: Value) -> tuple[Value, Value]:
+def rotational_drag(
+    polar: Polar, chord: Value, w: Value, pitch: Value, force_share: float = 1
+) -> tuple[Value, Value]:
     """Force and moment of cross-flow drag along the chord, less what the mid-chord flow gives."""
     edge = chord * chord / 36 * (pitch * pitch)  # the square of a mean edge's speed
     crossflow = (w * w + STILL + edge) ** 0.5
     drag = polar.rotational_drag
-    return -1.5 * drag * edge * w / crossflow, -drag / 12 * chord * chord * pitch * crossflow
-
-
-def vortex_strength(polar: Polar, hinge_velocity: Vector) -> Value:
-    """Lee et al.'s Rossby-number factor. Flight speed raises that number, as a longer arm would."""
-    speed = sum(hinge_velocity[k] * hinge_velocity[k] for k in range(3))
-    advance = 1 / (polar.sweep_speed * polar.sweep_speed) * speed
-    x = clip(0.587 * polar.rossby * (1 + advance) ** 0.5 - 0.587 * 3.105, -1e6, 1e6)
-    arctan_by_pi_squared = x / (4 + (34 + 4 * math.pi**2 * (x * x)) ** 0.5)
-    return 0.870 - 0.205 * math.pi**2 * arctan_by_pi_squared
-
-
-def revolving(
-    polar: Polar, strength: Value, chord: Value, u: Value, w: Value, pitch: Value
-) -> Terms:
-    """Separated flow with a stable leading-edge vortex: CL = lift sin a cos a, and
-    CD = zero_lift_drag + drag sin^2 a.
-    """
-    squared = u * u + (w * w + STILL)
-    inverse = 1 / squared**0.5
-    cos, sin = u * inverse, w * inverse
-    lift = polar.lift / 2 * strength * (u * w)
-    drag = polar.zero_lift_drag / 2 * strength * squared + polar.drag / 2 * strength * (
-        w * w + STILL
-    )
-    normal = -lift * cos - drag * sin
-    # The circulation of pitching pushes at right angles to the flow, and so does no work.
-    circulation = math.pi / 4 * polar.rotation * chord * pitch
-    crossing, resisting = _rotational_drag(polar, chord, w, pitch)
-    return Terms(
-        (lift * sin - drag * cos, normal, -VORTEX_ARM * chord * cos * normal),
-        (circulation * w, crossing - circulation * u, resisting),
-        # Turning the entrained air with the wing: without it, added mass would give mean lift.
-        (-_entrained(polar, chord) * pitch * w, 0, 0),
-    )
+    force = -1.5 * force_share * drag * edge * w / crossflow
+    return force, -drag / 12 * chord * chord * pitch * crossflow
 
 
 def downwash(polar: Polar, chord: Value, u: Value, w: Value, pitch: Value) -> Vector:
@@ -125,15 +95,18 @@ def downwash(polar: Polar, chord: Value, u: Value, w: Value, pitch: Value) -> Ve
 
 
 def attached(
-    polar: Polar, chord: Value, u: Value, w: Value, pitch: Value, slow: Value, fast: Value
+    polar: Polar, chord: Value, u: Value, w: Value, pitch: Value, wake: Vector, gain: Value
 ) -> Terms:
     """Theodorsen's lift and Garrick's suction, fading to a separated plate's normal force.
 
-    `slow` and `fast` are the wake's two lagged copies of the three-quarter-chord `w`.
+    `wake` is a slowly and a quickly lagged copy of the three-quarter-chord `w`, and `gain` the
+    element's `root_gain`.
     """
+    slow, fast = wake
     speed, cos, turning = downwash(polar, chord, u, w, pitch)
     share = polar.lag_share
     felt = (1 - share) * (w + turning) + share * SLOW_SHARE * slow + share * (1 - SLOW_SHARE) * fast
+    felt = gain * felt
     excess = polar.stall * (felt * felt) / (u * u + STILL + felt * felt)
     excess = excess * excess * excess
     sucking, holding = 1 / (1 + excess), 1 / (1 + DEEP_STALL * excess)
@@ -146,12 +119,12 @@ def attached(
     suction = 2 * polar.suction * sucking * (edge * edge) * clip(cos, -0.25, 0.25)
     friction = -polar.zero_lift_drag / 2 * speed
     damping = -_entrained(polar, chord) * chord / 4 * pitch * abs(u)
-    crossing, resisting = _rotational_drag(polar, chord, w, pitch)
+    crossing, resisting = rotational_drag(polar, chord, w, pitch)
     moving, pitching = slope * edge, slope * turning
     return Terms(
-        (suction + friction * u, moving + friction * w, -arm * moving),
-        (0, pitching + crossing, resisting - arm * pitching),
-        (0, 0, damping),
+        (suction + friction * u, moving + friction * w, -arm * moving, 0),
+        (0, pitching + crossing, resisting - arm * pitching, 0),
+        (0, 0, damping, 0),
     )
 
 

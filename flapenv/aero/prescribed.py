@@ -1,48 +1,76 @@
 """The blade elements' loads on one wing over a prescribed motion, for the force stand."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from flapenv.aero import blade_element as element
+from flapenv.aero import revolving
 from flapenv.aero.kinematics import Floats, Kinematics, derivative
 from flapenv.aero.polars import make_polar
-from flapenv.aero.strips import STRIPS, cut
+from flapenv.aero.strips import STRIPS, cut, root_gain
 from flapenv.jit import kernel
 from flapenv.vehicles.wing import Wing
 
 _PIECE = 2048  # samples
 
 
+class Neighbours(NamedTuple):
+    """Where the other wings are. Each is infinite if there is none."""
+
+    gap: float  # as in `strips.seal`
+    separation: Floats | float  # (T,) of the nearest, as in `revolving.separation`
+
+
 def blade_elements(
-    wing: Wing, motion: Kinematics, wind: Floats, density: float, viscosity: float
+    wing: Wing,
+    motion: Kinematics,
+    wind: Floats,
+    density: float,
+    viscosity: float,
+    near: Neighbours,
+    gust: Floats | None = None,
 ) -> tuple[Floats, Floats]:
-    """Each term's force (T, 3 terms, 3) and the moment about the hinge (T, 3)."""
+    """Each term's force (T, 3 terms, 3) and the moment about the hinge (T, 3).
+
+    `gust` is a part of `wind` whose changes the added mass is not to feel, as in the engines.
+    """
     velocity, spin = motion.in_wing_axes(motion.hinge_velocity - wind), motion.spin
     radius = wing.gyration_radius
     u, w = velocity[:, 0] - radius * spin[:, 2], velocity[:, 2] + radius * spin[:, 0]
     sweep = radius * np.hypot(spin[:, 0], spin[:, 2])
-    polar = make_polar(wing, np.hypot(u, w), sweep, viscosity, np.gradient(motion.time))
+    polar = make_polar(wing, np.hypot(u, w), sweep, viscosity, np.gradient(motion.time), near.gap)
     strips, loads = element.Strip(*cut(wing).T[..., None]), np.zeros((len(spin), 4, 3))
-    wake = np.zeros((2, STRIPS, 1))
+    wake = np.zeros((2, STRIPS, 1) if wing.polar == "attached" else (1, 1, 1))
+    gain = root_gain(wing, near.gap)[:, None]
+    clap = np.broadcast_to(revolving.closeness(near.separation, wing.length), len(u))
     # In pieces that stay in the cache. Each begins on the last sample of the one before.
     for first in range(0, len(spin) - 1, _PIECE):
         piece = slice(first, first + _PIECE + 1)
         moving, turning = velocity[piece].T.copy(), spin[piece].T.copy()
         flow = (strips.chord, *element.local_flow(strips, moving, turning), turning[1])
+        time, wake = motion.time[piece].copy(), np.repeat(wake[..., -1:], moving.shape[1], axis=2)
         if wing.polar == "attached":
-            wake = np.repeat(wake[..., -1:], moving.shape[1], axis=2)
             target, *rates = element.lag_target(polar, *flow)
-            _follow(motion.time[piece].copy(), target, np.array(rates), wake)
-            terms = element.attached(polar, *flow, *wake)
+            _follow(time, target, np.array(rates), wake)
+            terms = element.attached(polar, *flow, wake, gain)
         else:
-            terms = element.revolving(polar, element.vortex_strength(polar, moving), *flow)
-        for k, (x, z, _) in enumerate(terms):
+            target, rate = revolving.wake_target(polar, moving, turning)
+            _follow(time, target[None].copy(), rate[None, None].copy(), wake)
+            vortex = revolving.vortex(polar, moving, turning, wake[0, 0], clap[piece])
+            terms = revolving.loads(polar, vortex, *flow)
+        for k, (x, z, *_) in enumerate(terms):
             loads[piece, k, 0], loads[piece, k, 2] = ((strips.area * v).sum(0) for v in (x, z))
         loads[piece, 3] = np.sum(element.about_hinge(strips, 1.0, terms.total())[2:], axis=1).T
 
     inertia = np.sum(element.added_inertia(strips, 1.0, polar), axis=(2, 3))
-    added = derivative(np.column_stack([velocity[:, 2], spin[:, :2]]), motion.time) @ inertia
+    rates = derivative(np.column_stack([velocity[:, 2], spin[:, :2]]), motion.time)
+    if gust is not None:
+        rates[:, 0] += motion.in_wing_axes(derivative(gust, motion.time))[:, 2]
+    added = rates @ inertia
+    if wing.polar == "revolving":
+        added *= revolving.entrained_share(polar, velocity.T, spin.T)[:, None]
     loads[:, 2, 2] -= added[:, 0]
     loads[:, 3, :2] -= added[:, 1:]
     loads = density * motion.in_world_axes(loads)

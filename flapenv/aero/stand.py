@@ -10,13 +10,13 @@ from numpy.typing import ArrayLike
 
 from flapenv import checks
 from flapenv.aero import blade_element as element
-from flapenv.aero import sampling
+from flapenv.aero import revolving, sampling
 from flapenv.aero.kinematics import Floats, Kinematics, dots, wing_axes
 from flapenv.aero.plates import body_drag, plate_force
-from flapenv.aero.prescribed import blade_elements
+from flapenv.aero.prescribed import Neighbours, blade_elements
 from flapenv.aero.protocol import LoadModel, Loads, Motion, play, resolve
 from flapenv.aero.rig import MIRROR as MIRROR
-from flapenv.aero.rig import Rig, vehicle_rig, wing_rig
+from flapenv.aero.rig import Mounted, Rig, vehicle_rig, wing_rig
 from flapenv.vehicles.vehicle import Air, Vehicle
 from flapenv.vehicles.wing import Wing
 
@@ -62,7 +62,8 @@ def force_stand(
 
     For a wing, give either the two unit axes, (T, 3) each, or joint angles in radians as in
     `wing_axes`. `stroke_plane` defaults to a mounted wing's own, or else to beating up and down.
-    `mirrored` adds the wing's mirror image in the plane y = 0, in the same wind.
+    `mirrored` adds the wing's mirror image in the plane y = 0, in the same wind. The two feel
+    each other where their roots nearly meet or they clap, so put `hinge` where it really is.
 
     For a vehicle, `angles` has each joint's angle in radians by name. A name with no side, such as
     "flap", moves both sides as mirror images. The fluid is its air, or else sea level's.
@@ -127,11 +128,24 @@ def _wing_loads(rig: Rig, density: float, viscosity: float) -> tuple[list[Floats
     terms, moments = [], []
     for each in rig.wings:
         if (key := id(motion := each.motion)) not in found:
-            found[key] = blade_elements(each.wing, motion, motion.wind, density, viscosity)
+            near = Neighbours(each.root_gap, _nearest(rig, each))
+            found[key] = blade_elements(each.wing, motion, motion.wind, density, viscosity, near)
         force, moment = found[key]
         terms.append(force if each.side > 0 else force * MIRROR)
         moments.append(moment if each.side > 0 else moment * -MIRROR)
     return terms, np.stack(moments, axis=1)
+
+
+def _nearest(rig: Rig, own: Mounted) -> Floats | float:
+    """The `separation` of the nearest wing that this one could clap with."""
+
+    def ends(each: Mounted) -> tuple[Floats, Floats]:
+        hinge, span = each.motion.hinge * each.mirror, each.motion.axes[:, 1] * each.mirror
+        return hinge.T, (hinge + each.wing.length * span).T
+
+    others = [each for each in rig.wings if each is not own and each.wing.polar == "revolving"]
+    distances = (revolving.separation(ends(own), ends(each)) for each in others)
+    return functools.reduce(np.minimum, distances, math.inf)
 
 
 def _tail_loads(rig: Rig, density: float) -> Floats:

@@ -1,6 +1,7 @@
 """Cut a wing into blade elements."""
 
 import functools
+import math
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,6 +9,11 @@ from numpy.typing import NDArray
 from flapenv.vehicles.wing import Wing
 
 STRIPS = 5
+# The states of a wing's wake: a slow and a fast lag for each element, or one for the whole wing.
+WAKE_STATES = {"attached": 2 * STRIPS, "revolving": 1}
+# Our fit to a fine vortex lattice. Lengths are in root chords.
+OPEN_GAP = 0.18  # from the plane of symmetry: a root further out does not feel the other
+SEAL_POWER, ROOT_GAIN, ROOT_REACH = 0.6, 1.0, 0.62
 
 
 @functools.lru_cache(maxsize=64)
@@ -30,3 +36,24 @@ def cut(wing: Wing) -> NDArray[np.float64]:
     strips = np.stack([nodes, total**2, chords, middle @ share / total], axis=1)
     strips.flags.writeable = False
     return strips
+
+
+def seal(wing: Wing, gap: float) -> float:
+    """1 for attached wings that touch at the root, and 0 once they are apart.
+
+    `gap` is from the plane of symmetry to the hinge, and infinite for a wing with no twin.
+    """
+    chord = wing.leading_edge[0] - wing.trailing_edge[0]
+    if wing.polar != "attached" or gap + wing.span[0] >= OPEN_GAP * chord:
+        return 0.0
+    return (1 - math.pow((gap + wing.span[0]) / (OPEN_GAP * chord), SEAL_POWER)) ** 2
+
+
+def root_gain(wing: Wing, gap: float) -> NDArray[np.float64]:
+    """(STRIPS,): factors on each element's incidence. A sealed root sheds no vortex, which matters
+    most near it: so a gliding wing gains a quarter, and one that only flaps hardly anything.
+    """
+    if not (sealed := seal(wing, gap)):
+        return np.ones(STRIPS)
+    reach = ROOT_REACH * (wing.leading_edge[0] - wing.trailing_edge[0])
+    return 1 + ROOT_GAIN * sealed * np.exp((wing.span[0] - cut(wing)[:, 0]) / reach)

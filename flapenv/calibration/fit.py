@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache, partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,14 +10,12 @@ from scipy.interpolate import CubicSpline
 from scipy.ndimage import gaussian_filter1d
 from scipy.optimize import nnls
 
-from flapenv.aero.blade_element import Strip, added_inertia
-from flapenv.aero.kinematics import Floats, derivative
-from flapenv.aero.polars import make_polar
-from flapenv.aero.stand import force_stand
-from flapenv.aero.strips import cut
+from flapenv.aero.kinematics import Floats, Kinematics
+from flapenv.aero.prescribed import Neighbours, blade_elements
+from flapenv.aero.stand import MIRROR
 from flapenv.datasets.measured import SIDES, Measured
-from flapenv.vehicles.vehicle import Air, Vehicle
-from flapenv.vehicles.wing import Coefficients, Wing
+from flapenv.vehicles.vehicle import Vehicle
+from flapenv.vehicles.wing import Coefficients
 
 NAMES = tuple(Coefficients.model_fields)
 PARTS = 8  # of the data, and of the wingbeat
@@ -41,11 +38,10 @@ class Case:
         self._episode, self._vehicle = episode, vehicle
         wing, (side, motion) = vehicle.wing, next(iter(episode.wings.items()))
         count, first, radius = len(motion.time), episode.margin, wing.gyration_radius
-        if wing.polar == "attached":
-            flow = episode.hinge_velocity(side) + np.cross(motion.spin, [0, radius, 0])
-            travel = np.cumsum(np.hypot(flow[:, 0], flow[:, 2]) * np.gradient(motion.time))
-            settled = int(np.searchsorted(travel, WAKE_CHORDS * wing.mean_chord))
-            first = max(first, min(settled, count // 3))
+        flow = episode.hinge_velocity(side) + np.cross(motion.spin, [0, radius, 0])
+        travel = np.cumsum(np.hypot(flow[:, 0], flow[:, 2]) * np.gradient(motion.time))
+        settled = int(np.searchsorted(travel, WAKE_CHORDS * wing.mean_chord))
+        first = max(first, min(settled, count // 3))
         self._rows = slice(first, count - episode.margin)
         self._time = motion.time[self._rows]
         self._arms = np.array([radius if name[0] == "m" else 1.0 for name in episode.loads])
@@ -61,7 +57,9 @@ class Case:
             turns = np.arctan2(swing, rate * self.beat_rows / (2 * math.pi)) / (2 * math.pi)
             self._phase = np.floor(turns * PARTS).astype(int) % PARTS
         self._refined = min(math.ceil(BEAT_SAMPLES / (self.beat_rows or BEAT_SAMPLES)), 8)
-        self._fine = {side: _refine(episode, side, self._refined) for side in episode.wings}
+        self._fine = {
+            side: _refine(episode, side, vehicle, self._refined) for side in episode.wings
+        }
 
     def _table(self, loads: dict[str, Floats]) -> Floats:
         return np.asarray(np.column_stack(list(loads.values()))[self._rows] / self._arms)
@@ -70,24 +68,17 @@ class Case:
         air, wings = self._vehicle.air, self._episode.wings
         coefficients = Coefficients(**dict(zip(NAMES, factors.tolist(), strict=True)))
         wing = self._vehicle.wing.model_copy(update={"coefficients": coefficients})
-        stand = partial(
-            force_stand, wing, density=air.density, kinematic_viscosity=air.kinematic_viscosity
-        )
+        fluid, kept = (air.density, air.kinematic_viscosity), slice(None, None, self._refined)
         forces: dict[str, Floats] = {}
         moments: dict[str, Floats] = {}
         for side, motion in wings.items():
             if side == "right" and motion is wings.get("left"):
                 forces[side], moments[side] = forces["left"], moments["left"]
                 continue
-            time, chord, span, wind, gust = self._fine[side]
-            loads = stand(time, chord, span, wind=wind)
-            forces[side] = motion.in_wing_axes(loads.force[:: self._refined])
-            moments[side] = motion.in_wing_axes(loads.moment[:: self._refined])
-            if gust.any():
-                # The stand's added mass feels a gust's acceleration. That of the engines does not.
-                felt = gust[:, None] * _added_inertia(wing, air)[0]
-                forces[side][:, 2] -= felt[:, 0]
-                moments[side][:, :2] -= felt[:, 1:]
+            fine, near, gust = self._fine[side]
+            terms, moment = blade_elements(wing, fine, fine.wind, *fluid, near, gust)
+            forces[side] = motion.in_wing_axes(terms[kept].sum(axis=1))
+            moments[side] = motion.in_wing_axes(moment[kept])
         return self._table(self._episode.channels(forces, moments))
 
     def add_products(self, factors: Floats, products: Floats) -> None:
@@ -108,24 +99,27 @@ class Case:
         np.add.at(products, (self.part[kept], self._phase[kept]), each)
 
 
-def _refine(episode: Measured, side: str, factor: int) -> tuple[Floats, ...]:
-    """Time, two axes and wind at `factor` times the rate, and each row's gust along the normal."""
-    motion = episode.wings[side]
-    time = motion.time
-    gust = (episode.wind - episode.wind[0]) * SIDES[side]
-    series = np.stack([motion.axes[:, 0], motion.axes[:, 1], motion.wind, gust], axis=1)
+def _refine(
+    episode: Measured, side: str, vehicle: Vehicle, factor: int
+) -> tuple[Kinematics, Neighbours, Floats]:
+    """A wing's motion, its neighbour and the gust, at `factor` times the rate."""
+    motion, wing = episode.wings[side], vehicle.wing
+    time, gust = motion.time, (episode.wind - episode.wind[0]) * SIDES[side]
+
+    def tip(own: str) -> Floats:
+        """In body axes, as a left wing's. A wing that was not measured mirrors the other."""
+        own = own if own in episode.wings else side
+        body = episode.body_axes * np.outer(SIDES[own], SIDES[own])
+        return np.asarray(wing.hinge + wing.length * np.matvec(body, episode.wings[own].axes[:, 1]))
+
+    apart = tip("left") - tip("right") * MIRROR
+    series = np.stack([motion.axes[:, 0], motion.axes[:, 1], motion.wind, gust, apart], axis=1)
     if factor > 1:
         time = np.interp(np.arange(factor * (len(time) - 1) + 1) / factor, range(len(time)), time)
         series = CubicSpline(motion.time, series)(time)
-    chord, span, wind, gust = series.transpose(1, 0, 2)
-    return time, chord, span, wind, motion.in_wing_axes(derivative(gust, time)[::factor])[:, 2]
-
-
-@lru_cache(maxsize=len(NAMES) + 1)
-def _added_inertia(wing: Wing, air: Air) -> Floats:
-    polar = make_polar(wing, np.ones(1), np.ones(1), air.kinematic_viscosity)
-    strips = (Strip(*strip) for strip in cut(wing))
-    return np.asarray(np.sum([added_inertia(s, air.density, polar) for s in strips], axis=0))
+    chord, span, wind, gust, apart = series.transpose(1, 0, 2)
+    near = Neighbours(wing.hinge[1], np.square(apart).sum(axis=1))
+    return Kinematics.from_axes(time, chord, span, (0, 0, 0), wind), near, gust
 
 
 @dataclass(frozen=True)

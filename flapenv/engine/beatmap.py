@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 from scipy.linalg import block_diag
 from scipy.spatial.transform import Rotation
 
+from flapenv.aero.strips import WAKE_STATES
 from flapenv.engine.batch import SAMPLES_PER_BEAT, Engine
 from flapenv.engine.stepper import SENSE
 from flapenv.vehicles.vehicle import Vehicle
@@ -45,11 +46,9 @@ class BeatMap:
         form = self.vehicle.tree.form
         twins, signs = form.mirror_joints()
         joints = np.eye(len(twins))[twins] * np.array(signs)[:, None]
-        wakes = [wing.link for wing in form.wings if wing.polar == "attached"]
-        wings = np.eye(len(wakes))[[wakes.index(form.links[link].twin) for link in wakes]]
-        return np.asarray(
-            block_diag(joints, joints, np.kron(wings, np.eye(self._sizes[2] // (len(wakes) or 1))))
-        )
+        wakes = [(wing.link, k) for wing in form.wings for k in range(WAKE_STATES[wing.polar])]
+        wings = np.eye(len(wakes))[[wakes.index((form.links[link].twin, k)) for link, k in wakes]]
+        return np.asarray(block_diag(joints, joints, wings))
 
     def period(self, actions: Floats) -> Floats:
         stroke = self.vehicle.stroke

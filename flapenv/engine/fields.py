@@ -141,7 +141,8 @@ FIELDS = (
     ),
     *_others(Role.HIDDEN, "drive", set_point=1, ramp=1),  # to each new command over one sample
     *_others(Role.HIDDEN, "battery", charge_carry=1),  # as for the position
-    *_others(Role.HIDDEN, "wake", wake=2 * STRIPS),  # slow, then fast, of each element
+    *_others(Role.HIDDEN, "wake", wake=1),  # each wing's `WAKE_STATES`, one after the other
+    *_others(Role.HIDDEN, "wing", ground_effect=1),  # held through a sample
     *_others(
         Role.SCRATCH,
         running=1,  # 1 while this sample is being flown
@@ -159,7 +160,7 @@ FIELDS = (
         gust_setting=3,  # largest speed, duration and interval in samples
     ),
     *_others(Role.SCRATCH, "joint", joint_acceleration=1),
-    *_others(Role.SCRATCH, "wake", wake_rate=2 * STRIPS),
+    *_others(Role.SCRATCH, "wake", wake_rate=1),
     *_others(Role.SCRATCH, "wing", element_load=5),  # as in `about_hinge`
     Field("mean_wind", Role.SETTING, XYZ, "", "m/s", "world", "The steady part of the wind"),
     Field("wing_length", Role.SETTING, 1, "", "m", "", "Of the main wing, from hinge to tip"),
@@ -171,6 +172,7 @@ FIELDS = (
     Field("beat", Role.SETTING, 1, "", "1", "", "Samples in a nominal wingbeat"),
     Field("step_samples", Role.SETTING, 1, "", "1", "", "Samples in a whole env step"),
     *_others(Role.SETTING, sample_limit=1, ground=1),
+    *_others(Role.SETTING, floor=1),  # the ground as the air feels it, even where it ends nothing
     *_others(Role.SETTING, "joint", settled_angle=1, settled_rate=1),
     *_others(Role.SETTING, "drive", settled_command=1),
     *_others(
@@ -220,6 +222,7 @@ FIELDS = (
     *_others(
         Role.PARAMETER, "wing", polar=len(Polar._fields), strips=4 * STRIPS, gyration_radius=1
     ),
+    *_others(Role.PARAMETER, "wing", length=1, root_gain=STRIPS, lifting_pair=2),  # span, area
     *_others(Role.PARAMETER, "plate", plate_position=3, plate_axes=9, plate_constants=3),
 )
 # The fields that the integrator steps. In a steady beat each comes back, but for the body's place

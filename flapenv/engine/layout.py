@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from flapenv.aero.strips import WAKE_STATES
 from flapenv.compiler.library import LANES
 from flapenv.engine.fields import ALL_FIELDS, Field, Role
 from flapenv.vehicles.tree import ACTION_MODES, COMMAND_UNITS, Form
@@ -78,7 +79,7 @@ class Layout:
             "follower": [""] * len(form.followers),
             "battery": [""] * form.battery,
             "wing": [wing.name for wing in form.wings],
-            "wake": [wing.name for wing in form.wings if wing.polar == "attached"],
+            "wake": [wing.name for wing in form.wings for _ in range(WAKE_STATES[wing.polar])],
             "plate": [""] * len(form.plates),
             "action": [""] * actions,
         }

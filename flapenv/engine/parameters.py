@@ -7,8 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from flapenv.aero import blade_element as element
+from flapenv.aero import ground, revolving
 from flapenv.aero.polars import Polar, make_polar
-from flapenv.aero.strips import cut
+from flapenv.aero.rig import root_gaps
+from flapenv.aero.strips import cut, root_gain
 from flapenv.engine.layout import Indices
 from flapenv.engine.memory import Memory
 from flapenv.vehicles.tree import Blade, Floats, Rigid, Tree
@@ -26,11 +28,17 @@ OVERFLOW = "the vehicle's numbers overflow single precision: are they in SI unit
 _FAR = 1e9  # rad: where a joint has no stop
 
 
-def nominal_polar(vehicle: Vehicle, blade: Blade) -> Polar:
+def nominal_polar(vehicle: Vehicle, blade: Blade, gap: float = math.inf) -> Polar:
     """The wing's polar at the Reynolds and Rossby numbers of its nominal stroke."""
     sweep = _peak_sweep(vehicle, blade) * np.cos(np.arange(64) * np.pi / 32)
     flow = np.hypot(sweep, vehicle.stroke.speed)
-    return make_polar(blade.whole, flow, sweep, vehicle.air.kinematic_viscosity)
+    return make_polar(blade.whole, flow, sweep, vehicle.air.kinematic_viscosity, gap=gap)
+
+
+def _lifting_pair(blade: Blade, gap: float) -> tuple[float, float]:
+    """The span and the area of a wing with its twin."""
+    wing = blade.outline
+    return (wing.length, wing.area) if math.isinf(gap) else (2 * (gap + wing.length), 2 * wing.area)
 
 
 def _peak_sweep(vehicle: Vehicle, blade: Blade) -> float:
@@ -42,6 +50,7 @@ def _moved_inertia(tree: Tree, polars: Sequence[Polar], density: float) -> NDArr
     added = np.zeros((len(tree.links), 6, 6))
     for wing, blade, polar in zip(tree.form.wings, tree.wings, polars, strict=True):
         own = np.sum(element.added_inertia(element.Strip(*cut(blade.outline).T), density, polar), 2)
+        own *= revolving.MEAN_ENTRAINED if wing.polar == "revolving" else 1
         signs = np.array([1, wing.side, 1])
         added[wing.link][np.ix_(*[element.ENTRAINED] * 2)] = own * np.outer(signs, signs)
     linked = tree.linkages(level := np.zeros(len(tree.joints)))
@@ -110,7 +119,8 @@ def _joints(vehicle: Vehicle, inertia: Floats) -> dict[str, ArrayLike]:
 
 def parameters(vehicle: Vehicle, sample_rate: float) -> dict[str, ArrayLike]:
     tree, stroke, air = vehicle.tree, vehicle.stroke, vehicle.air
-    polars = {blade: nominal_polar(vehicle, blade) for blade in set(tree.wings)}
+    gaps = dict(zip(tree.wings, root_gaps(tree), strict=True))
+    polars = {blade: nominal_polar(vehicle, blade, gap) for blade, gap in gaps.items()}
     inertia = _moved_inertia(tree, [polars[blade] for blade in tree.wings], air.density)
     floor = PRESSURE_FLOOR_SPEED * math.hypot(_peak_sweep(vehicle, tree.wings[0]), stroke.speed)
     plates = [plate.surface for plate in tree.plates]
@@ -138,6 +148,9 @@ def parameters(vehicle: Vehicle, sample_rate: float) -> dict[str, ArrayLike]:
         "polar": [polars[blade] for blade in tree.wings],
         "strips": [cut(blade.outline).T for blade in tree.wings],
         "gyration_radius": [blade.outline.gyration_radius for blade in tree.wings],
+        "length": [blade.outline.length for blade in tree.wings],
+        "root_gain": [root_gain(blade.outline, gaps[blade]) for blade in tree.wings],
+        "lifting_pair": [_lifting_pair(blade, gaps[blade]) for blade in tree.wings],
         "plate_position": [plate.position for plate in tree.plates],
         "plate_axes": [plate.axes for plate in tree.plates],
         "plate_constants": [(p.area, p.lift_slope, p.zero_lift_drag) for p in plates],
@@ -162,5 +175,6 @@ def fill(memory: Memory, table: dict[str, NDArray[np.float64]], kinds: Indices) 
         memory.set(name, value)
     memory.set("sample_limit", np.inf)
     memory.set("ground", -np.inf)
+    memory.set("floor", -ground.FAR)
     memory.set("attitude", [1, 0, 0, 0])
     memory.set("end", 0)

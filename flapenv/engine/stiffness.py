@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from flapenv.aero.polars import Polar
+from flapenv.aero.revolving import LEAST_ENTRAINED
 from flapenv.engine.memory import Memory
 from flapenv.engine.parameters import OVERFLOW, fill
 from flapenv.vehicles.vehicle import Vehicle
@@ -38,6 +40,10 @@ def _fastest_modes(
     if stiffen:
         stiffen(memory)
     memory.set("max_torque", np.inf)  # a saturated servo is softer
+    polars = memory.get("polar")  # a revolving wing at speed keeps only a part of its added mass
+    shares = [LEAST_ENTRAINED if wing.polar == "revolving" else 1 for wing in form.wings]
+    polars[..., Polar._fields.index("added_mass")] *= shares
+    memory.set("polar", polars)
     signs = np.array([hinge.sign for hinge in designs[0].tree.joints])
     twists = np.array([abs(joint.axis[1]) for joint in form.joints])
     stopped = np.tile(poses, (len(designs), 1))[:, twists] & [joint.stops for joint in form.joints]

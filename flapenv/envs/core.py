@@ -71,6 +71,7 @@ class Core:
         engine.set("step_samples", self.step_samples)
         if ground is not None:
             engine.set("ground", checks.finite("ground", ground))
+            engine.set("floor", ground)
         described = (self.size, vehicles[0], action, engine.action_names, mount)
         task.setup = Setup(
             *described, engine.sample_period, self.dt, engine.common, engine.per_vehicle

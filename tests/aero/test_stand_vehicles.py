@@ -56,7 +56,8 @@ def test_a_vehicle_on_the_stand_has_the_loads_of_its_flight_on_a_mount(name, spe
 def test_a_name_with_no_side_is_a_mirrored_pair():
     vehicle, time = flapenv.load_vehicle("ornithopter"), np.arange(100) / 200
     motion = {"flap": 0.5 * np.sin(25 * time), "twist": 0.2 * np.cos(25 * time), "body_pitch": 0.1}
-    pair = force_stand(vehicle.wing, time, **motion, wind=(-6, 1, 0), mirrored=True)
+    hinge = vehicle.wing.hinge
+    pair = force_stand(vehicle.wing, time, **motion, wind=(-6, 1, 0), mirrored=True, hinge=hinge)
     whole = force_stand(vehicle, time, **motion, wind=(-6, 1, 0))
     np.testing.assert_allclose(whole.wing_force, pair.wing_force, atol=1e-9)
     np.testing.assert_allclose(whole.power, pair.power, atol=1e-9)

@@ -20,6 +20,7 @@ def test_the_orbit_repeats_in_the_env_and_carries_the_weight(record, name, speed
         "vehicle": name,
         "action": "wingbeat",
         "start": start,
+        "joints": [("angle", state[12:16]), ("rate", state[16:20])],
         "duration": beats / frequency,
     }
     flight = record("FlapKAD-v0", lambda _: found.action, **keywords)

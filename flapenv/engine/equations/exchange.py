@@ -21,7 +21,7 @@ def programs(s: Symbols) -> Programs:
     loads, entrained = air_loads(s, links).on_links, ca.SX(rates.numel(), rates.numel())
     loads = [load + buoyancy(s, k, links[k]) for k, load in enumerate(loads)]
     for k, wing in enumerate(s.form.wings):
-        added, jacobian = added_mass(s, k), jacobians[wing.link]
+        added, jacobian = added_mass(s, k, links), jacobians[wing.link]
         loads[wing.link] -= added @ entrained_bias(links[wing.link])
         entrained += symmetric(jacobian.T @ (added @ jacobian))
     forces = ca.vertcat(ca.SX(6, 1), *joint_torques(s))

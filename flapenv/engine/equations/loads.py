@@ -1,13 +1,15 @@
 """The air's loads on wings, plates and the body."""
 
+import functools
 from typing import NamedTuple
 
 import casadi as ca
 
 from flapenv.aero import blade_element as element
+from flapenv.aero import ground, revolving
 from flapenv.aero.plates import body_drag, plate_force
 from flapenv.aero.polars import Polar
-from flapenv.aero.strips import STRIPS
+from flapenv.aero.strips import STRIPS, WAKE_STATES
 from flapenv.engine.equations.kinematics import Frame
 from flapenv.engine.equations.symbols import SX, Symbols, symmetric
 
@@ -41,14 +43,17 @@ def _shape(s: Symbols, wing: int) -> tuple[Polar, element.Strip]:
     return Polar(*s.polar[wing].elements()), element.Strip(*ca.vertsplit(s.strips[wing], STRIPS))
 
 
-def added_mass(s: Symbols, wing: int) -> SX:
+def added_mass(s: Symbols, wing: int, links: list[Frame]) -> SX:
     """The entrained air's spatial inertia, in the axes of the wing's link."""
     polar, strips = _shape(s, wing)
-    parts, signs = element.added_inertia(strips, s.density, polar), handed(s.form.wings[wing].side)
+    form = s.form.wings[wing]
+    parts, signs = element.added_inertia(strips, s.density, polar), handed(form.side)
     inertia = ca.SX(6, 6)
     inertia[element.ENTRAINED, element.ENTRAINED] = ca.blockcat(
         [[ca.sum1(x) for x in row] for row in parts]
     )
+    if form.polar == "revolving":
+        inertia *= revolving.entrained_share(polar, *wing_motion(links[form.link], form.side))
     return symmetric(ca.diag(signs) @ inertia @ ca.diag(signs))
 
 
@@ -58,25 +63,51 @@ def entrained_bias(link: Frame) -> SX:
     return ca.vertcat(link.angular_bias, linear)
 
 
-def air_loads(s: Symbols, links: list[Frame]) -> AirLoads:
-    on_links, elements, wake_rate = [ca.SX(6, 1) for _ in links], [], list[SX]()
+def ground_effect(s: Symbols, links: list[Frame], up: SX) -> list[SX]:
+    """The share of lift that the ground adds to each wing. `up` is in body axes."""
+    found, speed = [], ca.sumsqr(s.velocity[:2] - s.wind[:2])
     for k, wing in enumerate(s.form.wings):
-        (polar, strips), (velocity, spin) = _shape(s, k), wing_motion(links[wing.link], wing.side)
-        flow = (strips.chord, *element.local_flow(strips, velocity, spin), spin[1])
+        polar, hinge = _shape(s, k)[0], links[wing.link].origin
+        height = s.position[2] - s.floor + ca.dot(up, hinge)
         if wing.polar == "attached":
-            lags = ca.vertsplit(s.wake[len(wake_rate)], STRIPS)
-            terms = element.attached(polar, *flow, *lags)
-            target, *rates = element.lag_target(polar, *flow)
-            # A wake that settles within a physics step is as good as settled, and must stay stable.
-            fastest = 1.5 * s.substeps / s.sample_period
-            wake_rate.append(
-                [
-                    ca.fmin(rate, fastest) * (target - lag)
-                    for rate, lag in zip(rates, lags, strict=True)
-                ]
-            )
+            factor = ground.cruising(polar, *s.lifting_pair[k].elements(), height)
         else:
-            terms = element.revolving(polar, element.vortex_strength(polar, velocity), *flow)
+            factor = ground.hovering(polar, s.length[k], height, speed)
+        found.append(factor - 1)
+    return found
+
+
+def _clap(s: Symbols, links: list[Frame], own: int) -> SX:
+    """The `closeness` of the nearest revolving wing."""
+
+    def ends(k: int) -> tuple[SX, SX]:
+        link, side = links[s.form.wings[k].link], s.form.wings[k].side
+        return link.origin, link.origin + side * s.length[k] * link.to_body[:, 1]
+
+    others = [k for k, wing in enumerate(s.form.wings) if wing.polar == "revolving" and k != own]
+    distances = [revolving.separation(ends(own), ends(k)) for k in others]
+    return revolving.closeness(functools.reduce(ca.fmin, distances), s.length[own]) if others else 0
+
+
+def air_loads(s: Symbols, links: list[Frame]) -> AirLoads:
+    on_links, elements, wake_rate = [ca.SX(6, 1) for _ in links], [], []
+    # A wake that settles within a physics step is as good as settled, and must stay stable.
+    fastest, first = 1.5 * s.substeps / s.sample_period, 0
+    for k, wing in enumerate(s.form.wings):
+        (polar, strips), motion = _shape(s, k), wing_motion(links[wing.link], wing.side)
+        flow = (strips.chord, *element.local_flow(strips, *motion), motion[1][1])
+        wake, cushion = s.wake[first : first + WAKE_STATES[wing.polar]], 1 + s.ground_effect[k]
+        first += wake.numel()
+        if wing.polar == "attached":
+            lags = ca.vertsplit(wake, STRIPS)
+            terms = element.attached(ground.cushioned(polar, cushion), *flow, lags, s.root_gain[k])
+            target, *rates = element.lag_target(polar, *flow)
+        else:
+            lags, (target, *rates) = [wake], revolving.wake_target(polar, *motion)
+            vortex = revolving.vortex(polar, *motion, wake, _clap(s, links, k), cushion)
+            terms = revolving.loads(polar, vortex, *flow)
+        for rate, lag in zip(rates, lags, strict=True):
+            wake_rate.append(ca.fmin(rate, fastest) * (target - lag))
         parts = element.about_hinge(strips, s.loaded * s.density, terms.total())
         elements.append(ca.vertcat(*map(ca.sum1, parts)))
         residual = ca.vertcat(s.residual_moment[k], s.residual_force[k])

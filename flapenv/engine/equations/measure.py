@@ -11,6 +11,7 @@ from flapenv.engine.equations.loads import (
     drag,
     element_load,
     entrained_bias,
+    ground_effect,
     handed,
     wing_motion,
 )
@@ -22,7 +23,7 @@ def blade_loads(s: Symbols, links: list[Frame]) -> list[SX]:
     body = ca.vertcat(s.angular_acceleration, body_to_world(s.attitude).T @ s.acceleration)
     rates, loads = accelerations(s, links, body, s.joint_acceleration), []
     for k, wing in enumerate(s.form.wings):
-        resisting = added_mass(s, k) @ (rates[wing.link] + entrained_bias(links[wing.link]))
+        resisting = added_mass(s, k, links) @ (rates[wing.link] + entrained_bias(links[wing.link]))
         loads.append(element_load(s.element_load[k]) - handed(wing.side) * resisting)
     return loads
 
@@ -58,6 +59,7 @@ def measure(s: Symbols) -> dict[str, SX]:
         "force_body": to_world @ on_body,
         "angle_of_attack": [ca.atan2(-flow[1], flow[0]) for flow in flows],
         "flow_speed": speeds,
+        "ground_effect": ground_effect(s, links, to_world[2, :].T),
         "dynamic_pressure": [s.density / 2 * ca.sumsqr(flow) for flow in flows],
         "reference_pressure": pressure,
         "cz": coefficients(s, forces, pressure),
