@@ -59,7 +59,7 @@ def mujoco_rate(name, count, threads):
     batch = mujoco.batch.Batch(spec.compile(), count, threads)
     batch.qvel[:, 0], signs = stroke.speed, itertools.cycle((1, -1))
 
-    amplitude, middle, phase = np.array([hinge.wave for hinge in vehicle.tree.driven]).T
+    amplitude, middle, phase = np.array([hinge.motion for hinge in vehicle.tree.driven]).T
     swing = amplitude * np.cos(phase)
 
     def half_beat():

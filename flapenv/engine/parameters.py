@@ -22,8 +22,7 @@ SERVO_STOP = (3.0, 4.0)  # times the servo's stiffness: the less for a fast one,
 STOP_FREQUENCY, STOP_DAMPING = 12.0, 0.4  # of any other stop: in wingbeats, and of critical
 SLIP = 0.05  # dry friction is rounded off within this share of the nominal beat's angular rate
 LINKAGE_DECAY = 2.0  # of the integrator's error in a linkage, in that angular rate
-# For a part with no volume: our estimate of plastics, and the densest air it may be weighed in.
-SOLID_DENSITY, WEIGHING_DENSITY = 1200.0, 1.3
+SOLID_DENSITY = 1200.0  # kg/m3: our estimate, of plastics, for a part that has no volume
 OVERFLOW = "the vehicle's numbers overflow single precision: are they in SI units?"
 _FAR = 1e9  # rad: where a joint has no stop
 
@@ -57,10 +56,8 @@ def _moved_inertia(tree: Tree, polars: Sequence[Polar], density: float) -> NDArr
     return linked.T @ tree.joint_inertia(level, added) @ linked
 
 
-def _volume(link: Rigid, density: float) -> float:
-    if link.volume is not None:
-        return link.volume
-    return link.mass / SOLID_DENSITY * (1 - WEIGHING_DENSITY / max(density, WEIGHING_DENSITY))
+def _volume(link: Rigid, air: Air) -> float:
+    return air.liquid * link.mass / SOLID_DENSITY if link.volume is None else link.volume
 
 
 def _joints(vehicle: Vehicle, inertia: Floats) -> dict[str, ArrayLike]:
@@ -142,7 +139,7 @@ def parameters(vehicle: Vehicle, sample_rate: float) -> dict[str, ArrayLike]:
         "mass": [link.mass for link in tree.links],
         "centre": [link.centre for link in tree.links],
         "inertia": [link.inertia for link in tree.links],
-        "volume": [_volume(link, air.density) for link in tree.links],
+        "volume": [_volume(link, air) for link in tree.links],
         "volume_centre": [link.volume_centre for link in tree.links],
         **_joints(vehicle, inertia),
         "polar": [polars[blade] for blade in tree.wings],

@@ -67,7 +67,7 @@ class Body(Settings):
     inertia: Inertia
     drag_area: NonNegative = 0.0  # drag coefficient x area
     center_of_mass: Triple = unless_given((0.0, 0.0, 0.0))
-    # For buoyancy. A part with none is taken to be solid plastic, and to have been weighed in air.
+    # A part with none is taken to be solid plastic in a liquid, and in a gas to be weighed there.
     volume: NonNegative | None = unless_given(None)
     center_of_volume: Triple | None = unless_given(None)  # by default that of mass
 

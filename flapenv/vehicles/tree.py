@@ -57,6 +57,7 @@ class Form(NamedTuple):
     wings: tuple[WingForm, ...]
     plates: tuple[int, ...]  # the link of each
     battery: bool = False
+    buoyant: bool = False  # whether it is in a liquid, or any part has a volume
 
     @property
     def drives(self) -> list[int]:

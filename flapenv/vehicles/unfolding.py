@@ -137,6 +137,7 @@ class _Unfolding:
             tuple(wing for _, wing, _ in wings),
             tuple(link for link, _ in self._plates),
             self._vehicle.battery is not None,
+            self._vehicle.air.liquid or any(link.volume is not None for _, link in self._links),
         )
         for names in (
             [link.name for link in form.links],

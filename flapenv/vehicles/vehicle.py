@@ -20,6 +20,7 @@ from flapenv.vehicles.unfolding import unfold
 from flapenv.vehicles.wing import MountedWing
 
 MAX_SURFACES = 16
+LIGHTEST_LIQUID = 100.0  # kg/m3: far from both any atmosphere and any oil
 
 
 class Air(Settings):
@@ -28,6 +29,10 @@ class Air(Settings):
     density: NonNegative = 1.225
     kinematic_viscosity: Positive = 1.5e-5
     gravity: NonNegative = 9.81
+
+    @property
+    def liquid(self) -> bool:
+        return self.density > LIGHTEST_LIQUID
 
 
 class Servo(ServoDrive):

@@ -62,7 +62,7 @@ def random_vehicle(seed, air):
     )
 
 
-def mechanism(air, lossy=False):
+def mechanism(air, lossy=False, buoyant=False):
     """Every kind of drive and linkage: a pair of cranks, on mounts that one servo tilts, flap the
     main wings; motors flap a flexing pair; and a piezo turns a vane, which a second one follows.
     """
@@ -93,6 +93,7 @@ def mechanism(air, lossy=False):
         ],
         "air": air,
     }
+    parts["body"] = HUMMINGBIRD.body.replace(volume=1e-3 * buoyant, center_of_volume=[0, 0, 0.01])
     battery = {"voltage": 7, "capacity_ah": 0.01, "resistance": 0.5, "idle_power": 0.3}
     parts["battery"] = battery if lossy else {"voltage": 7, "capacity_ah": 1e6}
     return flapenv.load_vehicle(HUMMINGBIRD.model_dump() | parts)
@@ -173,7 +174,7 @@ def test_every_drive_and_linkage_moves_as_in_plain_mujoco():
 
 @pytest.mark.parametrize("seed", [*SEEDS[:2], "mechanism"])
 def test_both_engines_fly_any_tree_alike_in_air(seed):
-    vehicle = random_vehicle(seed, {}) if seed in SEEDS else mechanism({}, lossy=True)
+    vehicle = random_vehicle(seed, {}) if seed in SEEDS else mechanism({}, lossy=True, buoyant=True)
     fast, reference = (fly(vehicle, 144, engine=engine) for engine in ("fast", "mujoco"))
     np.testing.assert_allclose(positions(fast), positions(reference), atol=1e-4)
 

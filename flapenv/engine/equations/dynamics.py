@@ -11,6 +11,7 @@ from flapenv.engine.equations.kinematics import Frame, body_to_world, frames
 from flapenv.engine.equations.loads import added_mass, air_loads, entrained_bias
 from flapenv.engine.equations.symbols import SX, Symbols, matrix, symmetric
 
+SPHERE_ADDED_MASS = 0.5  # of the fluid that it displaces, in potential flow
 _IN_PLANE = ca.Sparsity.triplet(3, 3, [0, 0, 1, 1, 2], [0, 1, 0, 1, 2])
 
 
@@ -26,9 +27,11 @@ def rates(s: Symbols) -> dict[str, SX]:
 
     # Each linked joint accelerates by a slope times a leader's acceleration, plus a bias.
     linked = {k: (link.leader, link.slope, link.bias) for k, link in linkages(s).items()}
-    leaders = sorted({leader for leader, _, _ in linked.values()})
+    led, twins = {leader for leader, _, _ in linked.values()}, form.mirror_joints()[0]
+    groups = sorted({tuple(sorted({k, twins[k]} & led)) for k in led})  # alone, or a mirrored pair
+    leaders = [k for group in groups for k in group]
     linked |= {k: (k, 1, 0) for k in leaders}
-    shared = len(leaders)
+    shared, rows = len(leaders), [[6 + leaders.index(k) for k in group] for group in groups]
     responses = {}  # each joint accelerates by the first, less the second times its link's
 
     def reduced(index: int) -> tuple[SX, SX]:
@@ -58,15 +61,19 @@ def rates(s: Symbols) -> dict[str, SX]:
         return inertia, force
 
     inertia, force = reduced(0)
-    twins, eliminated = form.mirror_joints()[0], []
-    for pair in sorted({tuple(sorted({k, twins[k]} & set(leaders))) for k in leaders}):
-        rows = [6 + leaders.index(k) for k in pair]
-        inertia, force, answers = _eliminate(inertia, force, rows)
-        eliminated.append((rows, answers))
+    eliminated = []
+    for group in rows:
+        inertia, force, answers = _eliminate(inertia, force, group)
+        eliminated.append((group, answers))
     body = _on_mount(s, inertia[:6, :6], force[:6])
     known = _longer(body, shared)
-    for rows, answers in reversed(eliminated):
-        known[rows] = ca.vertcat(*(free - ca.dot(share, known) for free, share in answers))
+
+    def answer(free: SX, share: SX, own: SX) -> SX:
+        led = sum(sum(share[row] * known[row] for row in group) for group in rows)
+        return free - ca.dot(share[:6], own) - led
+
+    for group, answers in reversed(eliminated):
+        known[group] = ca.vertcat(*(answer(*each, body) for each in answers))
 
     carried, joints = [body], [ca.SX(1, 1)] * len(form.joints)
     for part, link in zip(form.links[1:], links[1:], strict=True):
@@ -77,8 +84,7 @@ def rates(s: Symbols) -> dict[str, SX]:
             leader, slope, bias = linked[joint]
             joints[joint] = slope * known[6 + leaders.index(leader)] + bias
         else:
-            free, share = responses[joint]
-            joints[joint] = free - ca.dot(share, ca.vertcat(carried[-1], known[6:, 0]))
+            joints[joint] = answer(*responses[joint], carried[-1])
         carried[-1][:3] += link.axis * joints[joint]
     return {
         "element_load": air.elements,
@@ -112,14 +118,19 @@ def _eliminate(inertia: SX, force: SX, rows: list[int]) -> tuple[SX, SX, list[tu
     return symmetric(inertia - lost_inertia), force - lost_force, answers
 
 
-def buoyancy(s: Symbols, index: int, link: Frame) -> SX:
-    """(moment, force) on a link."""
-    if not s.form.links[index].solid:
-        return ca.SX(6, 1)
-    displaced, centre = -s.density * s.volume[index], ca.SX(s.volume_centre[index])
-    if s.form.links[index].solid == "plate":
-        centre[2] = ca.SX(1, 1)
-    return ca.vertcat(ca.cross(displaced * centre, link.gravity), displaced * link.gravity)
+def immersion(s: Symbols, index: int, link: Frame) -> tuple[SX, SX]:
+    """The inertia of the fluid that a link's volume carries along, and that fluid's load: buoyancy
+    and the terms of its velocity. A wing's added mass is its blade elements'.
+    """
+    solid = s.form.links[index].solid
+    if not (s.form.buoyant and solid):
+        return ca.SX(6, 6), ca.SX(6, 1)
+    displaced, centre = s.density * s.volume[index], s.volume_centre[index]
+    lever = ca.vertcat(ca.skew(centre), ca.SX.eye(3))  # from a force there to (moment, force)
+    carried = SPHERE_ADDED_MASS * displaced * (solid == "any")
+    whirl = ca.cross(link.angular_bias, centre) + ca.cross(link.spin, ca.cross(link.spin, centre))
+    force = -displaced * link.gravity - carried * (link.linear_bias + link.gravity + whirl)
+    return symmetric(carried * lever @ lever.T), lever @ force
 
 
 def _rigid(s: Symbols, index: int, link: Frame) -> tuple[SX, SX]:
@@ -135,8 +146,10 @@ def _rigid(s: Symbols, index: int, link: Frame) -> tuple[SX, SX]:
     inertia = ca.blockcat(turning, ca.skew(moment), ca.skew(moment).T, mass * ca.SX.eye(3))
     spin = link.spin
     whirl = ca.vertcat(ca.cross(spin, turning @ spin), ca.cross(spin, ca.cross(spin, moment)))
-    lifted = buoyancy(s, index, link) - whirl
-    return inertia, lifted - inertia @ ca.vertcat(link.angular_bias, link.linear_bias)
+    fluid, lifted = immersion(s, index, link)
+    return inertia + fluid, lifted - whirl - inertia @ ca.vertcat(
+        link.angular_bias, link.linear_bias
+    )
 
 
 def _to_parent(link: Frame, inertia: SX, force: SX) -> tuple[SX, SX]:

@@ -7,7 +7,7 @@ Its velocities are the body's in world axes, the body's spin in body axes, then 
 import casadi as ca
 
 from flapenv.engine.equations.drives import joint_torques, linkages
-from flapenv.engine.equations.dynamics import buoyancy
+from flapenv.engine.equations.dynamics import immersion
 from flapenv.engine.equations.kinematics import accelerations, body_to_world, frames
 from flapenv.engine.equations.loads import added_mass, air_loads, entrained_bias
 from flapenv.engine.equations.symbols import Symbols, symmetric
@@ -19,7 +19,10 @@ def programs(s: Symbols) -> Programs:
     body = ca.vertcat(rates[3:6], body_to_world(s.attitude).T @ rates[:3])
     jacobians = [ca.jacobian(link, rates) for link in accelerations(s, links, body, rates[6:])]
     loads, entrained = air_loads(s, links).on_links, ca.SX(rates.numel(), rates.numel())
-    loads = [load + buoyancy(s, k, links[k]) for k, load in enumerate(loads)]
+    for k, jacobian in enumerate(jacobians):
+        fluid, lifted = immersion(s, k, links[k])
+        loads[k] += lifted
+        entrained += symmetric(jacobian.T @ (fluid @ jacobian))
     for k, wing in enumerate(s.form.wings):
         added, jacobian = added_mass(s, k, links), jacobians[wing.link]
         loads[wing.link] -= added @ entrained_bias(links[wing.link])

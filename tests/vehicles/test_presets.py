@@ -1,0 +1,63 @@
+"""The presets of real robots against what is published of them."""
+
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import flapenv
+
+CASES = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "robots.py"))
+
+
+@pytest.mark.parametrize(
+    ("name", "mass", "area"),
+    [
+        ("purdue-hummingbird", 12.448e-3, 70e-3 * 21.21e-3),
+        ("robobee", 100e-6, 54.4e-6),
+        ("tailed-ornithopter", 0.904, 0.182),
+        ("dragonfly", 0.62e-3, 380e-6),
+    ],
+)
+def test_mass_and_wing_area_are_the_published_ones(name, mass, area):
+    vehicle = flapenv.load_vehicle(name)
+    assert (vehicle.mass, vehicle.wing.area) == pytest.approx((mass, area), rel=0.03)
+
+
+def test_purdues_hummingbird_is_predicted():
+    found = CASES["purdue"]()
+    assert found["hover_volts"] == pytest.approx(9.3, rel=0.15)
+    assert found["thrust_at_9.5_volts"] == pytest.approx(0.11, rel=0.2)
+    assert found["thrust_at_16_volts"] == pytest.approx(0.225, rel=0.2)
+
+
+def test_the_flapper_has_its_fitted_thrust_and_drag():
+    found = CASES["flapper"]()
+    assert found["hover_hz"] == pytest.approx(12.9, rel=0.15)
+    assert [found[k] for k in ("slope", "drag_x", "drag_y")] == pytest.approx([0.08, 4.2, 2.7], 0.3)
+
+
+def test_the_flapper_flies_under_its_firmware(examples):
+    fly = runpy.run_path(str(examples / "flapper_firmware.py"))["fly"]
+    flight = fly([(15, 15, 45), (0, 0, 0)], seconds=2.5)
+    (roll, pitch, yaw), level = flight[:, -600:].mean(axis=1)
+    # Its loops have no integral, so the drag of flight leaves a part of the tilt undone.
+    assert 5 < roll < 15 and 5 < pitch < 15 and yaw == pytest.approx(45, abs=3)
+    assert np.abs(level).max() < 3 and np.abs(flight[..., :2]).max() < 25
+
+
+def test_the_robobees_stroke_is_predicted_at_six_voltages(reference):
+    found = CASES["robobee"](reference)
+    assert found["predicted_rms_error"] < 0.12 and found["worst_resonance_error_hz"] <= 10
+
+
+@pytest.mark.parametrize("name", ["dragonfly", "fruit-fly"])
+def test_insects_hover_on_a_plausible_power(name):
+    """Above the ideal of momentum theory, and within what flight muscle gives: some 200 W a kg,
+    in a third of the body.
+    """
+    vehicle = flapenv.load_vehicle(name)
+    disc = np.pi * vehicle.wing.length**2
+    ideal = 9.81 * np.sqrt(vehicle.weight / (2 * vehicle.air.density * disc))
+    assert 1.5 * ideal < CASES["trimmed"](name)["aerodynamic_watts_a_kg"] < 65
