@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from flapenv import threads
 from flapenv.compiler.library import LANES
-from flapenv.engine import step, wind
+from flapenv.engine import network, step, wind
 from flapenv.engine.fields import Field, Role
 from flapenv.engine.layout import Block, Indices, Layout, layout_of
 from flapenv.engine.programs import Tracer, compiled, equations
@@ -24,6 +24,7 @@ BLOCK_SAMPLES_PER_THREAD = 64  # with less work than this, waking a thread costs
 _NO_ACTIONS = np.zeros((0, 0), np.float32)
 FEW = 32  # vehicles: up to this, picking numbers is quicker than transposing rows
 _SPARE = {"running": 0, "end": 1}
+_NUMBA = {"blow": wind.blow, "run_network": network.run}  # programs that are not traced
 _TRANSIENT = ("_scripts", "_arrays")
 
 
@@ -210,7 +211,9 @@ class Memory:
                 return [step.Op.CALL_ROUTINE.value, routine.code(), *places]
             if name.isupper():
                 return [step.Op[name].value]
-            found = [wind.blow()] if name == "blow" else [each.address(name) for each in libraries]
+            found = (
+                [_NUMBA[name]()] if name in _NUMBA else [each.address(name) for each in libraries]
+            )
             assert any(found) or name == "derive", f"there is no program {name}"
             return list(filter(None, found))
 

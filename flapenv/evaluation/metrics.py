@@ -17,7 +17,7 @@ _RESPONSES = ("cz_total", "vertical_velocity")
 def replayed(network: LoadNetwork, vehicle: Vehicle, truths: list[Flight]) -> tuple[Series, Any]:
     """Each model's loads on the true flights' own motion, and the network's scores there.
 
-    Forces are on the whole vehicle, and moments on the left wing, in world axes.
+    Forces are on the whole vehicle, and moments on the first wing, in world axes.
     """
     if "residual_force_body_x" not in truths[0]:
         raise ValueError("the blade elements are no truth for a load model: choose another aero")
@@ -25,14 +25,17 @@ def replayed(network: LoadNetwork, vehicle: Vehicle, truths: list[Flight]) -> tu
     found, scores = network.predict([part.astype(np.float32) for part in inputs])
     wanted, to_world = np.concatenate(residuals), np.concatenate(frames)
     logged = Channels({name: np.concatenate([f[name] for f in truths]) for name in truths[0]})
-    force = sum(logged.vector(f"force_{part}") for part in ("left", "right", "body"))
-    truth = np.hstack([force, logged.vector("moment_left")])
+    wings = vehicle.tree.form.wings
+    force = sum(logged.vector(f"force_{part}") for part in (*(w.name for w in wings), "body"))
+    truth = np.hstack([force, logged.vector(f"moment_{wings[0].name}")])
     names = [f"{load}_{axis}" for load in ("force", "wing_moment") for axis in "xyz"]
     series = {}
     for model, added in (("truth", wanted), ("surrogate", found), ("blade_element", 0)):
         error = added - wanted
         force_error = np.matvec(to_world, error[..., :3]).sum(axis=1)
-        loads = truth + np.hstack([force_error, np.matvec(to_world[:, 0], error[:, 0, 3:])])
+        loads = truth + np.hstack(
+            [force_error, wings[0].side * np.matvec(to_world[:, 0], error[:, 0, 3:])]
+        )
         series[model] = dict(zip(names, loads.T, strict=True))
     return series, scores
 

@@ -7,24 +7,28 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from scipy.spatial.transform import Rotation
 
 from flapenv.aero.kinematics import Floats, Kinematics, wing_axes
 from flapenv.calibration.fit import Case
 from flapenv.datasets.measured import SIDES, Measured, Measurements
+from flapenv.engine.batch import SAMPLES_PER_BEAT
+from flapenv.engine.fields import Field, Role
+from flapenv.engine.layout import layout_of
+from flapenv.engine.memory import Memory
+from flapenv.engine.parameters import fill, tabulate
+from flapenv.engine.programs import equations
+from flapenv.engine.sides import other_joints, wing_kinds
 from flapenv.vehicles.vehicle import Vehicle
 from flaplog.channels import WING_AXES
 from flaplog.reader import blocks
 from flaplog.signals import interpolate, low_pass
-from surrogates.stepwise.loads import ELEMENT_LOADS, LoadEpisode
+from surrogates.stepwise.loads import ELEMENT_LOADS, INPUTS, LoadEpisode
 
 MIN_ROWS = 8  # to learn from, after those that fill the memory
-RESIDUALS = [
-    f"residual_{load}_{part}_{axis}"
-    for part, axes in (("left", WING_AXES), ("right", WING_AXES), ("body", "xyz"))
-    for load in ("force", "moment")
-    for axis in axes
-]
+_MOTION = ("attitude", "velocity", "angular_velocity", "wind", "angle", "rate")
+_LOADS = ("wing_force", "wing_moment", "residual_force", "residual_moment")
+_BODY = ("residual_force_body", "residual_moment_body")
+_ROWS_AT_ONCE = 2048
 
 
 class Channels:
@@ -34,6 +38,10 @@ class Channels:
         self._source = source
 
     def __call__(self, *names: str) -> Floats:
+        if missing := [name for name in names if name not in self._source]:
+            raise ValueError(
+                f"a load model needs the channel {missing[0]}: record the default ones"
+            )
         return np.stack([np.asarray(self._source[name], float) for name in names], axis=-1)
 
     def vector(self, name: str) -> Floats:
@@ -41,37 +49,46 @@ class Channels:
 
 
 def flown(channels: Channels, vehicle: Vehicle) -> tuple[Floats, Floats, Floats]:
-    """Inputs (.., 2, inputs), residuals (.., 3, 6), and what turns each part's vectors into
-    the world's newtons (.., 3, 3, 3), of episodes that were recorded with a plug-in.
+    """Inputs (.., 2, inputs), residuals (.., parts, 6), and what turns each part's vectors into
+    the world's newtons (.., parts, 3, 3), of episodes that were recorded with a plug-in.
+
+    The engine is put in each row's state, so the inputs are built as they are in flight.
     """
-    attitude = channels(*(f"attitude_{part}" for part in "wxyz"))
-    body = Rotation.from_quat(attitude.reshape(-1, 4), scalar_first=True).as_matrix()
-    body = body.reshape(*attitude.shape[:-1], 3, 3)
-    velocity = channels("velocity_x", "velocity_y", "vertical_velocity") - channels.vector("wind")
-    velocity, spin = np.vecmat(velocity, body), channels.vector("angular_velocity")
-    pressure, speed = np.moveaxis(channels("dynamic_pressure_left", "flow_speed_left"), -1, 0)
+    form = vehicle.tree.form
+    first, parts = form.wings[0].name, len(form.wings) + 1
+    flow = channels(f"dynamic_pressure_{first}", f"flow_speed_{first}")
     # The density is not logged, and is each episode's own under randomize=.
-    density = (2 * pressure.sum(axis=-1) / np.square(speed).sum(axis=-1))[..., None, None]
-    residuals = channels(*RESIDUALS) / density
-    residuals = residuals.reshape(*residuals.shape[:-1], 3, 6)
-    inputs, frames = [], []
-    for k, (side, mirror) in enumerate(SIDES.items()):
-        names = [f"{joint}_{side}{rate}" for rate in ("", "_rate") for joint in ("flap", "twist")]
-        joints = channels(*names) * np.tile([mirror[1], 1], 2)
-        flap, twist, flap_rate, twist_rate = np.moveaxis(joints, -1, 0)
-        chord, span = wing_axes(flap, twist, stroke_plane=vehicle.wing.stroke_plane)
-        axes = np.stack([chord, span, np.cross(chord, span)], axis=-2)
-        frames.append((body * mirror) @ axes.mT)
-        seen, turning = velocity * mirror, spin * mirror * mirror[1]
-        own = np.stack([flap_rate * np.cos(twist), -twist_rate, -flap_rate * np.sin(twist)], -1)
-        force = np.vecmat(channels.vector(f"force_{side}"), frames[k])
-        moment = np.vecmat(channels.vector(f"moment_{side}"), frames[k]) * mirror[1]
-        elements = np.concatenate([force, moment], axis=-1) / density - residuals[..., k, :]
-        hinge = np.matvec(axes, seen + np.cross(turning, vehicle.wing.hinge))
-        parts = [hinge, np.matvec(axes, turning) + own, joints[..., :2], seen, turning]
-        inputs.append(np.concatenate([*parts, elements[..., ELEMENT_LOADS]], axis=-1))
-    to_world = np.stack([*frames, body], axis=-3) * density[..., None, None]
-    return np.stack(inputs, axis=-2), residuals, to_world
+    density = 2 * flow[..., 0].sum(axis=-1) / np.square(flow[..., 1]).sum(axis=-1)
+    density, shape = density[..., None, None], flow.shape[:-1]
+    names = layout_of(form).channels
+    fields = {
+        field: channels(*(name for name in names if names[name].field.name == field))
+        for field in (*_MOTION, *_LOADS, *_BODY)
+    }
+    fields |= {field: fields[field] / density for field in (*_LOADS, *_BODY)}
+    loads = [
+        np.concatenate([fields[f"residual_{load}{part}"] for part in ("", "_body")], axis=-1)
+        for load in ("force", "moment")
+    ]
+    residuals = np.concatenate([load.reshape(*shape, parts, 3) for load in loads], axis=-1)
+
+    count = math.prod(shape)
+    memory = Memory(form, size := min(count, _ROWS_AT_ONCE), "angles")
+    width = len(wing_kinds(form)) * len(INPUTS) + len(other_joints(form))
+    found = {"load_inputs": np.empty((count, 2 * width)), "load_axes": np.empty((count, 9 * parts))}
+    outputs = [Field(name, Role.SCRATCH, values.shape[1]) for name, values in found.items()]
+    memory.attach(equations("load_model"), outputs)
+    table = tabulate([vehicle], SAMPLES_PER_BEAT * vehicle.stroke.frequency)
+    fill(memory, table, np.zeros(size, np.int64))
+    for start in range(0, count, size):
+        rows = slice(min(start, count - size), start + size)
+        for field, values in fields.items():
+            memory.set(field, values.reshape(count, *memory.shape_of(field))[rows])
+        memory.run(("recall_inputs",))
+        for name, values in found.items():
+            values[rows] = memory.get(name)
+    to_world = found["load_axes"].reshape(*shape, parts, 3, 3) * density[..., None, None]
+    return found["load_inputs"].reshape(*shape, 2, width), residuals, to_world
 
 
 def recorded(data: xr.Dataset, vehicle: Vehicle) -> Iterator[tuple[int, LoadEpisode]]:
@@ -139,7 +156,7 @@ def _labelled(episode: Measured, vehicle: Vehicle) -> tuple[Floats, Floats, Floa
 
 
 def _motion(episode: Measured, side: str, vehicle: Vehicle) -> Floats:
-    """The inputs that are not loads."""
+    """The inputs that are not loads. A measured wing may deviate, as no joint of the engine can."""
     wing, seen = episode.wings[side], episode.body_axes * np.outer(SIDES[side], SIDES[side])
     body = Kinematics.from_axes(wing.time, seen[:, 0], seen[:, 1], (0, 0, 0), wing.wind)
     velocity = body.in_wing_axes(-body.wind) - np.cross(body.spin, vehicle.wing.hinge)

@@ -13,18 +13,26 @@ import flaplog
 from flapenv import checks
 from flapenv.datasets.measured import Measurements
 from flapenv.engine.batch import SAMPLES_PER_BEAT
+from flapenv.engine.sides import other_joints, wing_kinds
 from flapenv.learned.origins import shape_differences
 from flapenv.training import load_data
 from flapenv.vehicles.files import VehicleLike, load_vehicle
 from flapenv.vehicles.vehicle import Vehicle
 from flaplog.files import refuse_occupied
 from surrogates.budget import Budget
-from surrogates.stepwise.loads import LoadEpisode, LoadNetwork, LoadsDescription, fit_loads, scored
+from surrogates.stepwise.loads import (
+    MAX_KINDS,
+    LoadEpisode,
+    LoadNetwork,
+    LoadsDescription,
+    fit_loads,
+    scored,
+)
 from surrogates.torch_state import torch_state
 from surrogates.training import check_settings
 
 Source = str | PathLike[str]
-MAX_ROWS = 5_000_000  # which take about 5 GB
+MAX_ROWS = 5_000_000  # of one pair of wings, which take about 5 GB
 # Of each input's natural size: motion this far from the data's still counts as inside it. A rig
 # holds most inputs constant, and a wing in flight must be allowed to come near those.
 RESOLUTION = {"recorded": 0.002, "measured": 0.05}
@@ -89,6 +97,8 @@ def train_loads(
         beat=1 / (period * design.stroke.frequency),
         residual=residual,
         coupled=gap > RESOLUTION[kind],
+        wings=wing_kinds(design.tree.form),
+        joints=len(other_joints(design.tree.form)),
     )
     with torch_state(threads, seed):
         network = LoadNetwork(description)
@@ -131,16 +141,24 @@ def _survey(
     if not design.air.density:
         raise ValueError(f"{design.name} flies in a vacuum, where there are no loads to learn")
     same = [flown is not None and not shape_differences(flown, design) for flown in own]
-    logged = [set(load_data.RESIDUALS) <= set(dataset.data_vars) for dataset in datasets]
+    logged = ["residual_force_body_x" in dataset for dataset in datasets]
     if any(fits and not found for fits, found in zip(same, logged, strict=True)):
         raise ValueError(
             "these flights' loads are the blade elements' own, so there is nothing to learn: "
             "collect with --aero vortex-lattice, or import measured loads"
         )
     rows = sum(int(dataset["length"].sum()) for dataset in datasets)
-    if rows > MAX_ROWS:
-        raise ValueError(f"{rows:,} rows are over the limit of {MAX_ROWS:,}: use fewer episodes")
+    form = design.tree.form
+    if len(kinds := wing_kinds(form)) > MAX_KINDS:
+        raise ValueError(f"a load model takes up to {MAX_KINDS} pairs of wings or single ones")
+    if rows > (limit := MAX_ROWS // len(kinds)):
+        raise ValueError(f"{rows:,} rows are over the limit of {limit:,}: use fewer episodes")
     if not any(same):
+        if kinds != ((0, 1),) or other_joints(form):
+            raise ValueError(
+                f"measured loads are those of one pair of wings, and {design.name} has other wings "
+                "or joints: train on its own flights, recorded with a plug-in"
+            )
         return design, "measured", 1 / (SAMPLES_PER_BEAT * design.stroke.frequency)
     period = datasets[0].attrs["sample_period"]
     if not all(same) or any(not math.isclose(d.attrs["sample_period"], period) for d in datasets):
@@ -151,9 +169,13 @@ def _survey(
 
 
 def _units(vehicle: Vehicle) -> Any:
-    speed, length = vehicle.tip_speed, vehicle.wing.length
-    motion, force = np.repeat([speed, speed / length], 3), speed**2 * vehicle.wing.area / 2
-    return np.array([*motion, 1, 1, *motion, *[force] * 2, *[force * length] * 3], np.float32)
+    tree, units = vehicle.tree, []
+    for kind in wing_kinds(tree.form):
+        wing = tree.wings[max(kind)].outline
+        length, speed = wing.length, vehicle.tip_speed * wing.length / vehicle.wing.length
+        motion, force = np.repeat([speed, speed / length], 3), speed**2 * wing.area / 2
+        units += [*motion, 1, 1, *motion, *[force] * 2, *[force * length] * 3]
+    return np.array(units + [1] * len(other_joints(tree.form)), np.float32)
 
 
 def _errors(network: LoadNetwork, episodes: list[LoadEpisode], density: float) -> dict[str, Any]:
@@ -162,7 +184,7 @@ def _errors(network: LoadNetwork, episodes: list[LoadEpisode], density: float) -
     found, scores = (part[kept] for part in network.predict([e.inputs for e in episodes]))
     wanted = np.concatenate([episode.residuals for episode in episodes])[kept]
     loads = {}
-    for part, rows in (("wing", slice(2)), ("tail", slice(2, 3))):
+    for part, rows in (("wing", slice(-1)), ("tail", slice(-1, None))):
         for load, columns in (("force_N", slice(3)), ("moment_Nm", slice(3, 6))):
             before, after = (
                 density * math.sqrt(np.square(error[:, rows, columns]).sum(axis=2).mean())

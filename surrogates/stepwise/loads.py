@@ -1,7 +1,8 @@
 """The load model: what wake-resolving or measured loads add to the blade elements.
 
-Both wings go through the same weights, the right one as its mirror image, so mirror symmetry is
-exact. The wake's memory is a fixed bank of linear filters, which cannot become unstable.
+Both sides go through the same weights, the right one as its mirror image, so mirror symmetry is
+exact. A side's inputs are those of each of its wings, and then the angles of any other joints. The
+wake's memory is a fixed bank of linear filters, which cannot become unstable.
 """
 
 from collections.abc import Sequence
@@ -10,7 +11,7 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
-from pydantic import Field
+from pydantic import Field, field_validator
 from torch import Tensor, nn
 from torch.nn.functional import linear, silu
 
@@ -33,19 +34,12 @@ _DELAYED = range(6)  # kept for two samples, which gives their rates
 _WAKE = ("velocity_normal", "spin_chord", "spin_span", "flap", "body_velocity_y", "body_velocity_z")
 _REMEMBERED = [INPUTS.index(name) for name in _WAKE]
 _STAGES, _STAGE_BEATS = 6, 1 / 16  # of each chain of lags: it spans about half a wingbeat
-STATE = 2 * len(_DELAYED) + _STAGES * len(_REMEMBERED)
-FEATURES = len(INPUTS) + STATE
+STATE = 2 * len(_DELAYED) + _STAGES * len(_REMEMBERED)  # of one wing
 FADED = 1.5  # the score at which nothing is left of the residual; it starts to fade at 1
+MAX_KINDS = 16  # of wing: the cost grows as the square of their number
 BATCH_ROWS = 512
 _RANGE_ROWS = 100_000  # that set the axes of the training range
 _OUTLIERS = 2e-5  # share of rows left beyond each end of that range
-
-# To the three parts' loads: from each side's loads and its view of the body's, and from the blade
-# elements' among each side's features.
-_GATHER = torch.kron(torch.tensor([[1, 0, 0], [0, 0, 0.5], [0, 1, 0], [0, 0, 0.5]]), torch.eye(6))
-_ELEMENTS = torch.kron(
-    torch.eye(2, 3), torch.eye(FEATURES)[:, ELEMENTS : len(INPUTS)] @ torch.eye(6)[ELEMENT_LOADS]
-)
 
 
 class LoadsDescription(StepwiseDescription, frozen=True):
@@ -53,6 +47,17 @@ class LoadsDescription(StepwiseDescription, frozen=True):
     beat: float = Field(ge=1, le=1e6)  # samples in a nominal wingbeat
     residual: bool  # whether the network sees the blade elements, and gives only the difference
     coupled: bool  # whether a wing sees the other: mirrored data cannot teach that
+    # Each kind of wing: the place of its left and its right one among the loads, or -1 for none.
+    wings: tuple[tuple[int, int], ...] = Field(((0, 1),), min_length=1, max_length=MAX_KINDS)
+    joints: int = Field(0, ge=0, le=64)  # other than the wings' own
+
+    @field_validator("wings")
+    @classmethod
+    def _each_once(cls, wings: tuple[tuple[int, int], ...]) -> tuple[tuple[int, int], ...]:
+        places = sorted(place for kind in wings for place in kind if place != -1)
+        if places != list(range(len(places))) or (-1, -1) in wings:
+            raise ValueError("each wing must have one place")
+        return wings
 
 
 class LoadNetwork(Stepwise):
@@ -63,30 +68,38 @@ class LoadNetwork(Stepwise):
     offset: Tensor
     shown: Tensor
     scale: Tensor
+    gather: Tensor
+    elements: Tensor
 
     def __init__(self, description: LoadsDescription) -> None:
         super().__init__()
-        self.description, width = description, description.width
-        self.register_buffer("transition", _filters(description.beat))
+        self.description, width, kinds = description, description.width, len(description.wings)
+        self.input_size = kinds * len(INPUTS) + description.joints
+        self.size = self.input_size + kinds * STATE  # of a side's features
+        watched, outputs = self.size + self.input_size, 6 * (kinds + 1)
+        self.register_buffer("transition", _filters(description.beat, kinds, self.input_size))
         # Onto the principal axes of the features, then the inputs themselves, with the training
         # range of each from -1 to 1.
-        self.register_buffer("axes", torch.zeros(FEATURES, FEATURES + len(INPUTS)))
-        self.register_buffer("offset", torch.zeros(FEATURES + len(INPUTS)))
-        self.register_buffer("shown", torch.zeros(FEATURES + len(INPUTS)))
-        self.register_buffer("scale", torch.zeros(2, 12))  # by side: a wing's loads, the body's
-        self.own = nn.Linear(FEATURES + len(INPUTS), width)
-        self.both = nn.Linear(FEATURES + len(INPUTS), width, bias=False)
+        self.register_buffer("axes", torch.zeros(self.size, watched))
+        self.register_buffer("offset", torch.zeros(watched))
+        self.register_buffer("shown", torch.zeros(watched))
+        self.register_buffer("scale", torch.zeros(2, outputs))  # by side: wings' loads, the body's
+        gather, elements = _to_parts(description.wings, self.size)
+        self.register_buffer("gather", gather, persistent=False)
+        self.register_buffer("elements", elements, persistent=False)
+        self.own = nn.Linear(watched, width)
+        self.both = nn.Linear(watched, width, bias=False)
         self.hidden = nn.Linear(width, width)
-        self.last = nn.Linear(width, 12)
+        self.last = nn.Linear(width, outputs)
 
     def blank(self, count: int) -> dict[str, Tensor]:
-        return {"inputs": torch.zeros(count, 2, len(INPUTS)), "state": torch.zeros(count, 2, STATE)}
+        sizes = {"inputs": self.input_size, "state": self.size - self.input_size}
+        return {name: torch.zeros(count, 2, size) for name, size in sizes.items()}
 
     def forward(self, inputs: Tensor, state: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Loads, scores and the next state.
 
-        Loads are (n, 3 parts, 6): force and moment on the left wing, the right wing and the body,
-        each in its own axes.
+        Loads are (n, parts, 6): force and moment on each wing, then the body, in its own axes.
         """
         features = torch.cat([inputs, state], 2)
         return *self.faded(features), features @ self.transition
@@ -98,10 +111,10 @@ class LoadNetwork(Stepwise):
         return residual * trust.view(-1, 1, 1), score
 
     def unfaded(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        """The residual, and where both wings' features lie in the training range."""
+        """The residual, and where both sides' features lie in the training range."""
         # Plain matrices and sums throughout: ONNX Runtime's means and 3-D products are slow.
         width, size = self.description.width, self.offset.numel()
-        place = torch.addmm(self.offset, features.view(-1, FEATURES), self.axes)
+        place = torch.addmm(self.offset, features.view(-1, self.size), self.axes)
         h = linear(place, self.own.weight * self.shown, self.own.bias)
         place = place.view(-1, 2 * size)
         if self.description.coupled:
@@ -109,27 +122,27 @@ class LoadNetwork(Stepwise):
                 torch.add(*torch.split(place, size, 1)), self.both.weight * self.shown / 2
             )
             h = (h.view(-1, 2, width) + both.view(-1, 1, width)).view(-1, width)
-        out = self.last(silu(self.hidden(silu(h)))).view(-1, 24)
-        loads = out @ (self.scale.view(24, 1) * _GATHER)
+        out = self.last(silu(self.hidden(silu(h)))).view(-1, self.scale.numel())
+        loads = out @ (self.scale.view(-1, 1) * self.gather)
         if not self.description.residual:
-            loads = loads - features.view(-1, 2 * FEATURES) @ _ELEMENTS
-        return loads.view(-1, 3, 6), place
+            loads = loads - features.view(-1, 2 * self.size) @ self.elements
+        return loads.view(-1, self.gather.shape[1] // 6, 6), place
 
     def steady(self) -> Tensor:
         """The matrix that gives the state after inputs that have always been the same."""
-        entering, carried = torch.split(self.transition.double(), [len(INPUTS), STATE])
-        return (entering @ (torch.eye(STATE) - carried).inverse()).float()
+        entering, carried = self.transition.double().tensor_split([self.input_size])
+        return (entering @ (torch.eye(len(carried)) - carried).inverse()).float()
 
     def features(self, episodes: Sequence[Floats]) -> Tensor:
         """Every row of these (rows, 2, inputs) episodes with its state, end to end."""
-        lengths = torch.tensor([len(episode) for episode in episodes])
+        lengths, inputs = torch.tensor([len(episode) for episode in episodes]), self.input_size
         starts = lengths.cumsum(0) - lengths
-        features = torch.empty(int(lengths.sum()), 2, FEATURES)
-        features[..., : len(INPUTS)] = torch.from_numpy(np.concatenate(episodes))
-        features[starts, :, len(INPUTS) :] = features[starts, :, : len(INPUTS)] @ self.steady()
+        features = torch.empty(int(lengths.sum()), 2, self.size)
+        features[..., :inputs] = torch.from_numpy(np.concatenate(episodes))
+        features[starts, :, inputs:] = features[starts, :, :inputs] @ self.steady()
         for row in range(1, int(lengths.max())):
             at = starts[lengths > row] + row
-            features[at, :, len(INPUTS) :] = features[at - 1] @ self.transition
+            features[at, :, inputs:] = features[at - 1] @ self.transition
         return features
 
     def predict(self, episodes: Sequence[Floats]) -> tuple[Floats, Floats]:
@@ -140,15 +153,31 @@ class LoadNetwork(Stepwise):
         return residuals, scores
 
 
-def _filters(beat: float) -> Tensor:
+def _to_parts(wings: Sequence[tuple[int, int]], size: int) -> tuple[Tensor, Tensor]:
+    """To the parts' loads: from the sides' outputs, and from the blade elements' features."""
+    parts = 2 + max(map(max, wings))
+    gather, elements = torch.zeros(2, len(wings) + 1, parts), torch.zeros(2, size, parts, 6)
+    gather[:, -1, -1] = 0.5  # each side has its view of the body's
+    for k, kind in enumerate(wings):
+        for side, part in enumerate(kind):
+            if part >= 0:
+                gather[side, k, part] = 1
+                rows = k * len(INPUTS) + torch.arange(ELEMENTS, len(INPUTS))
+                elements[side, rows, part, ELEMENT_LOADS] = 1
+    return torch.kron(gather.view(-1, parts), torch.eye(6)), elements.view(2 * size, -1)
+
+
+def _filters(beat: float, kinds: int, inputs: int) -> Tensor:
     """(features, state): two delays of the motion, and a chain of lags for each wake signal."""
-    transition, share = torch.zeros(FEATURES, STATE), -np.expm1(-1 / (_STAGE_BEATS * beat))
-    chains = [(source, 2, 1.0) for source in _DELAYED]
-    chains += [(source, _STAGES, float(share)) for source in _REMEMBERED]
+    transition = torch.zeros(inputs + kinds * STATE, kinds * STATE)
+    share, chains = float(-np.expm1(-1 / (_STAGE_BEATS * beat))), []
+    for first in range(0, kinds * len(INPUTS), len(INPUTS)):
+        chains += [(first + source, 2, 1.0) for source in _DELAYED]
+        chains += [(first + source, _STAGES, share) for source in _REMEMBERED]
     column = 0
     for source, stages, pace in chains:
         for _ in range(stages):
-            transition[source, column], source = pace, len(INPUTS) + column
+            transition[source, column], source = pace, inputs + column
             transition[source, column] = 1 - pace
             column += 1
     return transition
@@ -157,7 +186,7 @@ def _filters(beat: float) -> Tensor:
 @dataclass(frozen=True)
 class LoadEpisode:
     inputs: Floats  # (rows, 2, inputs)
-    residuals: Floats  # (rows, 3 parts, 6), per unit of density
+    residuals: Floats  # (rows, parts, 6), per unit of density
     first: int = 0  # earlier rows only fill the memory: their past is unknown
 
 
@@ -175,16 +204,17 @@ def fit_loads(
     """`units` are the inputs' natural sizes. A range under `resolution` of them counts as none."""
     (features, targets), (val_features, val_targets) = (_rows(network, e) for e in (train, val))
     _measure_range(network, features, torch.from_numpy(units), resolution)
-    learned = targets.clone()
+    learned = targets
     if not network.description.residual:
-        learned[:, :2, ELEMENT_LOADS] += features[..., ELEMENTS : len(INPUTS)]
-    wing, body = (part.square().mean((0, 1)).sqrt() for part in torch.split(learned, [2, 1], 1))
-    # A component that is always zero, as an unmeasured one is, stays exactly so.
-    network.scale[:] = torch.cat([wing, body])
-    network.scale[1, 6:] *= torch.tensor([1, -1, 1, -1, 1, -1])
-    size = torch.stack([wing, wing, body])
+        learned = targets + (features.flatten(1) @ network.elements).view_as(targets)
+    # A pair shares its scale. A component that is always zero, as an unmeasured one is, stays so.
+    members = network.gather.view(2, -1, network.gather.shape[1]).sum(0)
+    scale = (members @ learned.square().mean(0).flatten() / members.sum(1)).sqrt()
+    network.scale[:] = scale
+    network.scale[1, -6:] *= torch.tensor([1, -1, 1, -1, 1, -1])
+    size = (scale @ members).view(-1, 2, 3)
     # One far smaller than the others of its vector counts for less.
-    size = size + 0.1 * size.view(3, 2, 3).amax(2).repeat_interleave(3, 1)
+    size = (size + 0.1 * size.amax(2, keepdim=True)).view(-1, 6)
     weight = torch.where(size > 0, 1 / size, 0)
     nn.init.zeros_(network.last.weight)
     nn.init.zeros_(network.last.bias)
@@ -224,13 +254,14 @@ def _rows(network: LoadNetwork, episodes: Sequence[LoadEpisode]) -> tuple[Tensor
 def _measure_range(
     network: LoadNetwork, features: Tensor, units: Tensor, resolution: float
 ) -> None:
-    seen = torch.ones(FEATURES)
-    seen[ELEMENTS : len(INPUTS)] = network.description.residual
+    size = network.size
+    seen = torch.ones(size)
+    seen[network.elements.view(2, size, -1).any(2).any(0)] = network.description.residual
     per_unit = seen / torch.cat([units, units @ network.steady()])
     rows = features.flatten(0, 1)
     sample = features[:: 1 + len(features) // _RANGE_ROWS].flatten(0, 1) * per_unit
     principal = torch.linalg.eigh(sample.T.double().cov())[1].float()
-    axes = per_unit[:, None] * torch.cat([principal, torch.eye(FEATURES, len(INPUTS))], 1)
+    axes = per_unit[:, None] * torch.cat([principal, torch.eye(size, network.input_size)], 1)
     beyond = 1 + int(_OUTLIERS * len(rows))
     ends = []
     for sign in (-1, 1):
@@ -241,6 +272,6 @@ def _measure_range(
         ends.append(sign * torch.cat(parts).topk(beyond, 0)[0][-1])
     middle, half = (ends[1] + ends[0]) / 2, (ends[1] - ends[0]) / 2
     # What the data never varied is watched, but not shown to the network, which could only guess.
-    network.shown[:FEATURES] = 4.0 * (half[:FEATURES] > resolution)
+    network.shown[:size] = 4.0 * (half[:size] > resolution)
     half = half.clamp(min=resolution)
     network.axes[:], network.offset[:] = axes / half, -middle / half

@@ -1,6 +1,8 @@
 import copy
 import json
 import pickle
+import tomllib
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -12,7 +14,7 @@ import surrogates
 from flapenv.cli.main import main
 from flapenv.learned.shipped import MODELS, SHIPPED
 from flapenv.make import build
-from flapenv.training.load_data import RESIDUALS, Channels, flown
+from flapenv.training.load_data import Channels, flown
 
 WAKE = "ornithopter-wake"
 SCORE = "out_of_distribution"
@@ -43,7 +45,7 @@ def test_only_a_plug_in_adds_residuals_to_a_recording(record):
     plain, learned = (
         record("FlapCruise-v0", wobble, steps=1, surrogate=model) for model in (None, WAKE)
     )
-    assert set(learned) - set(plain) == set(RESIDUALS)
+    assert set(learned) - set(plain) == {n for n in flaplog.CHANNELS if n.startswith("residual_")}
     np.testing.assert_array_equal(plain["action"][1], learned["action"][1])
 
 
@@ -71,8 +73,8 @@ def test_an_env_flies_the_same_whatever_its_neighbours_do():
     for _ in range(3):
         envs.reset(options={"reset_mask": others})
         many, one = envs.step(actions), env.step(actions[0])
-        np.testing.assert_allclose(many[0][555], one[0], atol=2e-4)
-        assert many[4][SCORE][555] == pytest.approx(one[4][SCORE], abs=1e-3)
+        np.testing.assert_array_equal(many[0][555], one[0])
+        assert many[4][SCORE][555] == one[4][SCORE]
 
 
 @pytest.mark.parametrize("clone", [copy.deepcopy, lambda env: pickle.loads(pickle.dumps(env))])
@@ -192,6 +194,36 @@ def test_train_learns_a_plug_in(stronger, tmp_path, record, capsys, flags):
     assert not learned["residual_force_body_z"].any()
     with pytest.raises(ValueError, match="truth cannot be flown"):
         flapenv.evaluate(out, tmp_path / "report")
+
+
+def test_train_learns_unequal_wings_and_flies_what_it_learned(tmp_path):
+    """A pair, a shorter pair on a tilting link, and a wing with no twin."""
+    file = tomllib.loads((Path(__file__).parents[2] / "examples" / "four_wings.toml").read_text())
+    hind = file["wings"][0] | {"span": [0, 0.02, 0.05], "parent": "tilt"}
+    file["wings"] = [hind, file["wings"][0] | {"name": "odd", "sides": "right"}]
+    joint = {"range_deg": [-20, 20], "servo": {"bandwidth": 30, "max_torque": 0.1}}
+    file["links"].append({"name": "tilt", "axis": "y", "joint": joint | {"armature": 1e-5}})
+
+    def flights(name, seed, **physics):
+        options = {"vehicle": file, "mount": "fixed", "action": "wingbeat", "duration": 0.15}
+        envs = gym.make_vec("FlapKAD-v0", 20, **options, **physics)
+        envs, rng = flapenv.Record(envs, tmp_path / name), np.random.default_rng(seed)
+        envs.reset(seed=0)
+        while not envs.step(rng.uniform(-0.3, 0.3, envs.action_space.shape))[3].any():
+            pass
+        envs.close()
+        return flaplog.open(tmp_path / name)
+
+    flights("train", 0, aero=Stronger())
+    flapenv.train_loads(tmp_path / "train", out=tmp_path / "model", width=32, windows=100_000)
+    truth, plain = flights("truth", 1, aero=Stronger()), flights("plain", 1)
+    learned = flights("learned", 1, surrogate=tmp_path / "model")
+    for wing in ("left", "right", "hind_left", "hind_right", "odd_right"):
+        name = f"force_{wing}_z"
+        assert gap(learned, truth, name) < gap(plain, truth, name) / 2, wing
+    inputs, logged, _ = flown(Channels(learned), flapenv.load_vehicle(file))
+    whole, _ = surrogates.load_any(tmp_path / "model").predict(list(inputs.astype(np.float32)))
+    np.testing.assert_allclose(whole, np.vstack(logged), atol=2e-3 * abs(logged).max())
 
 
 def as_laboratory(source, path, loads, episodes=30):
