@@ -12,6 +12,7 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 from llvmlite import ir
+from numba.core import cgutils
 from numba.core.caching import FunctionCache
 from numba.core.ccallback import CFunc
 from numba.extending import intrinsic, register_jitable
@@ -85,6 +86,18 @@ def _call_routine(context: Any, address: Any, b: Any, table: Any, data: Any, q: 
 call = cast(Callable[[int, Any], None], intrinsic(_call))
 # The same for a `routine`, whose table and data are given by their addresses.
 call_routine = cast(Callable[[int, Any, int, int, Any, int], None], intrinsic(_call_routine))
+
+
+def _copy(context: Any, target: Any, source: Any, size: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        cgutils.raw_memcpy(builder, *arguments, 1)
+        return context.get_dummy_value()
+
+    return numba.void(target, source, numba.types.intp), build
+
+
+# copy_bytes(target, source, size) between pointers, in compiled code only. A whole row is one move.
+copy_bytes = cast(Callable[[Any, Any, int], None], intrinsic(_copy))
 
 
 class Compiled:

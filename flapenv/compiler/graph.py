@@ -22,8 +22,10 @@ class Node(NamedTuple):
 class Graph:
     """`labels` has a number for each row, equal in rows that mirror each other."""
 
-    def __init__(self, labels: Sequence[int], fixed: Sequence[bool]) -> None:
-        self._labels, self._fixed = labels, fixed
+    def __init__(self, labels: Sequence[int], fixed: Sequence[bool], double: bool = False) -> None:
+        self._labels, self._fixed, self.double = labels, fixed, double
+        # The function and arguments that a node approximates, which have a simpler derivative.
+        self.meanings: dict[int, tuple[str, tuple[int, ...]]] = {}
         self.nodes = [Node("", (), 0, True, 0, 0)]  # so that every real node can be negative
         self._known: dict[tuple[Any, ...], int] = {}
 
@@ -40,34 +42,38 @@ class Graph:
             if op == ca.OP_OUTPUT:
                 found[out[1]] = work[inputs[0]]
             elif op == ca.OP_INPUT:
-                work[out[0]] = self._node("load", value=inputs[1])
+                work[out[0]] = self.load(inputs[1])
             else:
                 work[out[0]] = _RULES[op](self, *(work[index] for index in inputs))
         return found
 
-    def _node(self, op: str, *inputs: int, value: float = 0) -> int:
+    def node(self, op: str, *inputs: int, value: float = 0) -> int:
         key = (op, inputs, value)
         if key not in self._known:
             parts = [self.nodes[abs(index)] for index in inputs]
-            fixed = self._fixed[int(value)] if op == "load" else all(n.fixed for n in parts)
+            known = op == "load" and value < len(self._labels)
+            fixed = known and self._fixed[int(value)] if op == "load" else all(n.fixed for n in parts)
             depth = 0 if fixed else 1 + max((n.depth for n in parts), default=0)
-            label = self._labels[int(value)] if op == "load" else value
+            label = self._labels[int(value)] if known else value
             # Of numbers alone: the hash of a string differs from process to process.
             shape = hash((len(op), ord(op[0]), label, *sorted(n.shape for n in parts)))
             self._known[key] = len(self.nodes)
             self.nodes.append(Node(op, inputs, value, fixed, depth, shape))
         return self._known[key]
 
+    def load(self, row: int) -> int:
+        return self.node("load", value=row)
+
     def constant(self, value: float) -> int:
-        node = self._node("constant", value=abs(value))
+        node = self.node("constant", value=abs(value))
         return -node if value < 0 else node
 
     def add(self, a: int, b: int) -> int:
         a, b = sorted((a, b), key=abs)
-        return self._node("add", a, b) if a > 0 else -self._node("add", -a, -b)
+        return self.node("add", a, b) if a > 0 else -self.node("add", -a, -b)
 
     def mul(self, a: int, b: int) -> int:
-        node = self._node("mul", *sorted((abs(a), abs(b))))
+        node = self.node("mul", *sorted((abs(a), abs(b))))
         return node if a * b > 0 else -node
 
     def div(self, a: int, b: int) -> int:
@@ -75,7 +81,7 @@ class Graph:
         divisor, one = self.nodes[abs(b)], self.constant(1)
         if divisor.op == "constant":
             return self.mul(a, self.constant(math.copysign(1 / divisor.value, b)))
-        reciprocal = self._node("div", one, abs(b)) * (1 if b > 0 else -1)
+        reciprocal = self.node("div", one, abs(b)) * (1 if b > 0 else -1)
         return reciprocal if a == one else self.mul(a, reciprocal)
 
     def _scaled(self, a: int, factor: float) -> int:
@@ -89,41 +95,51 @@ class Graph:
         return total
 
     def sincos(self, angle: int) -> tuple[int, int]:
-        """Taylor's series of the half angle, good to single precision."""
-        turns = self._node("round", self._scaled(abs(angle), 1 / math.tau))
+        """Taylor's series of the half angle, good to the graph's precision."""
+        turns = self.node("round", self._scaled(abs(angle), 1 / math.tau))
         x = self.add(abs(angle), -self._scaled(turns, math.tau))
-        terms = [(-1) ** (k // 2) / (2**k * math.factorial(k)) for k in range(13)]
+        count = 23 if self.double else 13
+        terms = [(-1) ** (k // 2) / (2**k * math.factorial(k)) for k in range(count)]
         half_sin = self.mul(x, self._series(x, terms[1::2]))
         twice = self.add(half_sin, half_sin)
         sin = self.mul(twice, self._series(x, terms[::2]))
-        return sin if angle > 0 else -sin, self.add(self.constant(1), -self.mul(twice, half_sin))
+        cos = self.add(self.constant(1), -self.mul(twice, half_sin))
+        self.meanings |= {sin: ("sin", (abs(angle),)), cos: ("cos", (abs(angle),))}
+        return sin if angle > 0 else -sin, cos
 
     def atan2(self, y: int, x: int) -> int:
-        rise, run = self._node("abs", abs(y)), self._node("abs", abs(x))
-        longer = self._node("max", self._node("max", rise, run), self.constant(1e-30))
-        ratio = self.div(self._node("min", rise, run), longer)
-        angle = self.mul(ratio, self._series(ratio, _ARCTAN))
+        rise, run = self.node("abs", abs(y)), self.node("abs", abs(x))
+        longer = self.node("max", self.node("max", rise, run), self.constant(1e-30))
+        ratio = self.div(self.node("min", rise, run), longer)
+        one = self.constant(1)
+        for _ in range(2 * self.double):  # each halves the angle
+            slant = self.node("sqrt", self.add(one, self.mul(ratio, ratio)))
+            ratio = self.div(ratio, self.add(one, slant))
+        angle = self.mul(ratio, self._series(ratio, _FOUR_ARCTAN if self.double else _ARCTAN))
         for test, mirror in (((run, rise), math.pi / 2), ((x, self.constant(0)), math.pi)):
             turned = self.add(self.constant(mirror), -angle)
-            angle = self._node("select", self._node("lt", *test), turned, angle)
-        return self._node("select", self._node("lt", y, self.constant(0)), -angle, angle)
+            angle = self.node("select", self.node("lt", *test), turned, angle)
+        angle = self.node("select", self.node("lt", y, self.constant(0)), -angle, angle)
+        self.meanings[angle] = ("atan2", (y, x))
+        return angle
 
     def asin(self, x: int) -> int:
         one = self.constant(1)
-        return self.atan2(x, self._node("sqrt", self.mul(self.add(one, x), self.add(one, -x))))
+        return self.atan2(x, self.node("sqrt", self.mul(self.add(one, x), self.add(one, -x))))
 
     def choose(self, test: int, value: int) -> int:
-        node = self._node("select", test, abs(value), self.constant(0))
+        node = self.node("select", test, abs(value), self.constant(0))
         return node if value > 0 else -node
 
 
 # Abramowitz and Stegun, 4.4.49.
 _ARCTAN = (1, -0.3333314528, 0.1999355085, -0.1420889944, 0.1065626393)
 _ARCTAN += (-0.0752896400, 0.0429096138, -0.0161657367, 0.0028662257)  # type: ignore[assignment]
+_FOUR_ARCTAN = [4 * (-1) ** k / (2 * k + 1) for k in range(12)]
 
 
 def _plain(op: str) -> Callable[..., int]:
-    return lambda graph, *inputs: graph._node(op, *inputs)
+    return lambda graph, *inputs: graph.node(op, *inputs)
 
 
 _RULES: dict[int, Callable[..., int]] = {
@@ -135,7 +151,7 @@ _RULES: dict[int, Callable[..., int]] = {
     ca.OP_SQ: lambda graph, a: graph.mul(a, a),
     ca.OP_TWICE: lambda graph, a: graph.mul(a, graph.constant(2)),
     ca.OP_INV: lambda graph, a: graph.div(graph.constant(1), a),
-    ca.OP_FABS: lambda graph, a: graph._node("abs", abs(a)),
+    ca.OP_FABS: lambda graph, a: graph.node("abs", abs(a)),
     ca.OP_SIN: lambda graph, a: graph.sincos(a)[0],
     ca.OP_COS: lambda graph, a: graph.sincos(a)[1],
     ca.OP_ASIN: Graph.asin,

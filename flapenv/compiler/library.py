@@ -1,12 +1,13 @@
 """Machine code for this processor: made by LLVM, kept on disk, and loaded for Numba to call."""
 
 import contextlib
+import ctypes
 import functools
 import hashlib
 import os
 import uuid
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 import llvmlite.binding as llvm
@@ -33,6 +34,18 @@ class Library:
     def address(self, name: str) -> int:
         """Of a function, or 0 if there is none of this name."""
         return int(self._loader.get_function_address(name))
+
+    def numbers(self, name: str) -> list[int]:
+        """A list that `listed` put into the text."""
+        start = self._loader.get_global_value_address(name)
+        count = ctypes.c_int64.from_address(start).value
+        return list((ctypes.c_int64 * count).from_address(start + 8))
+
+
+def listed(name: str, numbers: Collection[int]) -> str:
+    """A line of LLVM text that keeps whole numbers with the code."""
+    entries = ", ".join(f"i64 {number}" for number in (len(numbers), *numbers))
+    return f"@{name} = constant [{len(numbers) + 1} x i64] [{entries}]"
 
 
 _LOADED: dict[str, Library] = {}

@@ -35,15 +35,19 @@ def hoist(graph: Graph, functions: list[Stores], first_row: int) -> dict[int, in
     return rows
 
 
+def _types(graph: Graph, lanes: int) -> tuple[str, str, str]:
+    """Of numbers, of tests and in intrinsics' names. A vector holds half as many doubles."""
+    count, kind, bits = (lanes // 2, "double", 64) if graph.double else (lanes, "float", 32)
+    return f"<{count} x {kind}>", f"<{count} x i1>", f"v{count}f{bits}"
+
+
 def lower(
     graph: Graph, functions: Mapping[str, tuple[Stores, Mapping[int, int]]], lanes: int
 ) -> str:
     """A module with a function for each name, from its stores and its ready-made nodes' rows."""
-    vector = f"<{lanes} x float>"
-    lines = [
-        f"declare {vector} @llvm.{name}.v{lanes}f32({vector})" for name in _INTRINSICS.values()
-    ]
-    lines.append(f"declare {vector} @llvm.fmuladd.v{lanes}f32({vector}, {vector}, {vector})")
+    vector, _, suffix = _types(graph, lanes)
+    lines = [f"declare {vector} @llvm.{name}.{suffix}({vector})" for name in _INTRINSICS.values()]
+    lines.append(f"declare {vector} @llvm.fmuladd.{suffix}({vector}, {vector}, {vector})")
     for name, (stores, ready) in functions.items():
         lines.append(f"define void @{name}(ptr noalias align {4 * lanes} %block) #0 {{")
         lines += _Function(graph, stores, ready, lanes).lines
@@ -77,8 +81,8 @@ def _in_order(needs: Mapping[int, set[int]]) -> list[int]:
 
 class _Function:
     def __init__(self, graph: Graph, stores: Stores, ready: Mapping[int, int], lanes: int) -> None:
-        self._graph, self._lanes, self._stores = graph, lanes, stores
-        self._vector, self._mask = f"<{lanes} x float>", f"<{lanes} x i1>"
+        self._graph, self._stores = graph, stores
+        self._vector, self._mask, self._suffix = _types(graph, lanes)
         self.lines: list[str] = []
         self._names: dict[int, str] = {}
         self._uses = Counter(map(abs, stores.values()))
@@ -158,6 +162,8 @@ class _Function:
     def _compute(self, index: int, product: int, inputs: tuple[int, ...]) -> str:
         node, vector, mask = self._graph.nodes[index], self._vector, self._mask
         op = node.op
+        if op == "constant" and self._graph.double:
+            return f"splat (double 0x{struct.pack('>d', node.value).hex()})"
         if op == "constant":
             (single,) = struct.unpack("f", struct.pack("f", node.value))
             return f"splat (float 0x{struct.pack('>d', single).hex()})"
@@ -170,7 +176,7 @@ class _Function:
         typed = ", ".join(f"{vector} {value}" for value in values)
         if product or op in _INTRINSICS:
             name = "fmuladd" if product else _INTRINSICS[op]
-            return self._emit(f"call {vector} @llvm.{name}.v{self._lanes}f32({typed})")
+            return self._emit(f"call {vector} @llvm.{name}.{self._suffix}({typed})")
         if op in ("min", "max"):
             order = "olt" if op == "min" else "ogt"
             test = self._emit(f"fcmp {order} {vector} {', '.join(values)}")

@@ -47,7 +47,7 @@ class Memory:
         self._status = np.zeros((3, size), np.int64)
         self._status[2] = -1
         self._where = np.zeros((5, 1), np.int64)
-        self._tracers: list[tuple[Layout, Tracer]] = []
+        self.tracers: list[tuple[Layout, Tracer]] = []
         self._macros: dict[str, Script] = {}
         self._routines: dict[str, Routine] = {}
         self._scripts: dict[Script, Indices] = {}
@@ -74,15 +74,15 @@ class Memory:
         """Add fields, and programs that may use them."""
         layout = self.layout.extended(fields)
         if tracer is not None:
-            self._tracers = [*self._tracers, (layout, tracer)]
+            self.tracers = [*self.tracers, (layout, tracer)]
             derived = Field(
-                f"derived_{len(self._tracers)}", Role.SCRATCH, compiled(layout, tracer).rows
+                f"derived_{len(self.tracers)}", Role.SCRATCH, compiled(layout, tracer).rows
             )
             layout, self._stale = layout.extended([derived]), True
         old, self.layout = self.blocks, layout
         # An odd number of cache lines, so that like rows of two blocks do not evict each other.
         line = 16 // LANES
-        self.blocks = _aligned((self.block_count, (-(-layout.size // line) | 1) * line, LANES))
+        self.blocks = aligned((self.block_count, (-(-layout.size // line) | 1) * line, LANES))
         self.blocks[:, : old.shape[1]] = old
         numbers = np.arange(self.size)
         self.origins = numbers // LANES * self.blocks[0].size + numbers % LANES
@@ -104,7 +104,7 @@ class Memory:
     def __setstate__(self, saved: dict[str, Any]) -> None:
         if saved["blocks"].shape[2] != LANES:
             raise ValueError("this env was saved on a processor with another width of vector")
-        vars(self).update(saved, blocks=_aligned(saved["blocks"].shape), _scripts={})
+        vars(self).update(saved, blocks=aligned(saved["blocks"].shape), _scripts={})
         self.blocks[:] = saved["blocks"]
 
     def blank_copy(self) -> Self:
@@ -199,13 +199,20 @@ class Memory:
             work = functools.partial(step.run, *self._arrays, code, actions, samples)  # type: ignore[call-arg, arg-type]
             threads.share(work, blocks, count)
 
+    def is_traced(self, name: str) -> bool:
+        """Whether a name in a `spelled` script is that of a traced program."""
+        return not (name.isupper() or name in _NUMBA or name in self._routines)
+
+    def spelled(self, script: Script) -> Script:
+        """With each defined name replaced by what it stands for."""
+        parts = (self.spelled(self._macros[n]) if n in self._macros else (n,) for n in script)
+        return tuple(name for part in parts for name in part)
+
     def _link(self, script: Script) -> list[int]:
-        libraries = [compiled(*each) for each in self._tracers]
+        libraries = [compiled(*each) for each in self.tracers]
 
         @functools.cache
         def code(name: str) -> list[int]:
-            if name in self._macros:
-                return [number for part in self._macros[name] for number in code(part)]
             if routine := self._routines.get(name):
                 places = (routine.table.ctypes.data, routine.data.ctypes.data)
                 return [step.Op.CALL_ROUTINE.value, routine.code(), *places]
@@ -217,10 +224,10 @@ class Memory:
             assert any(found) or name == "derive", f"there is no program {name}"
             return list(filter(None, found))
 
-        return [number for name in script for number in code(name)]
+        return [number for name in self.spelled(script) for number in code(name)]
 
 
-def _aligned(shape: tuple[int, ...]) -> Block:
+def aligned(shape: tuple[int, ...]) -> Block:
     """Zeros that start on a cache line, as the programs require."""
     size = int(np.prod(shape))
     spare = np.zeros(size + 16, np.float32)

@@ -42,5 +42,10 @@ def compiled(layout: Layout, tracer: Tracer) -> Library:
 
         return translate(layout, tracer)
 
+    return library((repr(tracer), identity(layout)), source)
+
+
+def identity(layout: Layout) -> object:
+    """All that a layout's programs depend on, besides their tracer."""
     places = [(name, place.first, place.shape) for name, place in layout.places.items()]
-    return library((repr(tracer), layout.form, places, fingerprint(*_SOURCES)), source)
+    return layout.form, places, fingerprint(*_SOURCES)

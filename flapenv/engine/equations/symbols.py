@@ -9,10 +9,10 @@ import numpy as np
 
 from flapenv.compiler.graph import Graph
 from flapenv.compiler.library import LANES
-from flapenv.compiler.lowering import hoist, lower
+from flapenv.compiler.lowering import Stores, hoist, lower
 from flapenv.engine.fields import Role
 from flapenv.engine.layout import Layout
-from flapenv.engine.programs import Tracer
+from flapenv.engine.programs import Programs, Tracer
 
 SX = Any  # CasADi's own type, which its annotations do not serve well
 
@@ -42,20 +42,29 @@ def stacked(value: Any) -> SX:
     return ca.SX(value)
 
 
-def translate(layout: Layout, tracer: Tracer) -> tuple[str, int]:
-    """With a program `derive`, which fills the rows that the others need from parameters alone."""
-    symbols, labels, fixed = Symbols(layout), [], []
+def graph_of(
+    layout: Layout, rows: SX, traced: Programs, double: bool = False
+) -> tuple[Graph, dict[str, Stores]]:
+    """Programs that were traced on the symbols `rows`, as the node for each row that they write."""
+    labels, fixed = [], []
     for place in layout.places.values():
         width = place.shape[-1] if len(place.shape) > bool(place.field.per) else 1
         labels += [
             zlib.crc32(place.field.name.encode()) + k % width for k in range(len(place.rows))
         ]
         fixed += [place.field.role is Role.PARAMETER] * len(place.rows)
-    graph, programs = Graph(labels, fixed), {}
-    for name, values in tracer(symbols).items():
-        rows, columns = zip(*_assignments(layout, values), strict=True)
-        nodes = graph.read(symbols.rows, ca.vertcat(*columns))
-        programs[name] = dict(zip((row for some in rows for row in some), nodes, strict=True))
+    graph, programs = Graph(labels, fixed, double), dict[str, Stores]()
+    for name, values in traced.items():
+        written, columns = zip(*_assignments(layout, values), strict=True)
+        nodes = graph.read(rows, ca.vertcat(*columns))
+        programs[name] = dict(zip((row for some in written for row in some), nodes, strict=True))
+    return graph, programs
+
+
+def translate(layout: Layout, tracer: Tracer) -> tuple[str, int]:
+    """With a program `derive`, which fills the rows that the others need from parameters alone."""
+    symbols = Symbols(layout)
+    graph, programs = graph_of(layout, symbols.rows, tracer(symbols))
     ready = hoist(graph, list(programs.values()), layout.size)
     functions = {name: (stores, ready) for name, stores in programs.items()}
     if ready:
