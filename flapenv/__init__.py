@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from flapenv.datasets.importing import import_files as import_files
     from flapenv.datasets.replay import replay as replay
     from flapenv.design.optimize import optimize as optimize
+    from flapenv.engine.equations.export import casadi_model as casadi_model
     from flapenv.engine.state import State as State
     from flapenv.engine.trim import CannotFly as CannotFly
     from flapenv.engine.trim import trim as trim
@@ -58,6 +59,7 @@ _HOMES = {
     "Wind": "envs.options",
     "Wing": "vehicles.wing",
     "calibrate": "calibration.calibrate",
+    "casadi_model": "engine.equations.export",
     "collect": "datasets.collect",
     "controller": "controllers",
     "evaluate": "evaluation.evaluate",

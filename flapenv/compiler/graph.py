@@ -52,7 +52,9 @@ class Graph:
         if key not in self._known:
             parts = [self.nodes[abs(index)] for index in inputs]
             known = op == "load" and value < len(self._labels)
-            fixed = known and self._fixed[int(value)] if op == "load" else all(n.fixed for n in parts)
+            fixed = (
+                known and self._fixed[int(value)] if op == "load" else all(n.fixed for n in parts)
+            )
             depth = 0 if fixed else 1 + max((n.depth for n in parts), default=0)
             label = self._labels[int(value)] if known else value
             # Of numbers alone: the hash of a string differs from process to process.

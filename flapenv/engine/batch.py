@@ -119,8 +119,7 @@ class Engine(Memory):
 
     def _set_substeps(self, counts: ArrayLike) -> None:
         self.set("substeps", counts)
-        # The first stage's rates are those that were measured at the last sample.
-        self.define(integrate=(_STAGES * int(np.max(counts)))[1:])
+        self.define(integrate=integration(int(np.max(counts))))
 
     def settle(self, commands: ArrayLike | None = None) -> None:
         """With the body held and the loads off, let the servos come to rest.
@@ -258,6 +257,11 @@ class Engine(Memory):
         self.run(())
         if saved.size == 1:
             self.set("end", self.end.copy())  # which stops the spare lanes again
+
+
+def integration(substeps: int) -> Script:
+    """Of one sample. The first stage's rates are those that were measured at the last."""
+    return (_STAGES * substeps)[1:]
 
 
 def spread(saved: Block, size: int, target: Block) -> None:

@@ -100,13 +100,15 @@ class Tape:
             np.empty((len(given), 1 + steps, len(rows), self._lanes), self.dtype)
             for rows in (plan.taken, plan.changing)
         )
-        self._share(functools.partial(_forward, plan, blocks, checkpoints, given, taken), blocks)  # type: ignore[call-arg]
+        self._share(functools.partial(_forward, plan, blocks, checkpoints, given, taken), blocks)
         return _unblocked(taken, len(values)), Record(plan, blocks, checkpoints)
 
     def backward(self, record: Record, gradients: Numbers) -> tuple[Numbers, Numbers]:
         """From the gradients of what `forward` returned to those of what it took."""
         (plan, blocks, checkpoints), taken = record, self._blocked(gradients)
-        given = np.empty((len(blocks), taken.shape[1] - 1, len(plan.given), self._lanes), self.dtype)
+        given = np.empty(
+            (len(blocks), taken.shape[1] - 1, len(plan.given), self._lanes), self.dtype
+        )
         blocks[:, plan.shadow : 2 * plan.shadow] = 0
         noted = max(plan.table[script + 2].sum() for script in (plan.first, plan.each))
 
@@ -162,7 +164,12 @@ def _forward(
     first_block: int,
     last_block: int,
 ) -> None:
-    steps, saved, inputs, outputs = given.shape[1], len(plan.changing), len(plan.given), len(plan.taken)
+    steps, saved, inputs, outputs = (
+        given.shape[1],
+        len(plan.changing),
+        len(plan.given),
+        len(plan.taken),
+    )
     for block in range(first_block, last_block):
         b = pointer(blocks, block * blocks.shape[1] * blocks.shape[2])
         for step in range(1 + steps):

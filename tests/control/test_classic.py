@@ -77,6 +77,36 @@ def test_one_env_acts_as_in_a_batch_and_a_reset_forgets():
     assert not np.array_equal(again[1], first[1])
 
 
+@pytest.mark.parametrize(
+    ("reach", "reason"), [(0, "no action controls|cannot control"), (1e-4, "too little authority")]
+)
+def test_a_vehicle_that_it_cannot_stabilise_is_refused(reach, reason):
+    weak = dict.fromkeys(
+        ("amplitude", "bias", "twist_amplitude", "twist_offset", "twist_phase"), reach
+    )
+    vehicle = flapenv.load_vehicle("hummingbird").replace(stroke={"authority": weak})
+    with pytest.raises(ValueError, match=f"cannot stabilise hummingbird: .*({reason})"):
+        flapenv.controller("classic", gym.make("FlapHover-v0", vehicle=vehicle))
+
+
+def test_few_actions_and_slow_drives():
+    """Amplitude and bias alone, by servos so slow that they take over a beat to follow."""
+    none = dict.fromkeys(("frequency", "twist_amplitude", "twist_phase"), 0)
+    vehicle = flapenv.load_vehicle("hummingbird").replace(
+        stroke={"authority": none},
+        servo={"flap": {"bandwidth": 34, "damping_ratio": 0.2, "max_torque": 1}},
+    )
+    vehicle = vehicle.replace(stroke={"amplitude_deg": 33, "twist_phase_deg": 35})
+    assert "lagged_amplitude_left" in flapenv.trim(vehicle).linear.state_names
+    seen, length = fly("FlapHover-v0", vehicle)
+    assert np.linalg.norm(seen[len(seen) // 2 :, :, :3], axis=2).max() < 0.2 * length
+
+
+def test_the_butterfly_gets_a_gentler_design():
+    seen, length = fly("FlapTrack-v0", "butterfly", duration=4)
+    assert np.linalg.norm(seen[len(seen) // 2 :, :, :3], axis=2).mean() < length
+
+
 def test_refusals():
     with pytest.raises(ValueError, match="classic controller flies FlapHover-v0"):
         flapenv.controller("classic", gym.make("FlapKAD-v0"))
