@@ -68,7 +68,9 @@ def flapper_loads(vehicles):
 def flapper():
     vehicle, throttle = flapenv.load_vehicle("flapper"), np.linspace(-0.3, 0.3, 7)
     names = ["force", "crank_left_rate", "electrical_power"]
-    force, rate, power = (s.mean(axis=0) for s in bench([vehicle] * 7, names, throttle=throttle))
+    series = bench([vehicle] * 7, names, beats=(8, 8), throttle=throttle)
+    window = np.hanning(len(series[0]))  # since the beats are no longer whole
+    force, rate, power = (np.average(each, axis=0, weights=window) for each in series)
     hertz, watts = (np.interp(vehicle.weight, force[:, 2], y) for y in (rate / (2 * np.pi), power))
     return dict(zip(FLAPPER_FITTED, flapper_loads([vehicle])[0], strict=True)) | {
         "hover_hz": hertz,
