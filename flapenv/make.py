@@ -95,25 +95,25 @@ def build(
     for name in task_options:
         checks.one_of(f"{called} keyword", name, _keywords(build) + _keywords(kind))
     count = checks.whole("num_envs", num_envs, 1, MAX_VEHICLES)
+    physics = Physics(engine, naming.new_aero(aero), surrogate, scene, ground)
+    if vehicle is None:
+        vehicle = physics.trained_vehicle or kind.vehicle
+    vehicles = _each("vehicle", load_vehicle, vehicle, count)
     settings: dict[str, Any] = {
         "action": kind.action if action is None else action,
         "mount": mount,
-        "wind": read_option(Wind, "wind", wind),
-        "randomize": read_option(Randomization, "randomize", randomize),
-        "sensors": read_option(Sensors, "sensors", sensors),
+        "wind": read_option(Wind, "wind", wind, vehicles),
+        "randomize": read_option(Randomization, "randomize", randomize, vehicles),
+        "sensors": read_option(Sensors, "sensors", sensors, vehicles),
         "ground": ground,
         "duration": duration,
         "sample_rate": sample_rate,
         "control_rate": control_rate,
         "substeps": substeps,
     }
-    physics = Physics(engine, naming.new_aero(aero), surrogate, scene, ground)
-    if vehicle is None:
-        vehicle = physics.trained_vehicle or kind.vehicle
     if mount is None:
         settings["mount"] = physics.trained_mount or kind.mount
     physics.check(kind, settings["mount"], settings["wind"], settings["randomize"])
-    vehicles = _each("vehicle", load_vehicle, vehicle, count)
     loops = None if loop is None else _each("loop", read_loop, loop, count)
     if kind is Hover or not vehicles[0].stroke.speed:
         _refuse_lattice(aero)

@@ -172,6 +172,7 @@ FIELDS = (
     Field("nominal_mass", Role.SETTING, 1, "", "kg", "", "Of the vehicle, before randomisation"),
     Field("beat", Role.SETTING, 1, "", "1", "", "Samples in a nominal wingbeat"),
     Field("step_samples", Role.SETTING, 1, "", "1", "", "Samples in a whole env step"),
+    Field("trimmed_pitch", Role.SETTING, 1, "", "rad", "", "Nose up, in free forward flight"),
     *_others(Role.SETTING, sample_limit=1, ground=1),
     *_others(Role.SETTING, floor=1),  # the ground as the air feels it, even where it ends nothing
     *_others(Role.SETTING, "joint", settled_angle=1, settled_rate=1),

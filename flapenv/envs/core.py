@@ -22,6 +22,7 @@ from flapenv.envs.sensors import Instruments
 from flapenv.tasks.base import Setup, Task
 from flapenv.tasks.chance import Seeds
 from flapenv.tasks.running import START_FIELDS, run_task
+from flapenv.tasks.scales import trimmed_pitch
 from flapenv.vehicles.vehicle import Vehicle
 
 
@@ -72,6 +73,8 @@ class Core:
         if ground is not None:
             engine.set("ground", checks.finite("ground", ground))
             engine.set("floor", ground)
+        if mount == "free":
+            engine.set("trimmed_pitch", trimmed_pitch(engine.designs)[engine.kinds])
         described = (self.size, vehicles[0], action, engine.action_names, mount)
         task.setup = Setup(
             *described, engine.sample_period, self.dt, engine.common, engine.per_vehicle

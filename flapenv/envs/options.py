@@ -1,17 +1,20 @@
 """What can be switched on in any env: wind, randomised vehicles and imperfect sensors.
 
-Each keyword takes one of these, a dict of its fields, or True for a moderate default.
+Each keyword takes one of these, a dict of its fields, or True for a moderate default that
+suits the vehicle's size.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
+from flapenv.tasks import scales
 from flapenv.vehicles.schema import Angle, NonNegative, Positive, Settings, Triple
+from flapenv.vehicles.vehicle import Vehicle
 
 Share = Annotated[float, Field(ge=0, le=0.9)]
 Factor = Annotated[float, Field(ge=0.1, le=10)]
@@ -71,7 +74,8 @@ class Sensors(Settings):
 
 # What True means. All are our estimates, for a small robot in a motion-capture room.
 _MODERATE: dict[type[Settings], dict[str, float]] = {
-    Wind: {"gust_speed": 1.0, "turbulence": 0.2},
+    Wind: {"gust_speed": 1.0, "gust_duration": 0.5, "gust_interval": 2.0}
+    | {"turbulence": 0.2, "length_scale": 3.0},
     Randomization: {
         "mass": 0.1,
         "inertia": 0.1,
@@ -93,11 +97,29 @@ _MODERATE: dict[type[Settings], dict[str, float]] = {
         "force_bias": 0.01,
     },
 }
+# The power of the vehicle's size with which each of those grows.
+_POWERS = {
+    **dict.fromkeys(("length_scale", "position_noise", "position_bias"), 1.0),
+    **dict.fromkeys(("gust_speed", "turbulence", "velocity_noise"), 0.5),
+    **dict.fromkeys(("gust_duration", "gust_interval"), 0.5),
+    **dict.fromkeys(("gyro_noise", "gyro_bias"), -0.5),
+}
 
 
-def read_option(kind: type[Any], name: str, value: object) -> Any:
+def _moderate(kind: type[Any], name: str, vehicles: Sequence[Vehicle]) -> dict[str, float]:
+    designs = {id(vehicle): vehicle for vehicle in vehicles}.values()
+    size, *others = {float(scales.size(design.wing.length)) for design in designs}
+    if others and _POWERS.keys() & _MODERATE[kind]:
+        raise ValueError(
+            f"{name}=True follows the length of the wing, in which these vehicles differ: give "
+            f"one dict of {', '.join(_MODERATE[kind])} for all"
+        )
+    return {key: value * size ** _POWERS.get(key, 0) for key, value in _MODERATE[kind].items()}
+
+
+def read_option(kind: type[Any], name: str, value: object, vehicles: Sequence[Vehicle]) -> Any:
     if value is None or isinstance(value, bool):
-        value = _MODERATE[kind] if value else {}
+        value = _moderate(kind, name, vehicles) if value else {}
     elif kind is Wind and isinstance(value, list | tuple | np.ndarray):
         value = {"steady": np.asarray(value).tolist()}
     elif not isinstance(value, kind | Mapping):

@@ -73,6 +73,8 @@ class Learner:
                 policy_kwargs=policy,
                 **shared,
             )
+        centre, last = torch.from_numpy(self._env.centre), self._actor()[-1]
+        last.bias.data[:] = centre if recipe.algorithm == "ppo" else centre.clamp(-0.9, 0.9).atanh()
         self.model.set_logger(logger)
         self._begin(0)
 
@@ -106,13 +108,14 @@ class Learner:
 
     def policy(self) -> PolicyNetwork:
         """The actor as it stands, with its normalisation."""
+        self._network.layers.load_state_dict(nn.ModuleList(self._actor()).state_dict())
+        return self._network
+
+    def _actor(self) -> list[Any]:
         model = self.model
         if isinstance(model, PPO):
-            actor = [*list(model.policy.mlp_extractor.policy_net)[::2], model.policy.action_net]
-        else:
-            actor = [*list(model.actor.latent_pi)[::2], model.actor.mu]
-        self._network.layers.load_state_dict(nn.ModuleList(actor).state_dict())
-        return self._network
+            return [*list(model.policy.mlp_extractor.policy_net)[::2], model.policy.action_net]
+        return [*list(model.actor.latent_pi)[::2], model.actor.mu]
 
     def state(self) -> dict[str, Tensor]:
         """The live tensors of all that is learned. The optimiser's moments are soon rebuilt."""

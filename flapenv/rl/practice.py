@@ -1,5 +1,6 @@
 """The env as a recipe's learner sees it: a policy's features, and a shaped reward."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -12,18 +13,31 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
 from flapenv.control.flying import tolerance
 from flapenv.engine.ends import End
+from flapenv.engine.trim import CannotFly, trim
 from flapenv.envs.core import Core
 from flapenv.rl.recipes import Recipe, built_in
 from flapenv.rl.vec_env import FlapVecEnv
 from flapenv.tasks.flight import Flight
 from flapenv.tasks.running import END, ERROR
 from flapenv.tasks.signals import SignalTask
+from flapenv.vehicles.tree import mirror_halves
 from surrogates.stepwise.policy import CLIP, PolicyDescription, PolicyNetwork
 
 ERROR_MEMORY_BEATS = 20
 SMALLEST_SPREAD = 0.01  # of a feature: one that never varied in training is not blown up later
 SHORTEST_EPISODE = 0.1  # of the task's
 VALUE_SCALE = 4.0  # the value of a perfect flight
+
+
+def trimmed_action(core: Core) -> NDArray[np.float32]:
+    """The "wingbeat" action that a policy begins with. On a mount it is the nominal stroke."""
+    task, vehicle = core.task, core.engine.vehicles[0]
+    if core.engine.mount == "free":
+        try:
+            return trim(vehicle, task.speed(vehicle) if isinstance(task, Flight) else None).action
+        except CannotFly as error:
+            warnings.warn(f"learning starts from the nominal stroke: {error}", stacklevel=2)
+    return np.zeros(len(vehicle.tree.form.action_names("wingbeat")), np.float32)
 
 
 def describe_policy(core: Core, recipe: Recipe) -> PolicyDescription:
@@ -40,6 +54,9 @@ def describe_policy(core: Core, recipe: Recipe) -> PolicyDescription:
     beat_steps = 1 / (vehicle.stroke.frequency * core.dt)
     # Noise on the angles never discovers flapping. A wing mounted in a headwind needs none.
     must_flap = engine.action == "angles" and not (engine.mount == "fixed" and vehicle.stroke.speed)
+    # These tasks observe nothing sideways, so a roll could never be corrected.
+    mirrored = signal and vehicle.tree.symmetric
+    halves = mirror_halves(vehicle.tree.form.mirror_actions(engine.action), 1)
     return PolicyDescription(
         algorithm=recipe.algorithm,
         width=recipe.width,
@@ -52,8 +69,7 @@ def describe_policy(core: Core, recipe: Recipe) -> PolicyDescription:
         remembered=remembered,
         errors=tuple(errors),
         error_memory_steps=max(1.0, ERROR_MEMORY_BEATS * beat_steps),
-        # These tasks observe nothing sideways, so a roll could never be corrected.
-        mirrored=signal and engine.action == "angles",
+        mirrored=mirrored and halves.tolist(),
         carrier=vehicle.tree.stroke_actions().tolist() if must_flap else None,
         beat_steps=beat_steps,
     )
@@ -72,7 +88,10 @@ class Practice(VecEnvWrapper):
         self.returns, self._return = RunningMeanStd(1e-30, (1,)), np.zeros(core.size)
         self.returns.var[:] = 0
         self._state = network.blank(core.size)["state"]
-        self._last, self._cost = np.zeros((core.size, *outputs)), np.zeros(core.size)
+        self.centre = np.zeros(outputs)  # the outputs that fly in trim
+        if core.engine.action == "wingbeat":
+            self.centre = trimmed_action(core) @ np.linalg.pinv(network.description.mix)
+        self._last, self._cost = np.tile(self.centre, (core.size, 1)), np.zeros(core.size)
         # Episodes of unequal length, so that every update sees both starts and settled flight.
         shares = np.linspace(1, SHORTEST_EPISODE, core.size)
         steps = np.ceil(shares * core.sample_limit / core.step_samples)
@@ -83,11 +102,11 @@ class Practice(VecEnvWrapper):
         return {"seen": self.statistics} | ({"returns": self.returns} if self.own_reward else {})
 
     def reset(self) -> NDArray[np.float32]:
-        self._state[:], self._last[:] = 0, 0
+        self._state[:], self._last[:] = 0, self.centre
         return self._see(self._env.reset())
 
     def step_async(self, actions: NDArray[Any]) -> None:
-        change, size = np.square([actions - self._last, actions]).sum(axis=2)
+        change, size = np.square([actions - self._last, actions - self.centre]).sum(axis=2)
         self._cost = self._recipe.calm * change + self._recipe.restraint * size
         self._last[:] = actions
         outputs = torch.from_numpy(actions).float()
@@ -101,7 +120,7 @@ class Practice(VecEnvWrapper):
             seen = network.normalise(network.features(last, self._state[envs])[0]).numpy()
             for n, features in zip(envs, seen, strict=True):
                 infos[n]["terminal_observation"] = features
-            self._state[envs], self._last[envs] = 0, 0
+            self._state[envs], self._last[envs] = 0, self.centre
         near = recipe.precision / (1 + 2 * scores[:, ERROR] / self._tolerance)
         near *= scores[:, END] <= End.TIME_LIMIT
         shaped = (self._scaled(rewards, ended) if self.own_reward else rewards) + near

@@ -11,13 +11,13 @@ import numpy as np
 
 from flapenv import checks
 from flapenv.engine.state import State, axes_of, product, quaternion
-from flapenv.tasks import paths
+from flapenv.tasks import paths, scales
 from flapenv.tasks.base import Goal, Named, Task, closeness, earned
 from flapenv.tasks.chance import Random
 from flapenv.vehicles.vehicle import Vehicle
 
 # Starts, limits and reward scales are our choices.
-HOVER_START = (0.05, 0.3, math.radians(15))  # m, m/s, rad
+HOVER_START = (0.05, 0.3, math.radians(15))  # m, m/s, rad, for `scales.HOVERERS`
 FORWARD_START = (1.0, 0.05, math.radians(10))  # wing lengths, share of the speed, rad
 MAX_TILT = math.radians(75)
 HEADING_SCALE, ACTION_SCALE = math.radians(15), 0.5
@@ -48,11 +48,21 @@ class Flight(Task):
     def tolerance(self, vehicle: Vehicle) -> float:
         return round(2 / 7 * vehicle.wing.length, 9)  # 2 cm for the hummingbird
 
+    def samples(self) -> int:
+        seconds = self.setup.common(self._seconds, "length of an episode", "give a duration")
+        return round(float(seconds) / self.setup.sample_period)
+
+    def _seconds(self, vehicle: Vehicle) -> float:
+        own = type(self).duration is not Task.duration  # a subclass means what it says
+        return self.duration * (1 if own else scales.pace(vehicle))
+
     def start(self, state: State, random: Random) -> Named:
         forward, velocity = self.forward(state)[:, None], state.goal_velocity
         speed = velocity[:, 0] if self.held == "z" else state.nominal_speed
         sizes = np.stack([state.wing_length, speed, 1 + 0 * speed], axis=1)
-        spreads = np.where(forward, sizes * FORWARD_START, HOVER_START)
+        size = scales.size(state.wing_length, scales.HOVERERS)
+        hovering = np.stack([size, np.sqrt(size), 1 + 0 * size], axis=1) * HOVER_START
+        spreads = np.where(forward, sizes * FORWARD_START, hovering)
         offset, nudge, turn = random.ball(spreads, 3).transpose(1, 0, 2)
         cos, sin = course = self._course(state)
         heading = np.arctan2(sin + 0 * speed, cos)[:, None] * [0, 0, 1]
@@ -60,10 +70,12 @@ class Flight(Task):
         if self.setup.mount == "free":
             pointing = (_along(course, velocity)[:, :, None] * axes_of(attitude)).sum(axis=1)
             velocity = np.where(forward, pointing, velocity) + (self.held == "z") * state.mean_wind
+        attitude = product(attitude, quaternion(forward * state.trimmed_pitch[:, None] * [0, -1, 0]))
         return {"position": state.goal + offset, "velocity": velocity + nudge, "attitude": attitude}
 
     def end(self, state: State) -> Named:
-        reach = np.maximum(0.5, np.where(self.forward(state), 20, 7) * state.wing_length)
+        length = state.wing_length
+        reach = np.maximum(0.5 * scales.size(length), np.where(self.forward(state), 20, 7) * length)
         return {
             "out_of_bounds": _squared(self._offset(state)) > reach * reach,
             "tilt_limit": state.body_axes[:, 2, 2] < math.cos(MAX_TILT),
@@ -168,16 +180,17 @@ class Track(Flight):
 
     def samples(self) -> int:
         seconds = self.setup.common(
-            lambda v: max(10, paths.lap_seconds(v)), "lap", "give a duration"
+            lambda v: max(self._seconds(v), paths.lap_seconds(v)), "lap", "give a duration"
         )
         return round(float(seconds) / self.setup.sample_period)
 
     def prepare(self, samples: int) -> None:
+        self._pace = scales.pace(self.setup.vehicle)
         self.goal = paths.make_goal(self._path, self.setup, samples)
 
     def draw_goal(self, state: State, random: Random) -> None:
         if self._random and self.goal is not None:
-            paths.draw_waypoints(self.goal, state, random)
+            paths.draw_waypoints(self.goal, state, random, self._pace)
 
     def _course(self, state: State) -> tuple[Any, Any]:
         x, y, _ = state.goal_velocity.T

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from flapenv.engine.state import State
+from flapenv.tasks import scales
 from flapenv.tasks.base import Goal, Setup
 from flapenv.tasks.chance import Floats, Random
 from flapenv.vehicles.vehicle import Vehicle
@@ -37,6 +38,7 @@ def make_goal(path: Path, setup: Setup, samples: int) -> Goal:
     else:
         forward = setup.common(lambda v: v.stroke.speed > 0, "way of flying", "give a path")
         leg = (FORWARD_WAYPOINTS if forward else HOVER_WAYPOINTS)[0]
+        leg *= setup.common(scales.pace, "frequency", "give a path")
         starts = np.arange(1 + int(samples * period / leg)) * leg / period
         return Goal(starts, np.zeros((setup.num_envs, len(starts), 12), np.float32), _CHANNELS)
     pieces = _cubics(np.diff(knots[:, :1], axis=0), knots[:, 1:4], knots[:, 4:])
@@ -45,10 +47,11 @@ def make_goal(path: Path, setup: Setup, samples: int) -> Goal:
     return Goal(starts, np.vstack([pieces, waiting], dtype=np.float32)[None], _CHANNELS)
 
 
-def draw_waypoints(goal: Goal, state: State, random: Random) -> None:
+def draw_waypoints(goal: Goal, state: State, random: Random, pace: float) -> None:
     """New random paths for these envs, about straight flight at the nominal speed."""
     speed, count = state.nominal_speed, len(goal.knots)
     leg, reach = FORWARD_WAYPOINTS if speed[0] else HOVER_WAYPOINTS
+    leg *= pace
     numbers = np.arange(-1, count + 2)
     points = random.cube(at=abs(numbers)) * np.outer(numbers != 0, reach)
     points *= state.wing_length[:, None, None]
@@ -70,9 +73,8 @@ def _cubics(spans: float | Floats, points: Floats, slopes: Floats) -> Floats:
 
 def lap_seconds(vehicle: Vehicle) -> float:
     """Of the figure-eight. A forward flier's keeps its bank under 20 degrees."""
-    return max(
-        5.0, 2 * math.pi * 2.405 * vehicle.stroke.speed / (9.81 * math.tan(math.radians(20)))
-    )
+    banked = 2 * math.pi * 2.405 * vehicle.stroke.speed / (9.81 * math.tan(math.radians(20)))
+    return max(5.0 * scales.pace(vehicle), banked)
 
 
 def _figure_eight(vehicle: Vehicle, seconds: float) -> Knots:

@@ -112,7 +112,7 @@ class Acquisition(SignalTask):
         return state.vertical_velocity
 
     def start(self, state: State, random: Random) -> Named:
-        """Near level flight at the nominal airspeed, and in the plane of symmetry."""
+        """Near trimmed flight at the nominal airspeed, and in the plane of symmetry."""
         if self.setup.mount != "free":
             return {}
         (faster, climb, pitch), speed = (
@@ -125,10 +125,8 @@ class Acquisition(SignalTask):
             0.25 * self.unit(state.tip_speed, None) * climb,
         ]
         velocity = np.stack(own, axis=1) + state.mean_wind * (speed > 0)[:, None]
-        return {
-            "velocity": velocity,
-            "attitude": quaternion(pitch[:, None] * [0, math.radians(1), 0]),
-        }
+        down = math.radians(1) * pitch - state.trimmed_pitch
+        return {"velocity": velocity, "attitude": quaternion(down[:, None] * [0, 1, 0])}
 
     def end(self, state: State) -> Named:
         speed = np.sqrt((state.velocity**2).sum(axis=1))

@@ -27,7 +27,8 @@ class PolicyDescription(StepwiseDescription, frozen=True):
     # Each error is a weighted sum of observations, in units of a size that matters.
     errors: Annotated[tuple[dict[str, float], ...], Field(max_length=64)]
     error_memory_steps: Annotated[_Positive, Field(ge=1)]
-    mirrored: bool  # two outputs, flap and twist, drive both wings
+    # The actions that each output drives. True is flap and twist, on both of two wings.
+    mirrored: bool | Annotated[tuple[tuple[float, ...], ...], Field(min_length=1, max_length=4096)]
     # A stroke that the outputs vary, as actions from 1, sin and cos of the policy's own clock.
     carrier: tuple[tuple[float, ...], tuple[float, ...], tuple[float, ...]] | None
     beat_steps: _Positive
@@ -39,7 +40,16 @@ class PolicyDescription(StepwiseDescription, frozen=True):
             raise ValueError("its features name observations that it does not have")
         if any(len(part) != len(self.actions) for part in self.carrier or ()):
             raise ValueError("its carrier does not fit its actions")
+        if any(len(row) != len(self.actions) for row in self.mix):
+            raise ValueError("its outputs do not fit its actions")
         return self
+
+    @property
+    def mix(self) -> tuple[tuple[float, ...], ...]:
+        """(outputs, actions)."""
+        if self.mirrored is False:
+            return tuple(tuple(float(a == b) for a in self.actions) for b in self.actions)
+        return ((1.0, 0, -1, 0), (0, 1, 0, 1)) if self.mirrored is True else self.mirrored
 
 
 class PolicyNetwork(Stepwise):
@@ -57,8 +67,7 @@ class PolicyNetwork(Stepwise):
         super().__init__()
         self.description, names = description, description.observations
         errors = [[error.get(name, 0.0) for error in description.errors] for name in names]
-        both_wings = torch.tensor([[1.0, 0, -1, 0], [0, 1, 0, 1]])
-        mix = both_wings if description.mirrored else torch.eye(len(description.actions))
+        mix = torch.tensor(description.mix)
         self.register_buffer("_errors", torch.tensor(errors), persistent=False)
         self.register_buffer("_mix", mix, persistent=False)
         self.register_buffer("_carrier", torch.tensor(description.carrier or ()), persistent=False)

@@ -7,11 +7,13 @@ import torch
 from stable_baselines3.common.logger import Logger
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+import flapenv
 from flapenv import rl
 from flapenv.cli.main import main
 from flapenv.learned.policy import PolicyController
 from flapenv.make import build
 from flapenv.rl.learner import Learner
+from flapenv.rl.practice import describe_policy
 from flapenv.rl.recipes import recipe_for
 from flapenv.rl.run import open_run
 
@@ -110,3 +112,36 @@ def test_bad_settings_leave_nothing_behind(words, message, tmp_path, capsys):
     assert main(["rl", "train", *words, "--out", str(tmp_path / "run")]) == 1
     assert message in capsys.readouterr().err
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("algorithm", ["ppo", "sac"])
+def test_an_untrained_policy_flies_the_trimmed_stroke(algorithm):
+    core = build("FlapCruise-v0", 16, speed=9)
+    recipe = recipe_for(core.task, algorithm).replace(**SMALL)
+    network = Learner(core, recipe, 0, Logger(None, [])).policy()
+    network.layers[-1].weight.zero_()  # SAC's are not small at first
+    expected = flapenv.trim("ornithopter", 9).action
+    assert abs(expected).max() > 0.1
+    found = network(*network.blank(1).values())[0][0]
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+def test_a_policy_that_sees_nothing_sideways_drives_mirrored_parts_as_one():
+    core = build("FlapKAD-v0", 16, vehicle="tailed-ornithopter")
+    recipe = recipe_for(core.task, "ppo").replace(**SMALL)
+    about = describe_policy(core, recipe)
+    driven = [{a for a, share in zip(about.actions, row, strict=True) if share} for row in about.mix]
+    assert sorted(map(sorted, driven)) == [["elevon_left", "elevon_right"], ["throttle"]]
+
+
+def test_the_size_of_a_users_reward_changes_nothing(tmp_path):
+    weights = []
+    for size in (2.0**-20, 2.0**20):
+        methods = {
+            "observe": lambda _, state: state.position,
+            "reward": lambda _, state, size=size: size * (state.position[:, 2] - 1),
+        }
+        task, folder = type("Rise", (flapenv.Task,), methods), tmp_path / str(size)
+        rl.train(task, folder, steps=256, recipe=SMALL, duration=0.1)
+        weights.append(open_run(folder)[1]["model.mlp_extractor.value_net.0.weight"])
+    torch.testing.assert_close(*weights)
