@@ -17,6 +17,7 @@ from flapenv.engine.trim import CannotFly, trim
 from flapenv.envs.core import Core
 from flapenv.rl.recipes import Recipe, built_in
 from flapenv.rl.vec_env import FlapVecEnv
+from flapenv.tasks import scales
 from flapenv.tasks.flight import Flight
 from flapenv.tasks.running import END, ERROR
 from flapenv.tasks.signals import SignalTask
@@ -84,6 +85,8 @@ class Practice(VecEnvWrapper):
         features = Box(-CLIP, CLIP, (network.size,), np.float32)
         super().__init__(self._env, features, Box(-1.0, 1.0, tuple(outputs), np.float32))
         self.adapting, self.statistics = True, RunningMeanStd(shape=(network.size,))
+        length = core.engine.vehicles[0].wing.length
+        self._smallest = SMALLEST_SPREAD * min(1.0, float(scales.size(length)))
         self._tolerance, self.own_reward = tolerance(core), not built_in(core.task, "reward")
         self.returns, self._return = RunningMeanStd(1e-30, (1,)), np.zeros(core.size)
         self.returns.var[:] = 0
@@ -144,5 +147,5 @@ class Practice(VecEnvWrapper):
         if self.adapting:
             self.statistics.update(features.numpy())
             network.mean[:] = torch.from_numpy(self.statistics.mean)
-            network.std[:] = torch.from_numpy(np.sqrt(self.statistics.var + SMALLEST_SPREAD**2))
+            network.std[:] = torch.from_numpy(np.sqrt(self.statistics.var + self._smallest**2))
         return network.normalise(features).numpy()

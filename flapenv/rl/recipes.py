@@ -1,5 +1,6 @@
 """The settings with which each task is learned."""
 
+import math
 from collections.abc import Mapping
 from typing import Annotated, Literal
 
@@ -10,6 +11,8 @@ from flapenv.make import TASKS
 from flapenv.tasks.base import Task
 from flapenv.vehicles.schema import NonNegative, Positive, Settings
 
+FALL_STEPS = 6.0  # env steps in the root of wing length over g, up to which a recipe holds as it is
+LONGEST = 2.5  # times a recipe's own steps
 Fraction = Annotated[float, Field(gt=0, lt=1)]
 Count = Annotated[int, Field(ge=1, le=65_536)]
 
@@ -72,4 +75,11 @@ def recipe_for(task: Task, algorithm: str) -> Recipe:
         if isinstance(task, kind) and built_in(task, "reward"):
             by_stroke = task.setup.action == "wingbeat" and task.action == "angles"
             settings = _CRUISE if by_stroke else _PPO[name]
-    return Recipe.parse({**settings, **(_SAC if sac else {})}, "recipe")
+    recipe = Recipe.parse({**settings, **(_SAC if sac else {})}, "recipe")
+    if task.setup.mount == "fixed" or settings is _PPO["FlapKAD-v0"]:
+        return recipe
+    # A vehicle that takes more steps to fall its wing's length must look more steps ahead.
+    fall = math.sqrt(task.setup.vehicle.wing.length / 9.81) / task.setup.dt
+    slower = max(1.0, fall / FALL_STEPS)
+    discounts = {name: getattr(recipe, name) ** (1 / slower) for name in ("gamma", "gae_lambda")}
+    return recipe.replace(steps=round(recipe.steps * min(slower, LONGEST)), **discounts)

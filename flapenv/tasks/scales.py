@@ -18,7 +18,7 @@ from flapenv.vehicles.vehicle import Vehicle
 HOVERERS, ROBOTS = (0.045, 0.07), (0.045, 0.5)
 FASTEST_BEAT = 50.0  # Hz: above it, times are counted in wingbeats
 NEARLY_LEVEL = math.radians(7)
-_PITCHES = np.radians(np.arange(-16, 48, 4))
+_PITCHES = np.radians(np.arange(-15, 31, 3))  # any steeper, and the stroke is no guide to it
 _SETTLING_BEATS = 3
 
 
