@@ -70,7 +70,9 @@ class Flight(Task):
         if self.setup.mount == "free":
             pointing = (_along(course, velocity)[:, :, None] * axes_of(attitude)).sum(axis=1)
             velocity = np.where(forward, pointing, velocity) + (self.held == "z") * state.mean_wind
-        attitude = product(attitude, quaternion(forward * state.trimmed_pitch[:, None] * [0, -1, 0]))
+        attitude = product(
+            attitude, quaternion(forward * state.trimmed_pitch[:, None] * [0, -1, 0])
+        )
         return {"position": state.goal + offset, "velocity": velocity + nudge, "attitude": attitude}
 
     def end(self, state: State) -> Named:

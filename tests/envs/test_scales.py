@@ -54,7 +54,9 @@ def test_a_flys_waypoints_come_as_many_beats_apart_and_join_smoothly():
     ("vehicle", "size"), [("butterfly", 1), ("ornithopter", 1), ("fruit-fly", 2.6 / 45)]
 )
 def test_moderate_wind_and_noise_follow_the_size(vehicle, size):
-    config = gym.make("FlapForce-v0", vehicle=vehicle, wind=True, sensors=True).unwrapped.core.config
+    config = gym.make(
+        "FlapForce-v0", vehicle=vehicle, wind=True, sensors=True
+    ).unwrapped.core.config
     found = config["wind"] | config["sensors"]
     expected = {"gust_speed": size**0.5, "turbulence": 0.2 * size**0.5, "length_scale": 3 * size}
     expected |= {"position_noise": 1e-3 * size, "accelerometer_noise": 0.3}

@@ -130,7 +130,9 @@ def test_a_policy_that_sees_nothing_sideways_drives_mirrored_parts_as_one():
     core = build("FlapKAD-v0", 16, vehicle="tailed-ornithopter")
     recipe = recipe_for(core.task, "ppo").replace(**SMALL)
     about = describe_policy(core, recipe)
-    driven = [{a for a, share in zip(about.actions, row, strict=True) if share} for row in about.mix]
+    driven = [
+        {a for a, share in zip(about.actions, row, strict=True) if share} for row in about.mix
+    ]
     assert sorted(map(sorted, driven)) == [["elevon_left", "elevon_right"], ["throttle"]]
 
 
