@@ -32,7 +32,7 @@ def inspect(path: str | PathLike[str], out: str | PathLike[str] | None = None) -
     out = Path(out or folder.with_name(f"{folder.name.removesuffix('.zarr')}.html"))
     if not (again := _is_inspection(out)):
         refuse_existing(out)
-    found = survey(data)
+    found = survey(data, path)
     try:
         momentum, residuals = closure(data)
     except ValueError as error:  # such as rows too far apart to differentiate

@@ -17,6 +17,9 @@ from flapenv.envs.tape import Tape
 from flaplog import Episodes, Writer
 from flaplog.writer import differences, presence
 
+# Each commit rewrites every array's description and unfilled chunk, so a fast batch makes few.
+BUFFER_BYTES = 128_000_000
+
 
 def Record(
     env: Any,
@@ -94,6 +97,7 @@ class Recording:
                 attrs=tape.attributes(),
                 action_names=actions,
                 resume=resume,
+                buffer_bytes=BUFFER_BYTES,
             )
             undo.pop_all()
         self.ready = False  # until a reset: an episode that began earlier has lost its first rows

@@ -11,7 +11,7 @@ from flapenv.engine.layout import Block, Indices, Mask
 from flapenv.envs.channels import choose, observation_channels, tick_channels
 from flapenv.envs.core import Core
 from flapenv.envs.loop.clock import STAMPS
-from flapenv.jit import kernel
+from flapenv.jit import kernel, pointer
 from flapenv.tasks.running import END, REWARD, Scores
 from flaplog import Episodes
 
@@ -132,10 +132,14 @@ class Tape:
         # The sample at which a vehicle diverged is not a state.
         length = engine.clock[envs] + (engine.end[envs] != End.DIVERGED)
         rows, count = int(length.max(initial=1)), len(self._names)
-        stored, row = engine.rows[slots, :rows], np.arange(rows)
+        row = np.arange(rows)
+        # An odd number of cache lines apart, so that channels do not evict each other.
+        stored = np.zeros((engine.rows.shape[2], len(slots) * rows | 16), np.float32)
+        _by_channel(engine.rows, slots, length, rows, stored)
+        stored = stored[:, : len(slots) * rows].reshape(len(stored), len(slots), rows)
         channels: dict[str, NDArray[Any]] = {
-            **dict(zip(self._names, stored[..., :count].transpose(2, 0, 1).copy(), strict=True)),
-            "action": stored[..., count:],
+            **dict(zip(self._names, stored, strict=False)),
+            "action": np.moveaxis(stored[count:], 0, 2),
             "time": np.broadcast_to(row * engine.sample_period, (len(slots), rows)),
             "reward": self._rewards[slots, :rows],
         }
@@ -162,3 +166,16 @@ def _note_rewards(clock: Indices, envs: Indices, scores: Scores, rewards: Block)
         rewards[slot, clock[n]] += scores[n, REWARD]
         ended |= scores[n, END] != End.RUNNING.value
     return ended
+
+
+@kernel
+def _by_channel(kept: Block, slots: Indices, length: Indices, rows: int, target: Block) -> None:
+    """Transpose these episodes' valid rows, as many at a time as stay in the cache."""
+    width = kept.shape[2]
+    for k in range(len(slots)):
+        for first in range(0, length[k], 64):
+            source = pointer(kept, (slots[k] * kept.shape[1] + first) * width)
+            for column in range(width):
+                series = pointer(target, column * target.shape[1] + k * rows + first)
+                for row in range(min(64, length[k] - first)):
+                    series[row] = source[row * width + column]

@@ -45,7 +45,13 @@ def export(
     style = "{l_bar}{bar}| {elapsed}<{remaining}"
     bar = tqdm(desc="export", total=1000, bar_format=style, disable=None if progress else True)
     with bar, new_file(out) as file:
-        write(data, names, file, lambda done: bar.update(int(1000 * done) - bar.n))
+        write(
+            data,
+            reader.block_reader(data, path),
+            names,
+            file,
+            lambda done: bar.update(int(1000 * done) - bar.n),
+        )
     return {
         "path": str(out),
         "episodes": data.sizes["episode"],
@@ -56,7 +62,11 @@ def export(
 
 
 def _write_npz(
-    data: xr.Dataset, names: list[str], file: BinaryIO, report: Callable[[float], object]
+    data: xr.Dataset,
+    read: reader.Read,
+    names: list[str],
+    file: BinaryIO,
+    report: Callable[[float], object],
 ) -> None:
     small = {name: data[name].values for name in PER_EPISODE}
     small["attributes"] = np.array(json.dumps(data.attrs))
@@ -72,17 +82,20 @@ def _write_npz(
                 np.save(member, plain, allow_pickle=False)
         for done, name in enumerate(["valid", *names]):
             array = data[name].variable
-            size = array.encoding["chunks"][0]
             header = {"descr": array.dtype.str, "fortran_order": False, "shape": array.shape}
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.lib.format.write_array_header_1_0(member, header)
-                for first in range(0, len(array), size):
-                    member.write(array[first : first + size].values.tobytes())
+                for episodes in reader.block_slices(data):
+                    member.write(np.ascontiguousarray(read(name, episodes)).data.cast("B"))
             report(done / max(len(names), 1))
 
 
 def _write_csv(
-    data: xr.Dataset, names: list[str], file: BinaryIO, report: Callable[[float], object]
+    data: xr.Dataset,
+    read: reader.Read,
+    names: list[str],
+    file: BinaryIO,
+    report: Callable[[float], object],
 ) -> None:
     header, formats = ["episode", "split", "end_reason", "seed", "step"], ["%d"]
     known = channels_of(data)
@@ -96,8 +109,11 @@ def _write_csv(
         formats += ["%.9g" if dtype == "float32" else "%r"] * len(columns)
     file.write(f"{','.join(map(_text, header))}\n".encode())
     numbers = ",".join(formats) + "\n"
-    for first, block in reader.blocks(data):
-        values = {name: block[name].values for name in (*PER_EPISODE, *names)}
+    each = {name: data[name].values for name in PER_EPISODE}
+    for episodes in reader.block_slices(data):
+        values = {name: read(name, episodes) for name in names}
+        values |= {name: whole[episodes] for name, whole in each.items()}
+        first = episodes.start
         for i, length in enumerate(values["length"]):
             labels = _text(values["split"][i]), _text(values["end_reason"][i]), values["seed"][i]
             line = "{},{},{},{},".format(first + i, *labels).replace("%", "%%") + numbers

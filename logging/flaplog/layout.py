@@ -146,14 +146,26 @@ def encode(values: NDArray[Any], size: int) -> bytes:
     """The file of a chunk whose first axis is `size` long and starts with `values`."""
     from numcodecs import Blosc, VLenUTF8
 
-    chunk = np.zeros((size, *values.shape[1:]), values.dtype.newbyteorder("<"))
-    chunk[: len(values)] = values
+    chunk = np.ascontiguousarray(values, values.dtype.newbyteorder("<"))
+    if len(chunk) < size:
+        chunk = np.concatenate(
+            [chunk, np.zeros((size - len(chunk), *chunk.shape[1:]), chunk.dtype)]
+        )
     if chunk.dtype == object:
         payload = bytes(VLenUTF8().encode(chunk))
     else:
         # One block: Blosc's threads would store several in whichever order they finish.
         payload = Blosc(**_COMPRESSION, shuffle=Blosc.SHUFFLE, blocksize=chunk.nbytes).encode(chunk)
     return payload + checksum(payload)
+
+
+def verified(content: bytes | None, file: object) -> bytes:
+    """A chunk's file without its checksum. None stands for a file that is not there."""
+    if content is None:
+        raise DatasetError(f"the dataset is damaged: {file} is missing")
+    if len(content) <= 4 or checksum(payload := content[:-4]) != content[-4:]:
+        raise DatasetError(f"the dataset is damaged: {file} fails its checksum")
+    return payload
 
 
 def read_attributes(path: Path) -> dict[str, Any]:

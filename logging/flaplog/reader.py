@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from flaplog.layout import METADATA, DatasetError, Layout, read_attributes
+import numpy as np
+from numpy.typing import NDArray
+
+from flaplog.layout import METADATA, DatasetError, Layout, check_layout, read_attributes, verified
 
 if TYPE_CHECKING:
     import xarray as xr
+
+# From an array's name and a slice of one block's episodes, their values at every step.
+Read = Callable[[str, slice], NDArray[Any]]
 
 
 def open(path: str | PathLike[str]) -> xr.Dataset:
@@ -45,8 +51,48 @@ def blocks(data: xr.Dataset) -> Iterator[tuple[int, xr.Dataset]]:
 
     A block ends at the last row of its longest episode.
     """
-    size = Layout(data.sizes["step"]).chunk_episodes
     length = data["length"].values
-    for first in range(0, len(length), size):
-        episodes = slice(first, first + size)
-        yield first, data.isel(episode=episodes, step=slice(length[episodes].max()))
+    for episodes in block_slices(data):
+        yield episodes.start, data.isel(episode=episodes, step=slice(length[episodes].max()))
+
+
+def block_slices(data: xr.Dataset) -> list[slice]:
+    """The episodes of each of `blocks`."""
+    size, count = Layout(data.sizes["step"]).chunk_episodes, data.sizes["episode"]
+    return [slice(first, min(first + size, count)) for first in range(0, count, size)]
+
+
+def block_reader(data: xr.Dataset, path: str | PathLike[str] | None = None) -> Read:
+    """For a pass over all of a dataset. With the `path` that it was opened from, and if we wrote
+    it, chunks are decoded here: xarray and Zarr spend several times as long on finding each.
+    """
+    from numcodecs import Blosc
+
+    def lazily(name: str, episodes: slice) -> NDArray[Any]:
+        return np.asarray(data.variables[name][episodes].values)
+
+    if path is None:
+        return lazily
+    try:
+        check_layout(root := Path(path))
+    except DatasetError:
+        return lazily
+    layout = Layout(data.sizes["step"])
+    size, width = layout.chunk_episodes, layout.chunk_steps
+
+    def directly(name: str, episodes: slice) -> NDArray[Any]:
+        array, parts = data.variables[name], []
+        for column in range(-(-layout.steps // width)):
+            file = root / f"{name}/c.{episodes.start // size}.{column}{'.0' * (array.ndim - 2)}"
+            payload = verified(file.read_bytes() if file.is_file() else None, file)
+            chunk = np.empty((size, width, *array.shape[2:]), array.dtype.newbyteorder("<"))
+            try:
+                if int.from_bytes(payload[4:8], "little") != chunk.nbytes:  # in Blosc's header
+                    raise ValueError("it has another size")
+                parts.append(Blosc().decode(payload, chunk))
+            except (ValueError, RuntimeError) as error:
+                raise DatasetError(f"the dataset is damaged: {file}: {error}") from error
+        whole = np.concatenate(parts, axis=1) if len(parts) > 1 else parts[0]
+        return np.asarray(whole[: episodes.stop - episodes.start, : layout.steps])
+
+    return directly

@@ -4,7 +4,7 @@ from zarr.abc.store import ByteRequest
 from zarr.core.buffer import Buffer, BufferPrototype
 from zarr.storage import LocalStore
 
-from flaplog.layout import DatasetError, checksum
+from flaplog.layout import verified
 
 
 class CheckedStore(LocalStore):
@@ -16,9 +16,5 @@ class CheckedStore(LocalStore):
     ) -> Buffer | None:
         value = await super().get(key, prototype, byte_range)
         if key.rpartition("/")[2].startswith("c."):
-            if value is None:
-                raise DatasetError(f"the dataset is damaged: {self.root / key} is missing")
-            content = value.to_bytes()
-            if len(content) <= 4 or checksum(content[:-4]) != content[-4:]:
-                raise DatasetError(f"the dataset is damaged: {self.root / key} fails its checksum")
+            verified(None if value is None else value.to_bytes(), self.root / key)
         return value

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 from collections import Counter, defaultdict
 from dataclasses import dataclass
+from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,7 +13,7 @@ from numpy.typing import NDArray
 
 from flaplog.channels import ANGLES, channels_of
 from flaplog.episodes import SPLITS
-from flaplog.reader import blocks
+from flaplog.reader import block_reader, block_slices
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -55,14 +57,19 @@ class _Moments:
         self.low, self.high = np.inf, -np.inf
 
     def add(self, values: Array) -> None:
-        finite = values[np.isfinite(values)].astype(np.float64)
-        self.non_finite += values.size - finite.size
-        if finite.size:  # Chan, Golub and LeVeque's update, which a large mean does not upset
-            shift, share = finite.mean() - self.mean, finite.size / (self.count + finite.size)
-            self.squares += finite.var() * finite.size + shift**2 * self.count * share
+        low, high = values.min(initial=np.inf), values.max(initial=-np.inf)
+        if values.size and not (np.isfinite(low) and np.isfinite(high)):
+            finite = values[np.isfinite(values)]
+            self.non_finite += values.size - finite.size
+            self.add(finite)
+        elif values.size:  # Chan, Golub and LeVeque's update, which a large mean does not upset
+            wide = values.astype(np.float64).ravel()
+            wide -= (mean := wide.mean())
+            shift, share = mean - self.mean, wide.size / (self.count + wide.size)
+            self.squares += np.einsum("i,i", wide, wide) + shift**2 * self.count * share
             self.mean += shift * share
-            self.count += finite.size
-            self.low, self.high = min(self.low, finite.min()), max(self.high, finite.max())
+            self.count += wide.size
+            self.low, self.high = min(self.low, low), max(self.high, high)
 
     def summary(self) -> dict[str, float | None]:
         std = np.sqrt(self.squares / max(self.count, 1))
@@ -93,8 +100,11 @@ class Survey:
     first: dict[str, Array]  # the start of the first episode
 
 
-def survey(data: xr.Dataset) -> Survey:
-    """Measure a dataset. A check whose channels are absent is left out."""
+def survey(data: xr.Dataset, path: str | PathLike[str] | None = None) -> Survey:
+    """Measure a dataset. A check whose channels are absent is left out.
+
+    `path`, if `data` is all that was opened from it, makes the reading faster.
+    """
     length = data["length"].values
     channels = channels_of(data)
     names = list(channels)
@@ -108,17 +118,21 @@ def survey(data: xr.Dataset) -> Survey:
     total = int(length.sum())
     picks = np.sort(np.random.default_rng(0).choice(total, min(total, SAMPLE_ROWS), replace=False))
 
-    for _, block in blocks(data):
-        valid, rows = block["valid"].values, {}
+    read = block_reader(data, path)
+    for episodes in block_slices(data):
+        valid, rows = read("valid", episodes), {}
+        whole = valid.all()
         for name in names:
-            values = block[name].values[valid]
+            values = read(name, episodes)
+            values = values.reshape(valid.size, *values.shape[2:]) if whole else values[valid]
             moments[name].add(values)
             if name in _SAMPLED or name in loads:
                 # NaN, unlike infinity, passes through arithmetic quietly.
-                rows[name] = np.where(np.isfinite(values), values, np.nan)
+                sound = not moments[name].non_finite
+                rows[name] = values if sound else np.where(np.isfinite(values), values, np.nan)
         for name, terms in residuals.items():
             signed = [sign * rows[term].astype(np.float64) for term, sign in terms.items()]
-            moments[name].add(np.sum(signed, axis=0))
+            moments[name].add(functools.reduce(np.add, signed))
 
         counts = valid.sum(axis=1)
         starts = np.cumsum(counts) - counts
@@ -132,8 +146,10 @@ def survey(data: xr.Dataset) -> Survey:
             scale = np.add.reduceat(abs(left) + abs(right), starts)
             imbalance.append(np.add.reduceat(left - right, starts) / np.maximum(scale, 1e-30))
         if "flap_left" in rows:
-            flaps = np.split(rows["flap_left"], starts[1:])
-            rows["phase"] = np.concatenate([wingbeat_phase(flap) for flap in flaps])
+            rows["phase"] = np.empty(counts.sum())
+            for count in np.unique(counts):
+                alike = starts[counts == count, None] + np.arange(count)
+                rows["phase"][alike] = wingbeat_phase(rows["flap_left"][alike])
         here, picks = np.split(picks, [np.searchsorted(picks, counts.sum())])
         picks = picks - counts.sum()
         for name, values in rows.items():
@@ -161,10 +177,12 @@ def wingbeat_phase(flap: Array) -> Array:
 
     NaN within a beat of either end, where that signal is distorted, and with no motion.
     """
-    spectrum = np.fft.rfft(flap.astype(np.float64) - flap.mean(dtype=np.float64))
-    turns = np.unwrap(np.angle(np.fft.ifft(spectrum, len(flap)))) / (2 * np.pi)
-    inside = (turns > turns[0] + 1) & (turns < turns[-1] - 1) & (np.ptp(flap) > 1e-6)
-    return np.where(inside, turns % 1, np.nan)
+    spectrum = np.fft.rfft(flap - flap.mean(axis=-1, dtype=np.float64, keepdims=True))
+    turns = np.angle(np.fft.ifft(spectrum, flap.shape[-1])) / (2 * np.pi)
+    turns[..., 1:] -= np.diff(turns).round().cumsum(axis=-1)
+    inside = (turns > turns[..., :1] + 1) & (turns < turns[..., -1:] - 1)
+    inside &= np.ptp(flap, axis=-1, keepdims=True) > 1e-6
+    return np.where(inside, turns - np.floor(turns), np.nan)
 
 
 def _overview(data: xr.Dataset) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import json
 import os
@@ -36,6 +37,10 @@ class _Batch:
     labels: dict[str, NDArray[Any]]  # length, end_reason, seed and split of each
     progress: dict[str, Any]
 
+    @functools.cached_property
+    def size(self) -> int:
+        return sum(values.nbytes for values in self.rows.values())
+
     @property
     def stop(self) -> int:
         return self.start + len(self.labels["length"])
@@ -48,6 +53,7 @@ class Writer:
     seconds, and before the process ends, whether or not the writer is closed.
 
     `channels` names standard channels and `extra_...` ones, or maps any names to their `Channel`.
+    A full chunk waits for its commit until `buffer_bytes` are buffered, or those seconds are over.
     """
 
     def __init__(
@@ -59,10 +65,11 @@ class Writer:
         attrs: Mapping[str, Any],
         action_names: Iterable[str] = (),
         resume: bool = False,
+        buffer_bytes: int = 0,
     ) -> None:
         from importlib.metadata import version
 
-        self.path = Path(path).absolute()
+        self.path, self._buffer_bytes = Path(path).absolute(), buffer_bytes
         names = defined(channels)
         actions = list(action_names) if "action" in names else []
         if "action" in names and not actions:
@@ -118,6 +125,7 @@ class Writer:
                 timer.start()
                 self._timer = timer
             full = self.count - self._batches[0].start >= self._layout.chunk_episodes
+            full = full and sum(batch.size for batch in self._batches) >= self._buffer_bytes
             if full or exiting or time.monotonic() >= self._due:
                 self.commit()
 
