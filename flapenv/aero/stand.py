@@ -4,6 +4,7 @@ import functools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -173,7 +174,7 @@ def _angle(name: str, value: ArrayLike, time: ArrayLike) -> Floats:
 
 
 def _totals(rig: Rig, density: float, loads: Loads, terms: dict[str, Floats]) -> StandLoads:
-    forces, moments = np.asarray(loads.wing_force), np.asarray(loads.wing_moment)
+    forces, moments = (np.asarray(v, np.float64) for v in (loads.wing_force, loads.wing_moment))
     total, power, on_body = _sum(moments), np.zeros(len(forces)), np.zeros((len(forces), 3))
     for k, each in enumerate(rig.wings):
         motion = each.motion
@@ -207,16 +208,31 @@ def _record(rig: Rig, density: float, own: Loads) -> Motion:
         return found
 
     body = rig.body or Kinematics.from_axes(first.time, (1, 0, 0), (0, 1, 0), (0, 0, 0), first.wind)
+    rates = ("position", "velocity", "angular_velocity")
+    parts: dict[str, Any] = {}
+    for names, values in (
+        (
+            ("wing_axes", "hinge_position", "hinge_velocity", "wing_angular_velocity"),
+            frames([(each.motion, each.mirror) for each in rig.wings]),
+        ),
+        (
+            tuple(f"surface_{name}" for name in ("axes", *rates)),
+            frames([(motion, np.ones(3)) for _, motion in rig.plates]),
+        ),
+        (
+            tuple(f"body_{name}" for name in ("axes", *rates)),
+            [values[:, 0] for values in frames([(body, np.ones(3))])],
+        ),
+    ):
+        parts.update(zip(names, values, strict=True))
     return Motion(
-        np.ones(count, bool),
-        math.nan,
-        tuple(each.wing for each in rig.wings),
-        tuple(each.root_gap for each in rig.wings),
-        tuple(surface for surface, _ in rig.plates),
-        np.full(count, density),
-        body.wind,
-        *frames([(each.motion, each.mirror) for each in rig.wings]),
-        *frames([(motion, np.ones(3)) for _, motion in rig.plates]),
-        *(values[:, 0] for values in frames([(body, np.ones(3))])),
-        own,
-    )  # type: ignore[call-arg, arg-type]
+        active=np.ones(count, bool),
+        dt=math.nan,
+        wings=tuple(each.wing for each in rig.wings),
+        root_gaps=tuple(each.root_gap for each in rig.wings),
+        surfaces=tuple(surface for surface, _ in rig.plates),
+        density=np.full(count, density),
+        wind=body.wind,
+        blade_element=own,
+        **parts,
+    )

@@ -134,9 +134,9 @@ class Tape:
         rows, count = int(length.max(initial=1)), len(self._names)
         row = np.arange(rows)
         # An odd number of cache lines apart, so that channels do not evict each other.
-        stored = np.zeros((engine.rows.shape[2], len(slots) * rows | 16), np.float32)
-        _by_channel(engine.rows, slots, length, rows, stored)
-        stored = stored[:, : len(slots) * rows].reshape(len(stored), len(slots), rows)
+        flat = np.zeros((engine.rows.shape[2], len(slots) * rows | 16), np.float32)
+        _by_channel(engine.rows, slots, length, rows, flat)
+        stored = flat[:, : len(slots) * rows].reshape(len(flat), len(slots), rows)
         channels: dict[str, NDArray[Any]] = {
             **dict(zip(self._names, stored, strict=False)),
             "action": np.moveaxis(stored[count:], 0, 2),

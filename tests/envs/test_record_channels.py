@@ -10,6 +10,7 @@ import pytest
 
 import flapenv
 import flaplog
+from flapenv.cli.main import main
 from flaplog.survey import survey
 
 FOUR_WINGS = Path(__file__).parents[2] / "examples" / "four_wings.toml"
@@ -48,6 +49,10 @@ def test_four_wings_are_recorded_resumed_exported_and_surveyed(tmp_path):
     assert survey(data).summary["channels"].keys() == channels.keys()
     flaplog.export(path, tmp_path / "four.npz")
     assert channels.keys() <= set(np.load(tmp_path / "four.npz"))
+    assert main(["import", str(tmp_path / "four.npz"), "--out", str(tmp_path / "back.zarr")]) == 0
+    back = flaplog.open(tmp_path / "back.zarr")
+    assert flaplog.channels_of(back) == channels
+    np.testing.assert_array_equal(back.flap_hind_left, data.flap_hind_left)
     flaplog.export(path, tmp_path / "four.csv")
     last = list(csv.DictReader((tmp_path / "four.csv").read_text().splitlines()))[-1]
     assert np.float32(last["force_hind_right_z_n"]) == data.force_hind_right_z[1, -1]

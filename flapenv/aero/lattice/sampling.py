@@ -40,8 +40,8 @@ def even_end(record: Motion, time: Floats) -> Motion:
 
 def refine(record: Motion, time: Floats, parts: int) -> tuple[Motion, Floats]:
     """The motion with each step cut into equal parts, on splines through the poses."""
-    time = np.asarray(time, float)
-    fine, through = finer_times(time, parts), functools.partial(spline, time)
+    given = time.astype(np.float64)
+    fine, through = finer_times(given, parts), functools.partial(spline, given)
     changes: dict[str, Any] = {
         "active": np.ones(len(fine), bool),
         "density": through(record.density, 1)(fine),

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from flaplog.channels import channels_among
+from flaplog.channels import Channel, channels_among
 from flaplog.episodes import SPLITS, Episodes, split_of
 from flaplog.files import new_folder, refuse_existing
 from flaplog.importing import clocks
@@ -67,6 +67,9 @@ def import_files(
     ranges = _action_ranges(runs)
     _label(episodes, rules.episode_rows or 0)
 
+    known = channels_among(episodes[0][0])
+    for run in runs:
+        known |= run.origin.definitions
     by_file: dict[str, list[Run]] = {}
     for run in runs:
         by_file.setdefault(run.origin.file, []).append(run)
@@ -77,14 +80,14 @@ def import_files(
         attrs = only.attrs | {"sample_period": step, "imported": accounts}
         attrs |= {"action_ranges": ranges} if ranges else {}
         reshaped = rules.episode_rows or rules.resample_hz
-        _write(Path(out), episodes, attrs, 0 if reshaped else only.steps)
+        _write(Path(out), episodes, attrs, 0 if reshaped else only.steps, known)
     joined = dict.fromkeys(tuple(run.origin.file for run in parts) for parts in groups)
     return {
         "path": None if dry_run else str(out),
         "sample_period": step,
         "files": accounts,
         "joined": [list(names) for names in joined if len(names) > 1],
-        **_summary(episodes),
+        **_summary(episodes, known),
     }
 
 
@@ -170,10 +173,9 @@ def _account(runs: list[Run]) -> dict[str, Any]:
     }
 
 
-def _summary(episodes: list[_Episode]) -> dict[str, Any]:
+def _summary(episodes: list[_Episode], known: dict[str, Channel]) -> dict[str, Any]:
     lengths = [len(channels["time"]) for channels, _ in episodes]
     splits = Counter(labels["split"] for _, labels in episodes)
-    known = channels_among(episodes[0][0])
     ranges: dict[str, dict[str, Any]] = {}
     for name in known | episodes[0][0]:
         parts = [channels[name] for channels, _ in episodes]
@@ -191,8 +193,13 @@ def _summary(episodes: list[_Episode]) -> dict[str, Any]:
     }
 
 
-def _write(out: Path, episodes: list[_Episode], attrs: dict[str, Any], steps: int) -> None:
-    known = channels_among(episodes[0][0])
+def _write(
+    out: Path,
+    episodes: list[_Episode],
+    attrs: dict[str, Any],
+    steps: int,
+    known: dict[str, Channel],
+) -> None:
     actions = [name for name in episodes[0][0] if name.startswith(ACTION)]
     steps = max(steps, *(len(channels["time"]) for channels, _ in episodes))
     size = Layout(steps).chunk_episodes
@@ -202,7 +209,7 @@ def _write(out: Path, episodes: list[_Episode], attrs: dict[str, Any], steps: in
             draft,
             resume=True,  # the folder is there, and empty
             steps=steps,
-            channels=[*known, *["action"] * bool(actions)],
+            channels=known | channels_among(["action"] * bool(actions)),
             attrs=attrs,
             action_names=[name.removeprefix(ACTION) for name in actions],
         ) as writer,

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from flaplog.channels import channels_among
+from flaplog.channels import Channel, channels_among
 from flaplog.importing.formats import Arrays
 from flaplog.importing.mapping import FileOptions
 from flaplog.importing.runs import Origin, Run
-from flaplog.layout import PER_EPISODE, check_version
+from flaplog.layout import PER_EPISODE, check_version, defined
 from flaplog.naming import ACTION
 
 # Bayiz and Cheng 2021, doi 10.5061/dryad.zgmsbccbs. The rate, units and angles' signs are those of
@@ -54,7 +54,9 @@ def exported_runs(arrays: dict[str, Any], origin: Origin) -> Iterator[Run]:
     try:
         attrs = json.loads(arrays["attributes"].item())
         check_version(origin.file, attrs)
-        channels = {name: arrays[name] for name in channels_among(arrays)}
+        own = json.loads(arrays["definitions"].item()) if "definitions" in arrays else {}
+        origin.definitions = defined({name: Channel(*each) for name, each in dict(own).items()})
+        channels = {name: arrays[name] for name in channels_among(arrays) | origin.definitions}
         if "action" in channels:
             actions = np.moveaxis(channels.pop("action"), 2, 0)
             names = (ACTION + name for name in arrays["action_name"])

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from flaplog.channels import Channel
 from flaplog.importing.mapping import FileOptions
 from flaplog.tables import Floats, usual_step
 
@@ -27,6 +28,7 @@ class Origin:
     outside_rows: int = 0  # before or after the files that it is joined with
     attrs: dict[str, Any] = field(default_factory=dict)  # of the dataset that it was exported from
     steps: int = 0
+    definitions: dict[str, Channel] = field(default_factory=dict)  # that it gives its own channels
 
     def note(self, text: str) -> None:
         if text not in self.notes:
