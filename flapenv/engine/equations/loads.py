@@ -131,6 +131,7 @@ def _plate_load(s: Symbols, plate: int, link: Frame) -> SX:
     position, normal = s.plate_position[plate], s.plate_axes[plate][6:]
     velocity = link.velocity + ca.cross(link.spin, position)
     flow = ca.sumsqr(velocity), ca.dot(velocity, normal)
-    push, friction = plate_force(s.density, *s.plate_constants[plate].elements(), *flow)
+    area, slope, zero_lift_drag = s.plate_constants[plate].elements()
+    push, friction = plate_force(s.density, area, slope, zero_lift_drag, *flow)
     force = push * normal + friction * velocity
     return ca.vertcat(ca.cross(position, force), force)
