@@ -17,8 +17,9 @@ _PIECE = 2048  # samples
 
 
 class Neighbours(NamedTuple):
-    """Where the other wings are. Each is infinite if there is none."""
+    """What a wing is joined to, and where the others are: infinitely far if there are none."""
 
+    whole: Wing  # the same, or the flexing wing of which it is a panel: that sets its polar
     gap: float  # as in `strips.seal`
     separation: Floats | float  # (T,) of the nearest, as in `revolving.separation`
 
@@ -37,14 +38,16 @@ def blade_elements(
     `gust` is a part of `wind` whose changes the added mass is not to feel, as in the engines.
     """
     velocity, spin = motion.in_wing_axes(motion.hinge_velocity - wind), motion.spin
-    radius = wing.gyration_radius
+    radius = near.whole.gyration_radius
     u, w = velocity[:, 0] - radius * spin[:, 2], velocity[:, 2] + radius * spin[:, 0]
     sweep = radius * np.hypot(spin[:, 0], spin[:, 2])
-    polar = make_polar(wing, np.hypot(u, w), sweep, viscosity, np.gradient(motion.time), near.gap)
+    polar = make_polar(
+        near.whole, np.hypot(u, w), sweep, viscosity, np.gradient(motion.time), near.gap
+    )
     strips, loads = element.Strip(*cut(wing).T[..., None]), np.zeros((len(spin), 4, 3))
     wake = np.zeros((2, STRIPS, 1) if wing.polar == "attached" else (1, 1, 1))
-    gain = root_gain(wing, near.gap)[:, None]
-    clap = np.broadcast_to(revolving.closeness(near.separation, wing.length), len(u))
+    gain = root_gain(near.whole, near.gap, wing)[:, None]
+    clap = np.broadcast_to(revolving.closeness(near.separation, near.whole.length), len(u))
     # In pieces that stay in the cache. Each begins on the last sample of the one before.
     for first in range(0, len(spin) - 1, _PIECE):
         piece = slice(first, first + _PIECE + 1)

@@ -96,8 +96,9 @@ def vortex(
     streaming = stream / (STREAM_SPEED**2 * polar.sweep_speed * polar.sweep_speed + stream)
     # After a reversal, the wing runs into the air that it had been dragging along. A short stroke
     # has set little of it moving.
-    grown = wake * wake / (polar.sweep_speed * polar.sweep_speed + wake * wake)
-    capture = 1 + CAPTURE / 2 * grown * (abs(wake * w) - wake * w) / _squared_speed(polar, u, w)
+    opposed, grown = abs(wake * w) - wake * w, wake * wake
+    scale = (polar.sweep_speed * polar.sweep_speed + grown) * _squared_speed(polar, u, w)
+    capture = 1 + CAPTURE / 2 * grown * opposed / scale
     return Vortex(
         (polar.lift / 2 - STREAM_LIFT_LOSS / 2 * polar.lift * streaming) * capture * ground,
         (polar.drag / 2 - STREAM_DRAG_LOSS / 2 * polar.drag * streaming) * capture,
@@ -111,9 +112,9 @@ def vortex(
 def loads(polar: Polar, wing: Vortex, chord: Value, u: Value, w: Value, pitch: Value) -> Terms:
     """CL = lift sin a cos a, and CD = zero_lift_drag + drag sin^2 a."""
     crossing = w * w + STILL
-    squared = u * u + crossing
-    inverse = 1 / squared**0.5
-    speed, across = squared * inverse, crossing * inverse
+    speed = (u * u + crossing) ** 0.5
+    inverse = 1 / speed
+    across = crossing * inverse
     resisting = wing.friction * speed + (wing.drag - wing.lift) * across
     normal = -w * (resisting + (wing.lift * speed + wing.jet))
     # Air that is squeezed out behind, or sucked in ahead, pushes towards the leading edge.
@@ -122,9 +123,9 @@ def loads(polar: Polar, wing: Vortex, chord: Value, u: Value, w: Value, pitch: V
     turning = -math.pi / 4 * chord * (wing.rotation * pitch) * u
     crossflow, damping = rotational_drag(polar, chord, w, pitch, CROSSFLOW_FORCE)
     # The centre of pressure moves towards the edges that meet the flow.
-    shifted = chord * (normal * inverse)
+    shifted = VORTEX_ARM * chord * (normal * inverse)
     return Terms(
-        (along, normal, -VORTEX_ARM * u * shifted, SIDESLIP_ARM * wing.slip * shifted),
+        (along, normal, -u * shifted, SIDESLIP_ARM / VORTEX_ARM * wing.slip * shifted),
         (0, turning + crossflow, damping, 0),
         (0, 0, 0, 0),
     )

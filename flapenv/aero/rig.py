@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from flapenv.aero.kinematics import MAX_SAMPLES, Floats, Kinematics
 from flapenv.vehicles.parts import Surface
-from flapenv.vehicles.tree import Tree, turn
+from flapenv.vehicles.tree import Form, Tree, turn
 from flapenv.vehicles.vehicle import Vehicle
 from flapenv.vehicles.wing import Wing
 
@@ -22,6 +22,8 @@ class Mounted(NamedTuple):
     motion: Kinematics  # of a right wing's mirror image, in the mirror image of the wind
     side: int
     root_gap: float  # as in `Motion`
+    whole: Wing  # the same, or the flexing wing of which it is a panel
+    root: int  # equal in the panels of one wing
 
     @property
     def mirror(self) -> Floats:
@@ -47,10 +49,11 @@ class Rig:
 
 def wing_rig(wing: Wing, motion: Kinematics, mirrored: bool) -> Rig:
     if not mirrored:
-        return Rig([Mounted(wing, motion, 1, math.inf)], [], None)
+        return Rig([Mounted(wing, motion, 1, math.inf, wing, 0)], [], None)
     image = replace(motion, wind=motion.wind * MIRROR) if motion.wind[:, 1].any() else motion
     gap = float(abs(motion.hinge[:, 1]).min())
-    return Rig([Mounted(wing, motion, 1, gap), Mounted(wing, image, -1, gap)], [], None)
+    pair = [Mounted(wing, motion, 1, gap, wing, 0), Mounted(wing, image, -1, gap, wing, 1)]
+    return Rig(pair, [], None)
 
 
 def vehicle_rig(
@@ -74,7 +77,9 @@ def vehicle_rig(
     for wing, blade, gap in zip(form.wings, tree.wings, root_gaps(tree), strict=True):
         mirror = np.array([1.0, wing.side, 1.0])
         own = motion(rotations[:, wing.link] * mirror[:, None], origins[:, wing.link], mirror)
-        wings.append(Mounted(blade.outline, own, wing.side, gap))
+        wings.append(
+            Mounted(blade.outline, own, wing.side, gap, blade.whole, root_link(form, wing.link))
+        )
     for link, plate in zip(form.plates, tree.plates, strict=True):
         point = origins[:, link] + plate.position @ rotations[:, link]
         plates.append((plate.surface, motion(plate.axes @ rotations[:, link], point)))
@@ -88,6 +93,13 @@ def root_gaps(tree: Tree) -> tuple[float, ...]:
         math.inf if links[wing.link].twin == wing.link else abs(float(hinges[wing.link, 1]))
         for wing in tree.form.wings
     )
+
+
+def root_link(form: Form, link: int) -> int:
+    """The link at the hinge of the wing that this link is part of."""
+    while not form.links[link].shifted:
+        link = form.links[link].parent
+    return link
 
 
 def _joint_angles(tree: Tree, given: Mapping[str, Floats], count: int) -> Floats:

@@ -129,7 +129,7 @@ def _wing_loads(rig: Rig, density: float, viscosity: float) -> tuple[list[Floats
     terms, moments = [], []
     for each in rig.wings:
         if (key := id(motion := each.motion)) not in found:
-            near = Neighbours(each.root_gap, _nearest(rig, each))
+            near = Neighbours(each.whole, each.root_gap, _nearest(rig, each))
             found[key] = blade_elements(each.wing, motion, motion.wind, density, viscosity, near)
         force, moment = found[key]
         terms.append(force if each.side > 0 else force * MIRROR)
@@ -142,9 +142,11 @@ def _nearest(rig: Rig, own: Mounted) -> Floats | float:
 
     def ends(each: Mounted) -> tuple[Floats, Floats]:
         hinge, span = each.motion.hinge * each.mirror, each.motion.axes[:, 1] * each.mirror
-        return hinge.T, (hinge + each.wing.length * span).T
+        return hinge.T, (hinge + each.whole.length * span).T
 
-    others = [each for each in rig.wings if each is not own and each.wing.polar == "revolving"]
+    others = [
+        each for each in rig.wings if each.root != own.root and each.wing.polar == "revolving"
+    ]
     distances = (revolving.separation(ends(own), ends(each)) for each in others)
     return functools.reduce(np.minimum, distances, math.inf)
 

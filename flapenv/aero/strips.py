@@ -49,11 +49,13 @@ def seal(wing: Wing, gap: float) -> float:
     return (1 - math.pow((gap + wing.span[0]) / (OPEN_GAP * chord), SEAL_POWER)) ** 2
 
 
-def root_gain(wing: Wing, gap: float) -> NDArray[np.float64]:
+def root_gain(wing: Wing, gap: float, panel: Wing | None = None) -> NDArray[np.float64]:
     """(STRIPS,): factors on each element's incidence. A sealed root sheds no vortex, which matters
     most near it: so a gliding wing gains a quarter, and one that only flaps hardly anything.
+
+    The elements are those of `panel`, a part of the wing, if that is given.
     """
     if not (sealed := seal(wing, gap)):
         return np.ones(STRIPS)
     reach = ROOT_REACH * (wing.leading_edge[0] - wing.trailing_edge[0])
-    return 1 + ROOT_GAIN * sealed * np.exp((wing.span[0] - cut(wing)[:, 0]) / reach)
+    return 1 + ROOT_GAIN * sealed * np.exp((wing.span[0] - cut(panel or wing)[:, 0]) / reach)

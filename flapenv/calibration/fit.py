@@ -75,7 +75,8 @@ class Case:
             if side == "right" and motion is wings.get("left"):
                 forces[side], moments[side] = forces["left"], moments["left"]
                 continue
-            fine, near, gust = self._fine[side]
+            fine, apart, gust = self._fine[side]
+            near = Neighbours(wing, self._vehicle.wing.hinge[1], apart)
             terms, moment = blade_elements(wing, fine, fine.wind, *fluid, near, gust)
             forces[side] = motion.in_wing_axes(terms[kept].sum(axis=1))
             moments[side] = motion.in_wing_axes(moment[kept])
@@ -101,8 +102,8 @@ class Case:
 
 def _refine(
     episode: Measured, side: str, vehicle: Vehicle, factor: int
-) -> tuple[Kinematics, Neighbours, Floats]:
-    """A wing's motion, its neighbour and the gust, at `factor` times the rate."""
+) -> tuple[Kinematics, Floats, Floats]:
+    """A wing's motion, the tips' squared distance and the gust, at `factor` times the rate."""
     motion, wing = episode.wings[side], vehicle.wing
     time, gust = motion.time, (episode.wind - episode.wind[0]) * SIDES[side]
 
@@ -118,8 +119,11 @@ def _refine(
         time = np.interp(np.arange(factor * (len(time) - 1) + 1) / factor, range(len(time)), time)
         series = CubicSpline(motion.time, series)(time)
     chord, span, wind, gust, apart = series.transpose(1, 0, 2)
-    near = Neighbours(wing.hinge[1], np.square(apart).sum(axis=1))
-    return Kinematics.from_axes(time, chord, span, (0, 0, 0), wind), near, gust
+    return (
+        Kinematics.from_axes(time, chord, span, (0, 0, 0), wind),
+        np.square(apart).sum(axis=1),
+        gust,
+    )
 
 
 @dataclass(frozen=True)

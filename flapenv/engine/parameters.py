@@ -36,7 +36,7 @@ def nominal_polar(vehicle: Vehicle, blade: Blade, gap: float = math.inf) -> Pola
 
 def _lifting_pair(blade: Blade, gap: float) -> tuple[float, float]:
     """The span and the area of a wing with its twin."""
-    wing = blade.outline
+    wing = blade.whole
     return (wing.length, wing.area) if math.isinf(gap) else (2 * (gap + wing.length), 2 * wing.area)
 
 
@@ -145,8 +145,8 @@ def parameters(vehicle: Vehicle, sample_rate: float) -> dict[str, ArrayLike]:
         "polar": [polars[blade] for blade in tree.wings],
         "strips": [cut(blade.outline).T for blade in tree.wings],
         "gyration_radius": [blade.outline.gyration_radius for blade in tree.wings],
-        "length": [blade.outline.length for blade in tree.wings],
-        "root_gain": [root_gain(blade.outline, gaps[blade]) for blade in tree.wings],
+        "length": [blade.whole.length for blade in tree.wings],
+        "root_gain": [root_gain(blade.whole, gaps[blade], blade.outline) for blade in tree.wings],
         "lifting_pair": [_lifting_pair(blade, gaps[blade]) for blade in tree.wings],
         "plate_position": [plate.position for plate in tree.plates],
         "plate_axes": [plate.axes for plate in tree.plates],

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from flapenv.aero.edition import FIRST_EDITION, edition
 from flapenv.engine.ends import End
 from flapenv.engine.layout import Block, Indices, Mask
 from flapenv.envs.channels import choose, observation_channels, tick_channels
@@ -77,7 +78,8 @@ class Tape:
     def attributes(self) -> dict[str, Any]:
         """What a dataset needs for its episodes to be flown again."""
         engine = self._core.engine
-        return {
+        loads = edition(engine.vehicles[self._envs[0]])
+        return ({"blade_elements": loads} if loads != FIRST_EDITION else {}) | {
             "sample_period": engine.sample_period,
             "vehicle": engine.vehicles[self._envs[0]].model_dump(),
             "config": self._core.config,

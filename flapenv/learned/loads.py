@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from flapenv.aero.edition import edition
 from flapenv.engine import network as native
 from flapenv.engine.batch import Engine
 from flapenv.engine.coupling import Correcting
@@ -34,6 +35,11 @@ class LearnedLoads(Correcting):
         require_same_shape(description, engine, source)
         if (description.wings, description.joints) != (wing_kinds(form), len(other_joints(form))):
             raise ValueError(f"{source} is damaged: its wings and joints are not its vehicle's")
+        if description.residual and description.blade_elements != edition(engine.designs[0]):
+            raise ValueError(
+                f"{source} corrects the blade elements of another release, which gave "
+                f"{engine.designs[0].name!r} other loads: train it again"
+            )
         self._engine, self._steady, self._alone = engine, network.steady().numpy(), body is None
         inputs, state = self._steady.shape
         fields = [

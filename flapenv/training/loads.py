@@ -11,6 +11,7 @@ import xarray as xr
 
 import flaplog
 from flapenv import checks
+from flapenv.aero.edition import FIRST_EDITION, edition
 from flapenv.datasets.measured import Measurements
 from flapenv.engine.batch import SAMPLES_PER_BEAT
 from flapenv.engine.sides import other_joints, wing_kinds
@@ -96,6 +97,7 @@ def train_loads(
         config=datasets[0].attrs.get("config") if kind == "recorded" else None,
         beat=1 / (period * design.stroke.frequency),
         residual=residual,
+        blade_elements=edition(design),
         coupled=gap > RESOLUTION[kind],
         wings=wing_kinds(design.tree.form),
         joints=len(other_joints(design.tree.form)),
@@ -163,6 +165,11 @@ def _survey(
     period = datasets[0].attrs["sample_period"]
     if not all(same) or any(not math.isclose(d.attrs["sample_period"], period) for d in datasets):
         raise ValueError("the datasets must share their wing, surfaces and sample period")
+    if any(d.attrs.get("blade_elements", FIRST_EDITION) != edition(design) for d in datasets):
+        raise ValueError(
+            "these flights' residuals are on the blade elements of another release, which gave "
+            f"{design.name!r} other loads: collect them again"
+        )
     if targets:
         raise ValueError("targets pick among measured loads: a recording teaches all of them")
     return design, "recorded", period

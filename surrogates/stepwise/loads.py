@@ -46,6 +46,7 @@ class LoadsDescription(StepwiseDescription, frozen=True):
     kind: Literal["loads"] = "loads"
     beat: float = Field(ge=1, le=1e6)  # samples in a nominal wingbeat
     residual: bool  # whether the network sees the blade elements, and gives only the difference
+    blade_elements: int = 1  # the edition of those that it learned against
     coupled: bool  # whether a wing sees the other: mirrored data cannot teach that
     # Each kind of wing: the place of its left and its right one among the loads, or -1 for none.
     wings: tuple[tuple[int, int], ...] = Field(((0, 1),), min_length=1, max_length=MAX_KINDS)

@@ -1,6 +1,6 @@
 """The air's loads on wings, plates and the body."""
 
-import functools
+from functools import reduce
 from typing import NamedTuple
 
 import casadi as ca
@@ -9,6 +9,7 @@ from flapenv.aero import blade_element as element
 from flapenv.aero import ground, revolving
 from flapenv.aero.plates import body_drag, plate_force
 from flapenv.aero.polars import Polar
+from flapenv.aero.rig import root_link
 from flapenv.aero.strips import STRIPS, WAKE_STATES
 from flapenv.engine.equations.kinematics import Frame
 from flapenv.engine.equations.symbols import SX, Symbols, symmetric
@@ -77,20 +78,24 @@ def ground_effect(s: Symbols, links: list[Frame], up: SX) -> list[SX]:
     return found
 
 
-def _clap(s: Symbols, links: list[Frame], own: int) -> SX:
-    """The `closeness` of the nearest revolving wing."""
-
-    def ends(k: int) -> tuple[SX, SX]:
-        link, side = links[s.form.wings[k].link], s.form.wings[k].side
-        return link.origin, link.origin + side * s.length[k] * link.to_body[:, 1]
-
-    others = [k for k, wing in enumerate(s.form.wings) if wing.polar == "revolving" and k != own]
-    distances = [revolving.separation(ends(own), ends(k)) for k in others]
-    return revolving.closeness(functools.reduce(ca.fmin, distances), s.length[own]) if others else 0
+def _claps(s: Symbols, links: list[Frame]) -> list[SX]:
+    """For each wing, the `closeness` of the nearest other revolving one."""
+    roots, ends = [root_link(s.form, wing.link) for wing in s.form.wings], dict[int, SX]()
+    for k, (wing, root) in enumerate(zip(s.form.wings, roots, strict=True)):
+        if wing.polar == "revolving":  # the panels of one wing share their hinge and their axis
+            link, reach = links[wing.link], wing.side * s.length[k]
+            ends.setdefault(root, (link.origin, link.origin + reach * link.to_body[:, 1]))
+    found = []
+    for k, root in enumerate(roots):
+        others = [end for other, end in ends.items() if other != root and root in ends]
+        apart = [revolving.separation(ends[root], other) for other in others]
+        found.append(revolving.closeness(reduce(ca.fmin, apart), s.length[k]) if apart else 0)
+    return found
 
 
 def air_loads(s: Symbols, links: list[Frame]) -> AirLoads:
     on_links, elements, wake_rate = [ca.SX(6, 1) for _ in links], [], []
+    claps = _claps(s, links)
     # A wake that settles within a physics step is as good as settled, and must stay stable.
     fastest, first = 1.5 * s.substeps / s.sample_period, 0
     for k, wing in enumerate(s.form.wings):
@@ -104,7 +109,7 @@ def air_loads(s: Symbols, links: list[Frame]) -> AirLoads:
             target, *rates = element.lag_target(polar, *flow)
         else:
             lags, (target, *rates) = [wake], revolving.wake_target(polar, *motion)
-            vortex = revolving.vortex(polar, *motion, wake, _clap(s, links, k), cushion)
+            vortex = revolving.vortex(polar, *motion, wake, claps[k], cushion)
             terms = revolving.loads(polar, vortex, *flow)
         for rate, lag in zip(rates, lags, strict=True):
             wake_rate.append(ca.fmin(rate, fastest) * (target - lag))
