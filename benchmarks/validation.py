@@ -8,10 +8,12 @@ import os
 import sys
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 from scipy.special import hankel2
 
-from flapenv import Wing, force_stand
+import flapenv
+from flapenv import VortexLattice, Wing, force_stand
 
 LATTICE = Path(__file__).parents[1] / "tests" / "data" / "vortex-lattice"
 REFERENCE = Path(
@@ -133,6 +135,103 @@ def theodorsen(reduced_frequency):
     return np.array(ratios)
 
 
+# Span, chord, speed and frequency; then flap, twist, mean twist and its lead, in degrees.
+NEAR_ROOTS = [  # none of these was used to fit `root_gain`
+    (0.30, 0.12, 6, 5, 10, 6, 6, 80),
+    (0.50, 0.15, 7, 4.6, 21, 10, 4, 90),
+    (0.20, 0.10, 5, 8, 15, 5, 7, 110),
+    (0.70, 0.20, 9, 3, 8, 4, 5, 60),
+]
+
+
+def near_roots(case, gap):
+    """The RMS error of lift against a fine lattice, with the hinges `gap` from the centre line."""
+    (span, chord, speed, frequency), (flap, twist, mean, lead) = case[:4], np.radians(case[4:])
+    wing = Wing.from_planform([0, span], [0, 0], [-chord, -chord], "attached", stall=False)
+    phase = np.arange(192) * np.pi / 48
+    motion = {"flap": flap * np.sin(phase), "twist": mean + twist * np.sin(phase + lead)}
+    motion |= {"wind": (-speed, 0, 0), "hinge": (0, gap, 0), "mirrored": True}
+    fine = VortexLattice(8, 16, wake_rows=96, free_rows=24, scheme="corrected")
+    lifts = [
+        force_stand(wing, phase / (2 * np.pi * frequency), **motion, aero=aero).force[-96:, 2]
+        for aero in ("blade-element", fine)
+    ]
+    return rms_error(*lifts)
+
+
+def clap_gain(apart_deg, amplitude_deg=80, twist_lead_deg=90):
+    """What a pair's mean lift gains over two lone wings', if they close to this angle."""
+    wing, phase = flapenv.load_vehicle("hummingbird").wing, np.arange(385) * np.pi / 96
+    flap = np.radians(90 - apart_deg / 2 + amplitude_deg * (np.sin(phase) - 1))
+    motion = {"flap": flap, "twist": np.radians(45) * np.sin(phase + np.radians(twist_lead_deg))}
+    pair, alone = (
+        force_stand(wing, phase / 200, **motion, mirrored=both).force[192:-1, 2].mean()
+        for both in (True, False)
+    )
+    return pair / (2 * alone) - 1
+
+
+def mounted_means(vehicle, height=None, **keywords):
+    """The mean force and power on the nominal stroke, with the hinges this high over the ground."""
+    vehicle = flapenv.load_vehicle(vehicle)
+    ground = None if height is None else vehicle.wing.hinge[2] - height
+    keywords |= {"mount": "fixed", "action": "wingbeat", "control_rate": vehicle.stroke.frequency}
+    env = gym.make("FlapKAD-v0", vehicle=vehicle, ground=ground, **keywords).unwrapped
+    env.reset(seed=0)
+    for _ in range(3):
+        env.step(np.zeros(env.action_space.shape, np.float32))
+    return env.state.mean.force[0], env.state.mean.aerodynamic_power[0]
+
+
+def nimble():
+    """The DelFly Nimble's mass, inertia, wing length and frequency. The rest is our estimate, with
+    the hinges so high that the drag acts about 27 mm above the centre of mass, as identified.
+    """
+    servo = {"bandwidth": 60, "max_torque": 0.4}
+    wing = {
+        "span": [0, 0.07, 0.115, 0.14],
+        "leading_edge": [0, 0, 0, 0],
+        "trailing_edge": [-0.085, -0.085, -0.065, -0.025],
+        "polar": "revolving",
+        "hinge": [0, 0.015, 0.065],
+        "stroke_plane_deg": 0,
+        "mass": 0.3e-3,
+        "flap": {"range_deg": [-90, 90], "armature": 3e-6, "servo": servo},
+        "twist": {"spring": 0.01, "damping": 1e-5},
+    }
+    return {
+        "name": "nimble",
+        "body": {"mass": 0.0282, "inertia": [1e-4, 1e-4, 0.4e-4], "drag_area": 2e-3},
+        "wing": wing | {"stroke": {"bias_deg": -37}},
+        "wings": [wing | {"name": "rear", "stroke": {"bias_deg": 37, "phase_deg": 180}}],
+        "stroke": {"frequency": 16.6, "amplitude_deg": 35},
+    }
+
+
+def identified_nimble():
+    """The longitudinal eigenvalues of Kajak et al.'s model, from its two pairs' drag at 16.6 Hz."""
+    drag, heave, mass, inertia, height = 2 * 16.6 * 4.21e-3, 2 * 16.6 * 9.16e-4, 0.0294, 1e-4, 0.027
+    pushed = -drag * np.array([1, height, 0])  # by forward speed, nose-down rate and that angle
+    matrix = [pushed / mass + [0, 0, 9.81], pushed * height / inertia, [0, 1, 0]]
+    return [*(value for value in np.linalg.eigvals(matrix) if value.imag >= 0), -heave / mass]
+
+
+def interactions():
+    figures = {f"clap_gain_{apart}_deg": clap_gain(apart) for apart in (0, 4, 8, 12)}
+    for gap in (0, 0.002):
+        figures[f"near_roots_{gap * 1e3:g}_mm"] = max(near_roots(case, gap) for case in NEAR_ROOTS)
+    for name, heights in (("hummingbird", (0.5, 1, 2)), ("ornithopter", (0.2, 0.5, 1))):
+        far, length = mounted_means(name)[0][2], flapenv.load_vehicle(name).wing.length
+        for height in heights:
+            near = mounted_means(name, height * length)[0][2]
+            figures[f"ground_gain_{name}_{height}"] = near / far - 1
+    for name in (nimble(), "flapper"):
+        found = flapenv.trim(name)
+        for k, mode in enumerate(found.modes):
+            figures[f"{found.vehicle.name}_{mode.motion}_{k}"] = mode.eigenvalue
+    return figures | {f"nimble_identified_{k}": mode for k, mode in enumerate(identified_nimble())}
+
+
 def measure():
     ratios = np.array([theodorsen(k) for k in (0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5)])
     figures = {
@@ -145,7 +244,7 @@ def measure():
         (fruit_fly, rotation_timing, bumblebee, flapping_plate) if REFERENCE.is_dir() else ()
     ):
         figures |= {f"{case.__name__}_{name}": value for name, value in case(REFERENCE).items()}
-    return figures
+    return figures | interactions()
 
 
 if __name__ == "__main__":

@@ -16,18 +16,9 @@ from pathlib import Path
 import numpy as np
 
 import flapenv
-from flapenv.aero import polars
 
 MASS = 1.8e-6  # kg
 WEIGHT = MASS * 9.81
-
-# The built-in constants were chosen on this very wingbeat, so nothing of it is held out from them.
-# These factors undo the main ones, and leave the published lift and drag.
-TEXTBOOK = {
-    "lift": 1 / polars.REVOLVING_LIFT,
-    "zero_lift_drag": 1 / polars.REVOLVING_FRICTION,
-    "rotation": 1 / polars.REVOLVING_ROTATION,
-}
 
 # t_s and deviation_deg are named like channels, so they need no entry.
 MAPPING = {
@@ -66,7 +57,6 @@ def fruit_fly(planform: Path) -> dict[str, object]:
             "hinge": [0.0, 0.4e-3, 0.6e-3],
             "stroke_plane_deg": 0,
             "mass": 4e-9,
-            "coefficients": TEXTBOOK,
         },
         "servo": {"flap": servo, "twist": servo},
         "stroke": {"frequency": 188.65, "amplitude_deg": 66, "twist_amplitude_deg": 55},

@@ -205,7 +205,7 @@ def test_a_mistake_is_named_and_nothing_is_written(options, message):
     assert not Path("new.toml").exists()
 
 
-def test_the_example_improves_on_the_textbook_fruit_fly(reference, monkeypatch, capsys):
+def test_the_example_improves_the_fruit_fly(reference, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["lab_data.py", str(reference), "out"])
     runpy.run_path(Path(__file__).parents[2] / "examples" / "lab_data.py", run_name="__main__")
     out = capsys.readouterr().out
