@@ -35,9 +35,10 @@ def nominal_polar(vehicle: Vehicle, blade: Blade, gap: float = math.inf) -> Pola
 
 
 def _lifting_pair(blade: Blade, gap: float) -> tuple[float, float]:
-    """The span and the area of a wing with its twin."""
+    """The span and the area of a wing with its twin. A sealed root counts as more area."""
     wing = blade.whole
-    return (wing.length, wing.area) if math.isinf(gap) else (2 * (gap + wing.length), 2 * wing.area)
+    area = float(cut(wing)[:, 1] @ root_gain(wing, gap))
+    return (wing.length, area) if math.isinf(gap) else (2 * (gap + wing.length), 2 * area)
 
 
 def _peak_sweep(vehicle: Vehicle, blade: Blade) -> float:

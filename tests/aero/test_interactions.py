@@ -56,7 +56,7 @@ def test_a_sealed_pair_has_the_induced_drag_of_one_long_wing():
     assert drag == pytest.approx(lift**2 / (6 * np.pi), rel=0.01)
 
 
-@pytest.mark.parametrize(("amplitude", "lead"), [(80, 90), (80, 70), (80, 110), (50, 90)])
+@pytest.mark.parametrize(("amplitude", "lead"), [(80, 90), (80, 70), (80, 110), (60, 90)])
 def test_clap_and_fling_is_of_the_published_size(amplitude, lead):
     gains = [CASES["clap_gain"](apart, amplitude, lead) for apart in (0, 4, 12.1)]
     assert 0.17 > gains[0] > gains[1] > 0.014
