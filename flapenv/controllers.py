@@ -10,10 +10,11 @@ from flapenv.control.protocol import Controller
 from flapenv.envs.common import core_of
 from flapenv.envs.options import Randomization, Wind
 from flapenv.learned.shipped import CONTROL_MODELS, MODELS, POLICIES, locate
+from flapenv.vehicles.placeholder import require_airframe
 
 
 def controller(source: str | PathLike[str], env: Any, **options: Any) -> Controller:
-    """A controller for a single or a vector env: "classic", "inverse", a policy or a folder.
+    """A controller for a single or a vector env: "classic", "firmware", "inverse" or a model.
 
     A name that ends in "+predictor" is wrapped by `with_predictor`.
     `options` go to `ClassicController` or `InverseController`. Your own is `module:name` or
@@ -27,7 +28,12 @@ def controller(source: str | PathLike[str], env: Any, **options: Any) -> Control
     if source == "classic":
         from flapenv.control.classic import ClassicController
 
+        require_airframe(core.engine.designs[0], "the classic controller")
         return _made(ClassicController, source, options, core)
+    if source == "firmware":
+        from flapenv.control.firmware import FirmwareController
+
+        return _made(FirmwareController, source, options, core)
     folder = source
     if source == "inverse":
         if core.config["id"] not in CONTROL_MODELS:
@@ -36,7 +42,7 @@ def controller(source: str | PathLike[str], env: Any, **options: Any) -> Control
                 f"not {core.config['id']}"
             )
         folder = MODELS / CONTROL_MODELS[core.config["id"]]
-    folder = locate("controller", folder, ("classic", "inverse", *POLICIES))
+    folder = locate("controller", folder, ("classic", "firmware", "inverse", *POLICIES))
     import surrogates
     from flapenv.learned.control import GoalController
     from flapenv.learned.inverse import InverseController

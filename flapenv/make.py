@@ -117,6 +117,7 @@ def build(
     loops = None if loop is None else _each("loop", read_loop, loop, count)
     if kind is Hover or not vehicles[0].stroke.speed:
         _refuse_lattice(aero)
+    settings |= physics.settings(settings | {"action": action}, loops or ())
     made = naming.call("task", called, kind, **task_options)
     core = Core(made, vehicles, threads=threads, loops=loops, **settings)
     physics.equip(core)

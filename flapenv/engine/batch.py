@@ -15,6 +15,7 @@ from flapenv.engine.memory import Memory, Script
 from flapenv.engine.parameters import fill, tabulate
 from flapenv.engine.stepper import FINISH, LAUNCH, MOVE, SENSE, Stepper
 from flapenv.engine.stiffness import MAX_SUBSTEPS, Stiffen, choose_substeps
+from flapenv.vehicles.placeholder import Placeholder
 from flapenv.vehicles.tree import ACTION_MODES
 from flapenv.vehicles.vehicle import Vehicle
 
@@ -69,6 +70,8 @@ class Engine(Memory):
         checks.one_of("action", action, ACTION_MODES)
         table = tabulate(self.designs, self.sample_rate)
         super().__init__(form, len(vehicles), action, _thread_count(threads))
+        if isinstance(self.designs[0], Placeholder):
+            self.action_names = self.designs[0].logged.logged_commands
         fill(self, table, self.kinds)
         self.define(issue=(f"issue_{action}",), dequeue=(), wind=(), goal=(), judge=())
         self.define(sample=(*MOVE, *SENSE, *FINISH, "REPEAT"))

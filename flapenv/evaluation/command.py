@@ -7,6 +7,11 @@ from typing import Any
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--surrogate", required=True, metavar="DIR", help="a checkpoint, or a shipped model's name")
+    add(
+        "--flights",
+        metavar="DATA.zarr",
+        help="logged flights to forecast, for a model of such logs",
+    )
     add("--out", metavar="DIR", help="a new folder (default: flapenv-evaluation)")
     add("--aero", help="the truth, which may be module:name (default: that of the training data)")
     add("--episodes", type=int, default=8, metavar="N", help="seeds to fly (default: 8)")
@@ -15,6 +20,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
+    if args.flights is not None:
+        from flapenv.evaluation.flights import run_on_flights
+
+        return run_on_flights(args, add_arguments)
     from flapenv.evaluation.evaluate import evaluate
 
     options = {name: getattr(args, name) for name in ("aero", "episodes", "beats", "seed")}
@@ -22,6 +31,10 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def describe(result: dict[str, Any]) -> str:
+    if "position_error_m" in result:
+        from flapenv.evaluation.flights import error_lines
+
+        return "\n".join([*error_lines(result), f"Report: {result['report']}"])
     from flapenv.evaluation.page import summary, tables
 
     lines = [summary(result)]

@@ -1,5 +1,6 @@
 """Choose what flies a batch: which engine, and which aerodynamics or trained model."""
 
+from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -10,12 +11,14 @@ from flapenv.engine.batch import Engine
 from flapenv.engine.state import State
 from flapenv.engine.stepper import Stepper
 from flapenv.envs.core import Core
+from flapenv.envs.loop.settings import Loop
 from flapenv.envs.options import Randomization, Wind
 from flapenv.learned.shipped import SURROGATES, locate
 from flapenv.learned.standing_in import StandIn, Use
 from flapenv.tasks.base import Task
 from flapenv.tasks.running import TracedRunner
 from flapenv.tasks.signals import Acquisition
+from flapenv.vehicles.placeholder import require_airframe
 
 ENGINES = ("fast", "mujoco")
 Source = str | PathLike[str] | None
@@ -39,6 +42,7 @@ class Physics:
         self.trained_vehicle: dict[str, Any] | None = None
         self.trained_mount: str | None = None
         self._dynamics: Any = None
+        self._logged: Any = None
         self._gusts = False
         if surrogate is not None:
             self._open(surrogate)
@@ -64,6 +68,8 @@ class Physics:
             self._loads = model
         elif model.description.kind == "dynamics":
             self._dynamics = model
+        elif model.description.kind == "logged dynamics":
+            self._logged = model
         else:
             raise ValueError(
                 f"{self._source} is a {model.description.kind} model, not one of a vehicle's "
@@ -90,6 +96,11 @@ class Physics:
             check_conditions(about, str(self._source), mount, wind, randomize)
         elif self._dynamics is not None:
             unseen["randomize"] = randomize != Randomization()
+        elif self._logged is not None:
+            from flapenv.learned.logged import check_task
+
+            check_task(self._logged, str(self._source), task)
+            unseen |= {"mount": mount != "free", "randomize": randomize != Randomization()}
         elif self._checkpoint is None:
             return
         elif not issubclass(task, Acquisition) or task.__module__ != Acquisition.__module__:
@@ -109,6 +120,14 @@ class Physics:
                 f"this surrogate replaces all the physics, so it cannot follow {names[0]}="
             )
 
+    def settings(self, given: Mapping[str, Any], loops: Sequence[Loop]) -> dict[str, Any]:
+        """Those that follow from the model. A user has `given` the others, or left them None."""
+        if self._logged is None:
+            return {}
+        from flapenv.learned.logged import settings
+
+        return settings(self._logged, str(self._source), given, loops)
+
     def equip(self, core: Core) -> None:
         """Make this what flies the batch."""
         engine, use = core.engine, Use(self._gusts)
@@ -127,6 +146,11 @@ class Physics:
 
     def stepper(self, engine: Engine, use: Use) -> Stepper | None:
         body = None
+        if self._logged is not None:
+            from flapenv.learned.logged import LoggedFlight
+
+            return LoggedFlight(engine, self._logged, str(self._source), use.guarded)
+        require_airframe(engine.designs[0], "flight without the robot's own model as surrogate=")
         if hasattr(self._dynamics, "description"):
             from flapenv.learned.dynamics.stepper import LearnedDynamics
             from flapenv.learned.origins import require_same_vehicle

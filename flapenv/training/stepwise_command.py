@@ -37,7 +37,10 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     from flapenv.training.control import train_control
     from flapenv.training.dynamics import train_dynamics
     from flapenv.training.loads import train_loads
+    from flapenv.training.logged import are_logs, run_on_logs
 
+    if args.task == "dynamics" and are_logs(args.data):
+        return run_on_logs(args)
     trains: Any = {"control": train_control, "loads": train_loads, "dynamics": train_dynamics}
     given = {name: getattr(args, name) for name in (*_SHARED, *TASKS[args.task])}
     options = {name: value for name, value in given.items() if value is not None}
@@ -45,6 +48,10 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def describe(result: dict[str, Any]) -> str:
+    if result.get("model") == "logged dynamics":
+        from flapenv.training.logged import describe
+
+        return describe(result)
     test, seconds, size = (
         result.get("test", {}),
         result["training"]["seconds"],

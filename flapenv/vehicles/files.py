@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from flapenv.vehicles.placeholder import placeholder
 from flapenv.vehicles.schema import read_toml
 from flapenv.vehicles.vehicle import Vehicle
 
@@ -17,6 +18,8 @@ def load_vehicle(source: VehicleLike) -> Vehicle:
     """A vehicle from a preset's name, a TOML path, or a dict such as a dataset's attribute."""
     if isinstance(source, Vehicle):
         return source
+    if isinstance(source, Mapping) and "logged_commands" in source:
+        return placeholder(source)
     if not isinstance(source, str | os.PathLike):
         return Vehicle.parse(source, "vehicle")
     path = PRESETS.get(source, Path(source)) if isinstance(source, str) else Path(source)

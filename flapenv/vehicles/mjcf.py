@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.spatial.transform import Rotation
 
+from flapenv.vehicles.placeholder import require_airframe
 from flapenv.vehicles.tree import Floats, Plate, Rigid, Tree
 from flapenv.vehicles.vehicle import Vehicle
 from flapenv.vehicles.wing import Wing
@@ -38,6 +39,7 @@ def to_mjcf(vehicle: Vehicle, servo_gains: Sequence[tuple[float, float]] = ()) -
     ones alone, those joints get position actuators. It has no aerodynamics, buoyancy or stops.
     Masses and forces are `mass_scale` times the true ones, which leaves the motion as it is.
     """
+    require_airframe(vehicle, "a picture or a MuJoCo model")
     tree, scale, thickness = vehicle.tree, mass_scale(vehicle), THICKNESS * vehicle.wing.length
     root = Element("mujoco", model="".join(filter(str.isprintable, vehicle.name)))
     _add(root, "compiler", angle="radian", inertiafromgeom="false")

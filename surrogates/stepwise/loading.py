@@ -7,6 +7,7 @@ from torch import Tensor
 
 from surrogates import checkpoint
 from surrogates.checkpoint import Checkpoint
+from surrogates.logged.model import LoggedDescription, LoggedDynamics
 from surrogates.stepwise.base import Stepwise, StepwiseDescription
 from surrogates.stepwise.control import ControlDescription, ControlNetwork
 from surrogates.stepwise.dynamics import DynamicsDescription, DynamicsModel
@@ -16,6 +17,7 @@ from surrogates.stepwise.policy import PolicyDescription, PolicyNetwork
 _KINDS: dict[str, tuple[type[StepwiseDescription], Any]] = {
     "loads": (LoadsDescription, LoadNetwork),
     "dynamics": (DynamicsDescription, DynamicsModel),
+    "logged dynamics": (LoggedDescription, LoggedDynamics),
     "control": (ControlDescription, ControlNetwork),
     "policy": (PolicyDescription, PolicyNetwork),
 }

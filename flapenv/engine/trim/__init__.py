@@ -14,6 +14,7 @@ from flapenv.engine.trim.beat import PITCH, ROLL, YAW, BeatMap, Course, Floats
 from flapenv.engine.trim.search import MAX_TILT, TOLERANCE, Found, command_limits, search
 from flapenv.engine.trim.stability import Linear, Mode, Periodic, averaged, linearise, modes
 from flapenv.vehicles.files import VehicleLike, load_vehicle
+from flapenv.vehicles.placeholder import require_airframe
 from flapenv.vehicles.vehicle import Vehicle
 
 __all__ = ["CannotFly", "Course", "Linear", "Mode", "Trim", "flight_in_words", "trim"]
@@ -83,6 +84,7 @@ def trim(
     least "power", electrical if the file gives it. If none does, `CannotFly` says why.
     """
     design = load_vehicle(vehicle)
+    require_airframe(design, "trim")
     speed = design.stroke.speed if speed is None else checks.non_negative("speed", speed)
     course = Course(speed, checks.finite("climb", climb), checks.finite("turn_rate", turn_rate))
     return copy.deepcopy(_trim(design, course, checks.one_of("objective", objective, OBJECTIVES)))

@@ -1,0 +1,144 @@
+"""Score a model of logged flights on every flight in a dataset, and write a page."""
+
+import argparse
+import math
+from collections.abc import Callable
+from os import PathLike
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+import surrogates
+from flapenv.learned.shipped import SURROGATES, locate
+from flapenv.reports.folders import result_folder, to_json
+from flapenv.reports.page import Page
+from flaplog.files import new_folder
+from surrogates.logged.forecast import forecast
+from surrogates.logged.logs import HORIZONS_S, Logs, Stretch, read_logs, rows_in
+from surrogates.logged.model import LoggedDynamics
+from surrogates.logged.scoring import score
+
+Source = str | PathLike[str]
+RATE_TOLERANCE = 0.01
+SHOWN_S = 20
+
+
+def evaluate_flights(
+    surrogate: Source, flights: Source, out: Source | None = None
+) -> dict[str, Any]:
+    """Forecast each flight in the dataset `flights` from its past and its commands.
+
+    `position_error_m` and `attitude_error_deg` are RMS errors, keyed by seconds ahead. `baselines`
+    has the same for constant velocity and for ridge regression, which was fitted to the same logs
+    as the model. `out` is a new folder for the report.
+    """
+    model = surrogates.load_any(locate("surrogate", surrogate, SURROGATES))
+    if not isinstance(model, LoggedDynamics):
+        raise ValueError(
+            f"{surrogate} was not learned from flight logs, so it cannot be started from a logged "
+            "pose: evaluate it without --flights"
+        )
+    folder = result_folder(out, "flapenv-evaluation")
+    logs = read_logs(flights, model.description.commands)
+    _require_alike(model, logs)
+    result = {"surrogate": str(surrogate), "data": str(flights), **score(model, logs.stretches)}
+    with new_folder(folder) as draft:
+        (draft / "evaluation.json").write_text(to_json(result))
+        _page(result, model, max(logs.stretches, key=len)).write(draft / "evaluation.html")
+    return result | {"report": str(folder / "evaluation.html")}
+
+
+def run_on_flights(
+    args: argparse.Namespace, add_arguments: Callable[[argparse.ArgumentParser], None]
+) -> dict[str, Any]:
+    """For `flapenv evaluate`, whose other options concern simulated flights."""
+    add_arguments(parser := argparse.ArgumentParser())
+    for name, default in vars(parser.parse_args(["--surrogate", ""])).items():
+        if name not in ("surrogate", "flights", "out") and getattr(args, name) != default:
+            raise ValueError(f"--flights takes no --{name.replace('_', '-')}")
+    return evaluate_flights(args.surrogate, args.flights, args.out)
+
+
+def _require_alike(model: LoggedDynamics, logs: Logs) -> None:
+    trained = model.description
+    if not math.isclose(logs.stretches[0].period, trained.period, rel_tol=RATE_TOLERANCE):
+        raise ValueError(
+            f"the model was learned from logs at {1 / trained.sample_period:.6g} Hz, and these are "
+            f"at {1 / logs.sample_period:.6g} Hz: import them at the same rate"
+        )
+    for name, span in logs.ranges.items():
+        if trained.ranges.get(name, span) != span:
+            raise ValueError(
+                f"the range of {name} was {list(trained.ranges[name])} in training, and is "
+                f"{list(span)} here: import these flights with the same mapping"
+            )
+
+
+def _methods(scores: dict[str, Any]) -> dict[str, Any]:
+    return {"model": scores} | {n.replace("_", " "): s for n, s in scores["baselines"].items()}
+
+
+def error_lines(scores: dict[str, Any]) -> list[str]:
+    flights = scores["flights"]
+    ahead = "".join(f"{key + ' s':>9}" for key in scores["position_error_m"])
+    lines = [
+        f"RMS errors of {scores['forecasts']:,} forecasts in {len(flights)} flight(s):",
+        f"  {'':17}{'position (mm)':>27}{'attitude (degrees)':>27}",
+        f"  {'':17}{ahead}{ahead}",
+    ]
+    for name, own in _methods(scores).items():
+        errors = [1000 * error for error in own["position_error_m"].values()]
+        errors += own["attitude_error_deg"].values()
+        lines.append(f"  {name:17}" + "".join(f"{error:9.1f}" for error in errors))
+    if seen := sum(flight["fitted_to"] for flight in flights):
+        lines.append(f"The model and the ridge regression were fitted to {seen} of these flights.")
+    return lines
+
+
+def _page(result: dict[str, Any], model: LoggedDynamics, shown: Stretch) -> Page:
+    page, keys = Page(f"{result['surrogate']} on {result['data']}"), result["position_error_m"]
+    page.text(
+        "Each forecast knows the flight's past and the commands to come. Commands that were given "
+        "under feedback betray the motion to come, and ridge regression can use that, while the "
+        "model only flies them. So a low error does not prove a model right: fly it under the "
+        "robot's controller too."
+    )
+    page.table(
+        ["RMS error", *(f"{unit} at {key} s" for unit in ("m", "degrees") for key in keys)],
+        (
+            [name, *own["position_error_m"].values(), *own["attitude_error_deg"].values()]
+            for name, own in _methods(result).items()
+        ),
+    )
+    page.heading("Each flight")
+    errors = [f"{name}, m at 0.5 s" for name in _methods(result)]
+    page.table(
+        ["episode", "airborne (s)", "fitted to", "share out of range", *errors],
+        (
+            [
+                *(flight[key] for key in ("episode", "airborne_s", "fitted_to")),
+                flight["out_of_range_share"],
+                *(own["position_error_m"]["0.5"] for own in _methods(flight).values()),
+            ]
+            for flight in result["flights"]
+        ),
+    )
+    page.figure(_forecasts(model, shown), f"Episode {shown.episode}, and forecasts of one second.")
+    return page
+
+
+def _forecasts(model: LoggedDynamics, stretch: Stretch) -> Figure:
+    period, count = stretch.period, rows_in(HORIZONS_S[-1], stretch.period)
+    starts = stretch.starts(HORIZONS_S[-1])[:SHOWN_S]
+    flown = np.array([position for position, _ in forecast(model, stretch, starts)][:count])
+    rows = starts + 1 + np.arange(count)[:, None]
+    figure = Figure(figsize=(9, 6), layout="constrained")
+    for k, axes in enumerate(figure.subplots(3, sharex=True)):
+        logged = stretch.position[: rows.max(), k]
+        axes.plot(period * np.arange(len(logged)), logged, color="0.2", label="logged")
+        axes.plot(period * rows, flown[..., k], color="C1")[0].set_label("forecast")
+        axes.set_ylabel(f"{'xyz'[k]} (m)")
+    axes.set_xlabel("time in the air (s)")
+    axes.legend()
+    return figure

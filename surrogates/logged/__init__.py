@@ -1,0 +1,1 @@
+"""Dynamics learned from a real robot's logs: commands and pose, with no forces and no vehicle."""
