@@ -15,6 +15,7 @@ import flapenv
 from flapenv.rl import make_sb3_env
 
 ROBOT = Path(__file__).parents[1] / "examples" / "my_robot.toml"
+PAPER = ["flap_left", "twist_left", "cz_*", "vertical_velocity"]
 LOOP = {"sensor_delay_ms": 3, "downlink": {"delay_ms": 8, "jitter_ms": 4, "loss": 0.02}}
 
 
@@ -43,6 +44,8 @@ def ways(count, paths):
     yield "classic controller", ROBOT, env, piloted(env)
     env = flapenv.Record(gym.make_vec(task, count, **keywords), next(paths))
     yield "recording every env", ROBOT, env, stepper(env, shape)
+    env = flapenv.Record(gym.make_vec(task, count, **keywords), next(paths), channels=PAPER)
+    yield "recording the paper's channels", ROBOT, env, stepper(env, shape)
     sb3, actions = make_sb3_env(task, count, **keywords), np.zeros(shape, np.float32)
     sb3.reset()
     yield "SB3", ROBOT, sb3, lambda: sb3.step(actions)

@@ -134,7 +134,8 @@ def _poses(flight: Any, times: NDArray[Any], vehicle: Vehicle) -> tuple[list[Pos
 
 def _write_gif(path: Path, frames: Iterator[NDArray[np.uint8]], size: tuple[int, int]) -> None:
     first, *rest = (
-        Image.fromarray(frame).quantize(64, dither=Image.Dither.NONE) for frame in frames
+        Image.fromarray(frame).quantize(128, Image.Quantize.FASTOCTREE, dither=Image.Dither.NONE)
+        for frame in frames
     )
     with new_file(path) as file:
         first.save(

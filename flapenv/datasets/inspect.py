@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 import xarray as xr
 from scipy.interpolate import make_interp_spline
+from scipy.spatial.transform import Rotation
 
 import flaplog
-from flapenv.aero.kinematics import Floats
-from flapenv.datasets.measured import SIDES, VELOCITY, Measurements
+from flapenv.aero.kinematics import MAX_TURN, Floats
+from flapenv.datasets.measured import MIN_ROWS, VELOCITY
 from flapenv.datasets.page import TITLE, dataset_page
 from flapenv.vehicles.files import load_vehicle
 from flapenv.vehicles.vehicle import Air
-from flaplog.channels import ANGLES
 from flaplog.files import refuse_existing
 from flaplog.survey import survey
 
@@ -50,34 +50,47 @@ def closure(data: xr.Dataset) -> tuple[dict[str, tuple[Floats, Floats]], dict[st
 
     By axis, the logged forces and the rate of momentum, in weights; and each check's residuals.
     """
-    forces = [f"force_{part}_{axis}" for part in ("left", "right", "body") for axis in "xyz"]
-    names = {*forces, *VELOCITY, *ANGLES, "attitude_w", "cz_total", "reference_pressure"}
-    if not (names <= {*data} and "wing" in data.attrs.get("vehicle", {}) and data.sizes["episode"]):
+    if not ("wing" in data.attrs.get("vehicle", {}) and data.sizes["episode"]):
         return {}, {}
     vehicle = load_vehicle(data.attrs["vehicle"])
-    wing, weight = vehicle.wing, vehicle.mass * (vehicle.air.gravity or Air().gravity)
-    centre = wing.mass_properties()[0]
+    tree, weight = vehicle.tree, vehicle.mass * (vehicle.air.gravity or Air().gravity)
+    wings, joints = ([part.name for part in parts] for parts in (tree.form.wings, tree.form.joints))
+    forces = [f"force_{part}_{axis}" for part in (*wings, "body") for axis in "xyz"]
+    attitude = [f"attitude_{axis}" for axis in "wxyz"]
+    names = [*forces, *VELOCITY, *joints, *attitude, "time", "cz_total", "reference_pressure"]
+    if not {*names} <= {*data}:
+        return {}, {}
+    masses = np.array([link.mass for link in tree.links])
+    centres = np.array([link.centre for link in tree.links])
+    area = sum(blade.outline.area for blade in tree.wings)
     count = min(max(CLOSURE_ROWS // data.sizes["step"], 1), 128)
+    data = data[[*names, "length", "end_reason"]]
     data = data.isel(episode=slice(count), step=slice(CLOSURE_ROWS)).load()
     logged, needed, speeds, coefficient = [], [], [], []
-    sound = np.flatnonzero(data["end_reason"].values != "diverged").tolist()
-    for episode in Measurements(data, vehicle).episodes(sound):
-        time = episode.wings["left"].time
-        rows = {name: data[name].values[episode.index, : len(time)] for name in names}
-        wings = np.zeros((len(time), 3))  # the sum of their centres of mass, from the body's
-        for side, mirror in SIDES.items():
-            wings += (wing.hinge * mirror) @ episode.body_axes
-            wings += centre @ episode.wings[side].axes * mirror
-        velocity = np.column_stack([rows[name] for name in VELOCITY])
+    for index, length in enumerate(data["length"].values):
+        rows = {name: data[name].values[index, :length].astype(float) for name in names}
+        diverged = data["end_reason"].values[index] == "diverged"
+        if diverged or length < MIN_ROWS or not np.isfinite(list(rows.values())).all():
+            continue
+        time = rows["time"]
+        angles, turns, velocity = (
+            np.column_stack([rows[name] for name in some]) for some in (joints, attitude, VELOCITY)
+        )
+        if (turn := abs(np.diff(angles, axis=0)).max()) > MAX_TURN:
+            raise ValueError(f"a joint turns {np.degrees(turn):.0f} degrees between two rows")
+        origins, rotations = tree.poses(angles)
+        # The first moment of all the mass about the body's origin, in world axes.
+        offset = masses @ (origins + np.matvec(rotations, centres))
+        offset = Rotation.from_quat(turns, scalar_first=True).apply(offset)
         rate = vehicle.mass * make_interp_spline(time, velocity, 5)(time, 1)
-        rate += wing.mass * make_interp_spline(time, wings, 5)(time, 2)
-        force = np.reshape([rows[name] for name in forces], (3, 3, -1)).sum(axis=0).T
+        rate += make_interp_spline(time, offset, 5)(time, 2)
+        force = np.reshape([rows[name] for name in forces], (len(wings) + 1, 3, -1)).sum(axis=0).T
         inner = slice(3, -3)  # a spline's derivatives are poor at its ends
         logged.append((force - [0, 0, vehicle.mass * vehicle.air.gravity])[inner] / weight)
         needed.append(rate[inner] / weight)
         speeds.append(np.ptp(velocity, axis=0))
-        lift = rows["force_left_z"] + rows["force_right_z"]
-        coefficient.append(rows["cz_total"] - lift / (rows["reference_pressure"] * 2 * wing.area))
+        lift = sum(rows[f"force_{wing}_z"] for wing in wings)
+        coefficient.append(rows["cz_total"] - lift / (rows["reference_pressure"] * area))
     if not logged:
         return {}, {}
     pairs = zip(

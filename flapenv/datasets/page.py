@@ -90,7 +90,7 @@ def dataset_page(name: str, survey: Survey, momentum: dict[str, tuple[Array, Arr
     if momentum:
         page.figure(
             plots.momentum(momentum),
-            "Newton's second law for the body and both wings, in the first episodes, along each "
+            "Newton's second law for the body and all its parts, in the first episodes, along each "
             "axis that the body moves on. Contacts and randomized masses would break it.",
         )
         newton = {f"momentum_{axis}": f"rate of momentum \u2212 forces, {axis}" for axis in "xyz"}

@@ -11,6 +11,7 @@ import pytest
 import flapenv
 import flaplog
 from flapenv.cli.main import main
+from flapenv.datasets.inspect import closure
 from flaplog.survey import survey
 
 FOUR_WINGS = Path(__file__).parents[2] / "examples" / "four_wings.toml"
@@ -47,6 +48,9 @@ def test_four_wings_are_recorded_resumed_exported_and_surveyed(tmp_path):
     )
     np.testing.assert_array_equal(data.force_hind_right_z[1, -1], states[-1].wing_force[0, 3, 2])
     assert survey(data).summary["channels"].keys() == channels.keys()
+    residuals = closure(data)[1]
+    assert abs(residuals["force_coefficient"]).max() < 1e-4
+    assert np.sqrt(np.mean(residuals["momentum_z"] ** 2)) < 0.05
     flaplog.export(path, tmp_path / "four.npz")
     assert channels.keys() <= set(np.load(tmp_path / "four.npz"))
     assert main(["import", str(tmp_path / "four.npz"), "--out", str(tmp_path / "back.zarr")]) == 0
@@ -141,3 +145,18 @@ def test_a_released_dataset_resumes_with_the_same_channels(tmp_path):
     assert flaplog.channels_of(after) == flaplog.channels_of(before)
     assert after.sizes["episode"] == 3
     assert after.isel(episode=slice(2)).equals(before)
+
+
+def test_an_sb3_env_keeps_the_last_observation_of_an_episode_that_it_resets(tmp_path):
+    from flapenv.rl import make_sb3_env
+
+    options = {"record_channels": ["reward"], "record_observations": True}
+    env = make_sb3_env("hover", 2, record=tmp_path / "data", duration=0.01, **options)
+    first = env.reset()
+    *_, infos = env.step(np.zeros((2, 11)))
+    env.close()
+    kept = flaplog.open(tmp_path / "data")[f"observation_{env.core.observation_names[0]}"].values
+    np.testing.assert_array_equal(kept[:, 0], first[:, 0])
+    np.testing.assert_array_equal(kept[:, -1], [info["terminal_observation"][0] for info in infos])
+    with pytest.raises(ValueError, match="record_observations needs record="):
+        make_sb3_env("hover", 2, record_observations=True)
