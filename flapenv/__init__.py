@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from flapenv.envs.options import Wind as Wind
     from flapenv.envs.record import Record as Record
     from flapenv.evaluation.evaluate import evaluate as evaluate
+    from flapenv.gradients.rollout import Rollout as Rollout
     from flapenv.tasks.base import Task as Task
     from flapenv.timing.run import timing_study as timing_study
     from flapenv.tour.demo import demo as demo
@@ -51,6 +52,7 @@ _HOMES = {
     "Motion": "aero.protocol",
     "Randomization": "envs.options",
     "Record": "envs.record",
+    "Rollout": "gradients.rollout",
     "Sensors": "envs.options",
     "State": "engine.state",
     "Task": "tasks.base",

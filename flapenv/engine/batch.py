@@ -110,14 +110,7 @@ class Engine(Memory):
             remedy = "give one sample_rate and control_rate for all"
             return SAMPLES_PER_BEAT * self.common(lambda v: v.stroke.frequency, "frequency", remedy)
         rate = checks.positive("sample_rate", wanted)
-        for design in self.designs:
-            beat = rate / design.stroke.frequency
-            if not MIN_SAMPLES_PER_BEAT * (1 - 1e-6) <= beat <= MAX_SAMPLES_PER_BEAT:
-                raise ValueError(
-                    f"a sample_rate of {rate:g} Hz gives {design.name} {beat:.3g} samples a "
-                    f"wingbeat: choose {MIN_SAMPLES_PER_BEAT} to {MAX_SAMPLES_PER_BEAT:,}, for "
-                    "fewer would change its lift. To act less often, lower control_rate"
-                )
+        check_sample_rate(self.designs, rate)
         return rate
 
     def _set_substeps(self, counts: ArrayLike) -> None:
@@ -260,6 +253,17 @@ class Engine(Memory):
         self.run(())
         if saved.size == 1:
             self.set("end", self.end.copy())  # which stops the spare lanes again
+
+
+def check_sample_rate(designs: Sequence[Vehicle], rate: float) -> None:
+    for design in designs:
+        beat = rate / design.stroke.frequency
+        if not MIN_SAMPLES_PER_BEAT * (1 - 1e-6) <= beat <= MAX_SAMPLES_PER_BEAT:
+            raise ValueError(
+                f"a sample_rate of {rate:g} Hz gives {design.name} {beat:.3g} samples a "
+                f"wingbeat: choose {MIN_SAMPLES_PER_BEAT} to {MAX_SAMPLES_PER_BEAT:,}, for "
+                "fewer would change its lift. To act less often, lower control_rate"
+            )
 
 
 def integration(substeps: int) -> Script:

@@ -67,7 +67,7 @@ class Core:
             stiffen=functools.partial(make_stiffest, randomize),
         )
         self.size, self.task = engine.size, task
-        self.step_samples = _step_samples(engine, control_rate, loops or ())
+        self.step_samples = samples_in_step(engine, control_rate, loops or ())
         self.dt = self.step_samples * engine.sample_period
         engine.set("step_samples", self.step_samples)
         if ground is not None:
@@ -243,7 +243,7 @@ class Core:
         return given
 
 
-def _step_samples(engine: Engine, control_rate: float | None, loops: Sequence[Loop]) -> int:
+def samples_in_step(engine: Engine, control_rate: float | None, loops: Sequence[Loop]) -> int:
     if control_rate is None and engine.action == "angles":
         return 1
     if control_rate is None and (period := common_period(loops, engine.sample_rate)):

@@ -53,6 +53,11 @@ class Settings(BaseModel):
             problems = "; ".join(_explain(problem) for problem in error.errors()[:8])
             raise ValueError(f"{source}: {problems}") from None
 
+    @classmethod
+    def angles(cls) -> list[str]:
+        """The keys that may also be given in degrees."""
+        return [name for name, field in cls.model_fields.items() if _InRadians in field.metadata]
+
     def replace(self, **changes: Any) -> Self:
         """A validated copy. Dicts merge into parts: `vehicle.replace(body={"mass": 0.2})`."""
         return self.parse(_merged(self.model_dump(), changes), type(self).__name__)
@@ -62,8 +67,7 @@ class Settings(BaseModel):
     def _read_keys(cls, data: Any) -> Any:
         if not isinstance(data, Mapping):
             return data
-        fields = cls.model_fields
-        angles = [name for name, field in fields.items() if _InRadians in field.metadata]
+        fields, angles = cls.model_fields, cls.angles()
         values = {}
         for key, value in data.items():
             name = str(key).lower()

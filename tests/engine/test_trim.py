@@ -18,7 +18,7 @@ def released(found, actions, beats):
     envs = gym.make_vec("FlapKAD-v0", len(actions), vehicle=found.vehicle, duration=30, **options)
     envs.reset(seed=0)
     engine, seen = envs.unwrapped.core.engine, []
-    for name, value in found.start.items():
+    for name, value in (found.start | {"set_point": found.start["command"]}).items():
         engine.set(name, value)
     engine.run(("rates",))
     for _ in range(beats):

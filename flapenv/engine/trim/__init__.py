@@ -58,11 +58,8 @@ class Trim:
     @property
     def start(self) -> dict[str, Floats]:
         """The flight at the end of the stroke, as the `start` of a `Rollout`."""
-        return {
-            name: self.series[name][0]
-            for name in (*INTEGRATED, "command")
-            if self.series[name].size
-        }
+        names = [*(name for name in INTEGRATED if name != "set_point"), "command"]
+        return {name: self.series[name][0] for name in names if self.series[name].size}
 
     @property
     def stable(self) -> bool:

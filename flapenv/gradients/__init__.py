@@ -1,0 +1,1 @@
+"""Flight that Torch can differentiate."""
