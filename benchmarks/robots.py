@@ -4,13 +4,23 @@ import os
 import sys
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 from scipy.optimize import least_squares
 
 import flapenv
+from flapenv.control.flying import fly
 from flapenv.engine.batch import Engine
 
 REFERENCE = Path(os.environ.get("FLAPENV_REFERENCE", "../shared/reference"))
+ROBOTS = (
+    "purdue-hummingbird",
+    "flapper",
+    "robobee",
+    "tailed-ornithopter",
+    "dragonfly",
+    "fruit-fly",
+)
 ROBOBEE_FITTED_VOLTS = 180
 FLAPPER_FITTED = {"thrust": 1.012, "slope": 0.080, "drag_x": 4.2, "drag_y": 2.7}
 
@@ -66,16 +76,11 @@ def flapper_loads(vehicles):
 
 
 def flapper():
-    vehicle, throttle = flapenv.load_vehicle("flapper"), np.linspace(-0.3, 0.3, 7)
-    names = ["force", "crank_left_rate", "electrical_power"]
-    series = bench([vehicle] * 7, names, beats=(8, 8), throttle=throttle)
-    window = np.hanning(len(series[0]))  # since the beats are no longer whole
-    force, rate, power = (np.average(each, axis=0, weights=window) for each in series)
-    hertz, watts = (np.interp(vehicle.weight, force[:, 2], y) for y in (rate / (2 * np.pi), power))
-    return dict(zip(FLAPPER_FITTED, flapper_loads([vehicle])[0], strict=True)) | {
-        "hover_hz": hertz,
-        "hover_watts": watts,
-        "endurance_minutes": vehicle.battery.endurance(watts) / 60,
+    flight = flapenv.trim("flapper")
+    return dict(zip(FLAPPER_FITTED, flapper_loads([flight.vehicle])[0], strict=True)) | {
+        "hover_hz": flight.stroke["frequency"],
+        "hover_watts": flight.electrical_power,
+        "endurance_minutes": flight.endurance / 60,
     }
 
 
@@ -116,6 +121,19 @@ def trimmed(name):
         "beat_hz": flight.stroke["frequency"],
         "pitch_deg": np.degrees(flight.body_pitch),
         "aerodynamic_watts_a_kg": flight.aerodynamic_power / flight.vehicle.mass,
+    }
+
+
+def in_gusts(name, episodes=32, **keywords):
+    """Its own task under the classic controller, in the turbulence and gusts of `wind=True`."""
+    vehicle = flapenv.load_vehicle(name)
+    task = "FlapCruise-v0" if vehicle.stroke.speed else "FlapHover-v0"
+    envs = gym.make_vec(task, num_envs=episodes, vehicle=vehicle, wind=True, **keywords)
+    flights = fly(envs.unwrapped.core, flapenv.controller("classic", envs), seeds=0)
+    return {
+        "survived": flights.survived.mean(),
+        "succeeded": flights.succeeded.mean(),
+        "rms_error_wing_lengths": flights.figures["rms_error"].mean() / vehicle.wing.length,
     }
 
 
@@ -179,7 +197,8 @@ def fit_robobee():
 def measure():
     cases = {"purdue": purdue(), "flapper": flapper()}
     cases |= {"robobee": robobee(REFERENCE)} if REFERENCE.is_dir() else {}
-    cases |= {name: trimmed(name) for name in ("tailed-ornithopter", "dragonfly", "fruit-fly")}
+    cases |= {f"{name}_trim": trimmed(name) for name in ROBOTS}
+    cases |= {f"{name}_gusts": in_gusts(name) for name in ROBOTS}
     return {f"{case}_{name}": x for case, found in cases.items() for name, x in found.items()}
 
 
@@ -187,4 +206,4 @@ if __name__ == "__main__":
     for name, value in (
         fit_flapper() | fit_robobee() if "--fit" in sys.argv else measure()
     ).items():
-        print(f"{name:<44}{value:.4g}")
+        print(f"{name:<52}{value:.4g}")

@@ -52,6 +52,19 @@ def test_the_robobees_stroke_is_predicted_at_six_voltages(reference):
     assert found["predicted_rms_error"] < 0.12 and found["worst_resonance_error_hz"] <= 10
 
 
+def test_the_tailed_ornithopter_trims_within_its_measured_flight_and_banks_to_turn():
+    found = CASES["trimmed"]("tailed-ornithopter")
+    assert 3.5 < found["beat_hz"] < 4.9 / 1.06 and 12 < found["pitch_deg"] < 28
+    turning = flapenv.trim("tailed-ornithopter", turn_rate=0.3)
+    assert np.tan(-turning.bank) == pytest.approx(8.2 * 0.3 / 9.81, rel=0.3)
+
+
+@pytest.mark.parametrize("name", CASES["ROBOTS"])
+def test_the_classic_controller_holds_each_in_gusts(name):
+    found = CASES["in_gusts"](name, episodes=8)
+    assert found["survived"] == 1 and found["rms_error_wing_lengths"] < 1
+
+
 @pytest.mark.parametrize("name", ["dragonfly", "fruit-fly"])
 def test_insects_hover_on_a_plausible_power(name):
     """Above the ideal of momentum theory, and within what flight muscle gives: some 200 W a kg,
