@@ -12,6 +12,8 @@ import surrogates
 from flapenv import checks, naming
 from flapenv.control.classic import ClassicController
 from flapenv.control.flying import VALIDATION_SEEDS, Flights, fly, tolerance
+from flapenv.control.tuning import contenders, mean_error
+from flapenv.engine.batch import MAX_SAMPLES
 from flapenv.envs.core import Core
 from flapenv.envs.record import Recording
 from flapenv.learned.policy import PolicyController
@@ -21,9 +23,12 @@ from flapenv.tasks.flight import Flight
 from surrogates.stepwise.policy import PolicyNetwork
 
 GAINS = (0.25, 0.5, 1.0, 2.0, 3.0, 4.0, 8.0, 16.0)
-SWEEP_EPISODES = 64
+SWEEP_EPISODES, SWEEP_BEATS = (
+    32,
+    400,
+)  # a quick flier shows in a part of an episode what a gain does
 MAX_EPISODES = 1_000_000
-BATCH_SAMPLES = 5_000_000  # flown at once, which bounds the memory that their targets take
+BATCH_ENVS, BATCH_BYTES = 1024, 100_000_000  # flown at once, and the memory of their targets
 Source = str | PathLike[str]
 Pilot = Callable[[Core], Callable[[Any], Any]]
 
@@ -49,12 +54,16 @@ class Trial:
     def make(self, count: int) -> Core:
         return build(self._task, count, **self._keywords)
 
-    def score(self, pilot: Pilot, episodes: int) -> dict[str, float]:
-        parts, size = [], max(1, min(BATCH_SAMPLES // self.make(1).sample_limit, 1024))
+    def fly(self, pilot: Pilot, episodes: int, samples: int = MAX_SAMPLES) -> Flights:
+        """The first held-out episodes, cut short after `samples`."""
+        goal = self.make(1).task.goal
+        size = min(BATCH_BYTES // (1 + (goal.pieces.nbytes if goal else 0)), BATCH_ENVS) or 1
+        parts = []
         for first in range(0, episodes, size):
             core = self.make(min(size, episodes - first))
+            core.limit_samples(min(samples, core.sample_limit))
             parts.append(fly(core, pilot(core), self.seed + first))
-        return Flights.join(parts).summary()
+        return Flights.join(parts)
 
     def record(self, path: Source) -> None:
         """Write the first held-out episode to a new dataset."""
@@ -93,27 +102,24 @@ def evaluate(
     total = 3 + len(GAINS) if compared else 1
     with tqdm(total=total, desc="controllers", leave=False, disable=not progress) as bar:
 
-        def score(pilot: Pilot, count: int) -> dict[str, float]:
-            summary = trial.score(pilot, count)
+        def flown(pilot: Pilot, count: int = episodes, samples: int = MAX_SAMPLES) -> Flights:
+            flights = trial.fly(pilot, count, samples)
             bar.update()
-            return summary
+            return flights
 
-        result |= score(trial.pilot, episodes) | {"baselines": {}, "env": core.config}
+        result |= flown(trial.pilot).summary() | {"baselines": {}, "env": core.config}
         if compared and isinstance(task, Flight):
+            # Tuned on the first held-out episodes, which can only favour the baseline.
             few, action = min(episodes, SWEEP_EPISODES), ClassicController(core).trim.action
-            sweep = [{"gain": g} | score(partial(ClassicController, gain=g), few) for g in GAINS]
-            classic = _best(sweep)
-            if few < episodes:
-                classic = classic | score(
-                    partial(ClassicController, gain=classic["gain"]), episodes
-                )
-            steady = score(lambda batch: lambda _: np.tile(action, (batch.size, 1)), episodes)
-            result |= {"baselines": {"classic": classic, "trim": steady}, "gain_sweep": sweep}
+            pilots = [partial(ClassicController, gain=gain) for gain in GAINS]
+            samples = int(SWEEP_BEATS * engine.get("beat")[0])
+            sweep = [flown(pilot, few, samples) for pilot in pilots]
+            errors = [mean_error(each.survived, each.figures["rms_error"]) for each in sweep]
+            best = min(contenders([each.survived for each in sweep]), key=errors.__getitem__)
+            classic = {"gain": GAINS[best]} | flown(pilots[best]).summary()
+            steady = flown(lambda batch: lambda _: np.tile(action, (batch.size, 1))).summary()
+            result["baselines"] = {"classic": classic, "trim": steady}
+            result["gain_sweep"] = [
+                {"gain": gain} | each.summary() for gain, each in zip(GAINS, sweep, strict=True)
+            ]
     return result
-
-
-def _best(sweep: list[dict[str, float]]) -> dict[str, float]:
-    """The smallest error, among the gains that do not crash clearly more often than another."""
-    floor = max(entry["survival_rate_low"] for entry in sweep)
-    kept = [entry for entry in sweep if entry["survival_rate"] >= floor]
-    return min(kept, key=lambda entry: np.nan_to_num(entry["rms_error"], nan=np.inf))

@@ -7,27 +7,46 @@ from flapenv import spreading
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    study = "inverse (default), hover, or a TOML file"
+    study = "inverse (default), hover, a TOML file, or the output of a study to repeat"
     parser.add_argument("study", nargs="?", default="inverse", metavar="STUDY", help=study)
     parser.add_argument("--out", metavar="DIR", help="a new folder (default: flapenv-timing)")
     parser.add_argument("--measure", action="store_true", help="time the controllers here")
     parser.add_argument("--vehicle", help="a preset or a TOML file, in place of the study's")
+    parser.add_argument("--seed", type=int, metavar="S", help="the first one (default: 0)")
+    enough = "at every point (default: enough to know each margin to 10%%)"
+    parser.add_argument("--seeds", type=int, metavar="N", help=enough)
+    parser.add_argument("--resume", action="store_true", help="finish an interrupted study in DIR")
     spreading.add_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
     from flapenv.timing.run import timing_study
 
-    options = {"vehicle": args.vehicle, "measure": args.measure, **spreading.options(args)}
-    return timing_study(args.study, args.out, progress=True, **options)
+    options = {key: getattr(args, key) for key in ("vehicle", "seed", "seeds", "measure", "resume")}
+    return timing_study(args.study, args.out, progress=True, **options, **spreading.options(args))
 
 
 def describe(result: dict[str, Any]) -> str:
-    from flapenv.timing.page import remark
+    from flapenv.timing.page import remarks, span
 
     lines = []
     for name, found in result["controllers"].items():
-        margin, beats = found["delay_margin_ms"], found["delay_margin_wingbeats"]
-        figure = "" if margin is None else f"delay margin {margin:.1f} ms ({beats:.2f} wingbeats) "
-        lines.append(f"{name}: {figure}{remark(found)}".rstrip())
-    return "\n".join([*lines, f"Wrote timing.csv, timing.json and timing.html to {result['out']}"])
+        parts = remarks(found)
+        if (margin := found["delay_margin_ms"]) is not None:
+            interval = span(found["delay_margin_interval_ms"])
+            beats, seeds = found["delay_margin_wingbeats"], found["seeds"]
+            figure = (
+                f"{margin:.1f} ms (95% interval {interval}; {seeds:,} seeds; {beats:.2f} wingbeats)"
+            )
+            parts.insert(0, f"delay margin {figure}")
+        if (linear := found["linear_delay_margin_ms"]) is not None:
+            parts.append(f"linear margin {linear:.1f} ms")
+        lines.append(f"{name}: {'; '.join(parts)}")
+    for each in result["comparisons"]:
+        if (change := each["margin_difference_ms"]) is not None:
+            interval = span(each["margin_difference_interval_ms"])
+            lines.append(
+                f"{each['controller']} against {each['against']}: {change:+.1f} ms ({interval})"
+            )
+    wrote = f"Wrote timing.csv, timing.json, timing.html and study.toml to {result['out']}"
+    return "\n".join([*lines, wrote])

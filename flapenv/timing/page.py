@@ -1,5 +1,6 @@
 """A timing study's page."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from flapenv.reports.page import Page
+from flapenv.timing.margin import PASSING_SHARE
 
 _AXES = {
     "jitter_ms": "jitter (ms)",
@@ -19,31 +21,22 @@ _SPANS = ("sensor and uplink", "scheduling", "compute", "command", "downlink", "
 
 
 def timing_page(result: dict[str, Any]) -> Page:
+    """From the result as `timing.json` holds it."""
     page, points = Page(f"Loop timing on {result['task']}"), pd.DataFrame(result["points"])
-    controllers, units = result["controllers"], result["error_units"]
-    page.text(
-        f"Each point flies the same {result['seeds']} seeds. The margin is the largest delay, "
-        "added to the loop's own, up to which 90% of them survive with an RMS error under "
-        f"{result['error_bound']:.3g} {units}. It is found to one sample. Intervals are of 95%."
-    )
-    page.table(
-        ["controller", "margin (ms)", "wingbeats", "median age of a command there (ms)", ""],
-        (
-            [
-                name,
-                c["delay_margin_ms"],
-                c["delay_margin_wingbeats"],
-                c["median_age_at_margin_ms"],
-                remark(c),
-            ]
-            for name, c in controllers.items()
-        ),
-    )
-    page.heading("Error against delay")
-    line = points[points["axis"] == ""]
+    figures = points.columns.difference(["controller", "axis"])
+    points[figures] = points[figures].astype(float)
+    controllers, line = result["controllers"], points[points["axis"] == ""]
+    _margins(page, result)
+    page.heading("Pass rate and error against delay")
     page.figure(
-        _errors(line, result), "Errors are of the flights that survive. Dashes mark the margins."
+        _curves(line, result),
+        "Dashed lines and their bands are the margins and their intervals, and dotted lines the "
+        "linear margins. Crosses were flown in a surrogate's truth. Errors are of the flights that "
+        "survive.",
     )
+    for name, found in controllers.items():
+        if found["truth"]:
+            _truth(page, name, found["truth"])
     page.heading("Stability map")
     page.figure(_maps(points), "The share of seeds that pass. A dot marks 90% or more.")
     page.heading("Where the time goes")
@@ -58,20 +51,94 @@ def timing_page(result: dict[str, Any]) -> Page:
     )
     page.figure(
         _timelines(controllers),
-        "Commands from mid-flight, from their reading until they take force.",
+        "Three commands from mid-flight, each from its reading until it takes force.",
     )
     page.heading("Every delay")
     page.text("Missed deadlines, lost commands and gaps between commands are means for an episode.")
-    shown = ["controller", "delay_ms", "pass_rate", "rms_error", "crash_rate", "age_median_ms"]
-    shown += ["age_p99_ms", "missed_deadlines", "lost_commands", "command_gaps"]
+    shown = ["controller", "delay_ms", "seeds", "pass_rate", "rms_error", "crash_rate"]
+    shown += ["unknown_rate"] * bool(line["unknown_rate"].any())
+    shown += ["age_median_ms", "age_p99_ms", "missed_deadlines", "lost_commands", "command_gaps"]
+    shown = [name for name in shown if name in line]
     page.table([name.replace("_", " ") for name in shown], line[shown].replace(np.nan, None).values)
+    page.heading("To repeat it")
+    page.text(
+        "Run flapenv timing on this folder. Its study.toml holds the vehicle and every setting. "
+        f"The versions were {', '.join(f'{k} {v}' for k, v in result['versions'].items())}."
+    )
     return page
 
 
-def remark(controller: dict[str, Any]) -> str:
+def remarks(controller: dict[str, Any]) -> list[str]:
+    found = [f"tuned {name} = {value}" for name, value in controller["tuned"].items()]
     if controller["delay_margin_ms"] is None:
-        return "fails at the smallest delay"
-    return "or more: no delay in the sweep fails" if controller["margin_is_lower_bound"] else ""
+        found.append("fails at the smallest delay")
+    if controller["margin_is_lower_bound"]:
+        found.append("or more: no delay in the sweep is known to fail")
+    if truth := controller["truth"]:
+        verdict = "agrees" if truth["agrees"] else "DISAGREES"
+        found.append(f"its truth, {truth['name']}, {verdict} near the margin")
+    return found
+
+
+def span(interval: list[float | None], form: str = ".1f") -> str:
+    low, high = interval
+    if low is None:
+        return "unbounded" if high is None else f"at most {high:{form}}"
+    return f"at least {low:{form}}" if high is None else f"{low:{form}} to {high:{form}}"
+
+
+def _margins(page: Page, result: dict[str, Any]) -> None:
+    units, condition = result["error_units"], ""
+    if result["error_bound"]:
+        condition = f" with an RMS error under {result['error_bound']:.3g} {units}"
+    elif result["tolerance"]:
+        condition = f" and end within {result['tolerance']:.3g} {units}"
+    page.text(
+        "The margin is the largest delay, added to the loop's own, up to which "
+        f"{PASSING_SHARE:.0%} of flights survive{condition}. Every point flies the same seeds, "
+        f"from {result['seed']} on, and intervals are of 95%. The linear margin is where small "
+        "motions about the nominal vehicle's trim begin to grow, in calm air."
+    )
+    columns: dict[str, Callable[[Any], object]] = {
+        "margin (ms)": lambda c: c["delay_margin_ms"],
+        "interval (ms)": lambda c: span(c["delay_margin_interval_ms"]),
+        "seeds": lambda c: c["seeds"],
+        "wingbeats": lambda c: c["delay_margin_wingbeats"],
+        "linear margin (ms)": lambda c: c["linear_delay_margin_ms"],
+        "a command's median age there (ms)": lambda c: c["median_age_at_margin_ms"],
+        "": lambda c: "; ".join(remarks(c)),
+    }
+    rows = ([name, *(f(c) for f in columns.values())] for name, c in result["controllers"].items())
+    page.table(["controller", *columns], rows)
+    if compared := result["comparisons"]:
+        page.text(f"Each controller less {compared[0]['against']}, seed by seed:")
+        error = f"RMS error at the smallest delay ({units})"
+        page.table(
+            ["controller", "margin (ms)", "interval (ms)", error, "interval"],
+            (
+                [
+                    c["controller"],
+                    c["margin_difference_ms"],
+                    span(c["margin_difference_interval_ms"]),
+                    c.get("rms_error_difference"),
+                    span([c.get(f"rms_error_difference_{end}") for end in ("low", "high")], ".3g"),
+                ]
+                for c in compared
+            ),
+        )
+
+
+def _truth(page: Page, name: str, truth: dict[str, Any]) -> None:
+    page.heading(f"{name}, beside its truth")
+    page.text(f"The same seeds were flown on the surrogate and in {truth['name']}.")
+    keys, sides = ("pass_rate", "unknown_rate", "rms_error"), ("surrogate", "truth")
+    page.table(
+        ["delay (ms)", *(f"{key.replace('_', ' ')}, {side}" for key in keys for side in sides)],
+        (
+            [p["delay_ms"], *(p[side].get(k) for k in keys for side in sides)]
+            for p in truth["points"]
+        ),
+    )
 
 
 def _plain(name: str) -> str:
@@ -86,21 +153,35 @@ def _shares(stages: dict[str, float], forward_ms: float | None) -> list[str | No
     ]
 
 
-def _errors(line: pd.DataFrame, result: dict[str, Any]) -> Figure:
-    figure = Figure(figsize=(10, 4), layout="constrained")
-    panels = figure.subplots(1, 2, sharex=True)
-    for name, rows in line.groupby("controller", sort=False):
-        for axes, measure in zip(panels, ("rms_error", "crash_rate"), strict=True):
-            (curve,) = axes.plot(rows["delay_ms"], rows[measure], ".-", label=_plain(name))
-            low, high, colour = rows[f"{measure}_low"], rows[f"{measure}_high"], curve.get_color()
+def _curves(line: pd.DataFrame, result: dict[str, Any]) -> Figure:
+    measures = [name for name in ("pass_rate", "rms_error") if name in line]
+    figure = Figure(figsize=(10, 1 + 2.8 * len(measures)), layout="constrained")
+    panels = figure.subplots(len(measures), sharex=True, squeeze=False)[:, 0]
+    for k, (name, rows) in enumerate(line.groupby("controller", sort=False)):
+        found, colour = result["controllers"][name], f"C{k}"
+        for axes, measure in zip(panels, measures, strict=True):
+            axes.plot(rows["delay_ms"], rows[measure], ".-", color=colour, label=_plain(name))
+            low, high = rows[f"{measure}_low"], rows[f"{measure}_high"]
             axes.fill_between(rows["delay_ms"], low, high, color=colour, alpha=0.2, lw=0)
-            if (margin := result["delay_margin_ms"][name]) is not None:
-                axes.axvline(margin, color=colour, ls="--", lw=1)
-    panels[0].axhline(result["error_bound"], color="k", lw=1, label="error bound")
-    top = np.nanmax([result["error_bound"], *line["rms_error"]])
-    panels[0].set(ylabel=f"RMS error ({result['error_units']})", ylim=(0, 1.15 * top))
-    panels[1].set(ylabel="crash rate", ylim=(-0.02, 1.02))
-    figure.supxlabel("added delay (ms)", fontsize="medium")
+            for point in found["truth"]["points"] if found["truth"] else ():
+                axes.plot(
+                    point["delay_ms"], point["truth"][measure], "x", color=colour, ms=9, mew=2
+                )
+            if found["delay_margin_ms"] is not None:
+                first, last = found["delay_margin_interval_ms"]
+                axes.axvspan(first, last or rows["delay_ms"].max(), color=colour, alpha=0.1, lw=0)
+                axes.axvline(found["delay_margin_ms"], color=colour, ls="--", lw=1)
+        if found["linear_delay_margin_ms"] is not None:
+            panels[0].axvline(found["linear_delay_margin_ms"], color=colour, ls=":")
+    panels[0].axhline(PASSING_SHARE, color="k", lw=1, label="limit")
+    panels[0].set(ylabel="share of seeds that pass", ylim=(-0.02, 1.02))
+    if "rms_error" in line:
+        if result["error_bound"]:
+            panels[1].axhline(result["error_bound"], color="k", lw=1)
+        top = np.nanmax([result["error_bound"] or 1e-9, *line["rms_error"]])
+        units = result["error_units"] and f" ({_plain(result['error_units'])})"
+        panels[1].set(ylabel=f"RMS error{units}", ylim=(0, 1.15 * top))
+    panels[-1].set_xlabel("added delay (ms)")
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=5)
     return figure
 
@@ -121,13 +202,13 @@ def _maps(points: pd.DataFrame) -> Figure:
             columns=sorted(delays)
         )
         image = axes.imshow(grid, cmap="RdYlBu", vmin=0, vmax=1, aspect="auto")
-        axes.plot(*np.nonzero(grid.values >= 0.9)[::-1], "w.", ms=4)
+        axes.plot(*np.nonzero(grid.values >= PASSING_SHARE)[::-1], "w.", ms=4)
         axes.set_yticks(range(len(grid)), grid.index)
         every = 1 + len(delays) // 24
         axes.set_xticks(range(0, len(delays), every), [f"{d:.3g}" for d in grid.columns[::every]])
         axes.set_title(_plain(name), loc="left", fontsize="medium")
     panels[-1].set_xlabel("added delay (ms)")
-    figure.colorbar(image, ax=panels)
+    figure.colorbar(image, ax=panels, label="share that pass")
     return figure
 
 
@@ -136,14 +217,17 @@ def _timelines(controllers: dict[str, Any]) -> Figure:
     panels = figure.subplots(len(controllers), sharex=True, squeeze=False)[:, 0]
     colours = [f"C{k}" for k in range(len(_SPANS))]
     for axes, (name, controller) in zip(panels, controllers.items(), strict=True):
-        stamps = np.array(controller["timeline_ms"])
-        for tick, times in enumerate(stamps - stamps[0, 0]):
-            axes.barh(
-                tick, np.nan_to_num(np.diff(times)), left=np.nan_to_num(times[:-1]), color=colours
-            )
-        axes.set(ylabel="command", yticks=[])
+        stamps = np.array(controller["timeline_ms"], float).reshape(-1, len(_SPANS) + 1)
+        longest = np.nanmax(stamps - stamps[:, :1], initial=0)
+        for tick, times in enumerate(stamps - stamps[:, :1]):
+            spans = np.nan_to_num(np.diff(times))
+            bars = axes.barh(tick, spans, left=np.nan_to_num(times[:-1]), color=colours)
+            labels = [f"{ms:.3g}" if ms > 0.04 * longest else "" for ms in spans]
+            axes.bar_label(bars, labels, label_type="center", color="w")
+        read = [f"read at {ms:.0f} ms" for ms in stamps[:, 0]]
+        axes.set_yticks(range(len(stamps)), read)
         axes.set_title(_plain(name), loc="left", fontsize="medium")
         axes.invert_yaxis()
-    panels[-1].set_xlabel("time (ms)")
+    panels[-1].set_xlabel("time since the reading (ms)")
     figure.legend([Patch(color=c) for c in colours], _SPANS, loc="outside upper center", ncols=6)
     return figure

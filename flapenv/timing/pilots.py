@@ -5,8 +5,8 @@ import timeit
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
+from flapenv import naming
 from flapenv.control.flying import commands
 from flapenv.control.protocol import Controller
 from flapenv.controllers import controller, with_predictor
@@ -19,7 +19,7 @@ TRACE_LENGTH, WARM_UP = 200, 20
 
 def make_env(study: Study, pilot: Pilot, loops: Sequence[Loop]) -> VectorEnv:
     keywords = study.env | pilot.env
-    if reserved := {"loop", "task", "num_envs"} & keywords.keys():
+    if reserved := {"loop", "task", "num_envs", "render_mode", "autoreset_mode"} & keywords.keys():
         raise ValueError(f"a study sets {reserved.pop()} itself: take it out of env")
     if keywords.get("control_rate") is None:
         # One step for every point, so that a sweep of the period changes the period alone.
@@ -37,7 +37,7 @@ def in_whole_steps(study: Study) -> Study:
 def make_pilot(pilot: Pilot, env: VectorEnv) -> Controller:
     source = pilot.source
     made = (
-        source(env, **pilot.options)
+        naming.call("controller", getattr(source, "__name__", ""), source, env, **pilot.options)
         if callable(source)
         else controller(source, env, **pilot.options)
     )
@@ -46,7 +46,7 @@ def make_pilot(pilot: Pilot, env: VectorEnv) -> Controller:
     return with_predictor(made, env, None if pilot.predictor is True else pilot.predictor)
 
 
-def measure_compute(study: Study, pilot: Pilot) -> tuple[NDArray[np.float64], float | None]:
+def measure_compute(study: Study, pilot: Pilot) -> tuple[list[float], float | None]:
     """Milliseconds from observation to command, for one vehicle; and of the bare forward pass.
 
     A predictor's work grows with the delay, so this flies the middle of the swept delays.
@@ -64,6 +64,7 @@ def measure_compute(study: Study, pilot: Pilot) -> tuple[NDArray[np.float64], fl
         core.step(sent)
         if core.ended[0]:
             core.reset(core.everyone)
-            made.reset()
+            getattr(made, "reset", list)()
     passes = timeit.repeat(bare, number=1, repeat=TRACE_LENGTH) if bare else []
-    return 1000 * np.array(whole[WARM_UP:]), 1000 * float(np.median(passes)) if passes else None
+    trace = (1000 * np.array(whole[WARM_UP:])).round(4).tolist()
+    return trace, 1000 * float(np.median(passes)) if passes else None

@@ -1,19 +1,27 @@
 """Run a timing study, and write its tables and its page."""
 
-import itertools
+import json
+from collections.abc import Iterator
+from functools import partial
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
-from tqdm import tqdm
+import tomlkit
 
+from flapenv import intervals
 from flapenv.envs.loop.settings import Compute
 from flapenv.reports.folders import result_folder, to_json
+from flapenv.timing import margin, truth
+from flapenv.timing.linear import linear_margin
 from flapenv.timing.page import timing_page
 from flapenv.timing.pilots import in_whole_steps, measure_compute
-from flapenv.timing.study import Point, StudyLike, read_study
-from flapenv.timing.sweep import Row, Sweeper
+from flapenv.timing.progress import open_progress
+from flapenv.timing.repeating import versions, written_out
+from flapenv.timing.study import Pilot, Study, StudyLike, read_study
+from flapenv.timing.sweep import STAGES, Flier, Line, Row, Wanted
+from flapenv.timing.tuning import tune
 from flapenv.vehicles.files import VehicleLike, load_vehicle
 from flapenv.workers import spread
 from flaplog.exporting import inert
@@ -25,64 +33,156 @@ def timing_study(
     out: str | PathLike[str] | None = None,
     *,
     vehicle: VehicleLike | None = None,
+    seed: int | None = None,
+    seeds: int | None = None,
     measure: bool = False,
+    resume: bool = False,
     workers: int | None = None,
     scheduler: str | None = None,
     progress: bool = False,
 ) -> dict[str, Any]:
     """Sweep a study's loop delays for each of its controllers. `out` is a new folder.
 
-    `vehicle` takes the place of the study's, and swept periods move to its nearest env step.
-    `measure` times each controller on this machine, in place of the study's compute time, and
-    saves the traces so that the run can be repeated. A `scale` in the study still applies.
+    `study` is a shipped name, a TOML file, a dict, or the output of an earlier study to repeat.
+    `vehicle`, the first `seed` and the number of `seeds` take the place of the study's. Swept
+    periods then move to that vehicle's nearest env step.
+    `measure` times each controller on this machine, in place of the study's compute time. A `scale`
+    in the study still applies. `resume` finishes the same study where it was interrupted in `out`.
     """
-    plan = read_study(study)
-    if design := vehicle or plan.env.get("vehicle"):  # read here: a worker may not see its file
-        plan = plan.model_copy(update={"env": plan.env | {"vehicle": load_vehicle(design)}})
-    if vehicle:
-        plan = in_whole_steps(plan)
-    folder, pilots, traces = result_folder(out, "flapenv-timing"), dict(plan.controllers), {}
-    for number, (name, pilot) in enumerate(plan.controllers.items() if measure else (), 1):
-        trace, forward_ms = measure_compute(plan, pilot)
-        compute = Compute(
-            trace_ms=tuple(trace.round(4)), scale=(pilot.compute or plan.loop.compute).scale
-        )
-        pilots[name] = pilot.model_copy(update={"compute": compute, "forward_ms": forward_ms})
-        traces[name] = f"trace-{number}.csv"
+    if resume and out is None:
+        raise ValueError("resume needs out, the folder of the interrupted study")
+    plan = _changed(read_study(study), vehicle, seed, seeds)
+    folder = result_folder(out, "flapenv-timing")
     if workers or scheduler:
         plan = plan.model_copy(update={"env": {"threads": 1} | plan.env})
-    shown = progress and not (workers or scheduler)
-    sweepers = {name: Sweeper(plan, name, pilot, shown) for name, pilot in pilots.items()}
-    jobs = list(itertools.product(sweepers.values(), plan.lines()))
-    with spread(workers, scheduler) as map_jobs:
-        lines = list(
-            tqdm(map_jobs(_fly, jobs), "sweeps", len(jobs), leave=False, disable=not progress)
-        )
-    own = zip(sweepers.items(), lines[:: len(plan.lines())], strict=True)
-    found = {name: sweeper.summary(line) for (name, sweeper), line in own}
-    first = next(iter(sweepers.values()))
-    result = {
-        "task": plan.task,
-        "seeds": plan.seeds,
-        "error_bound": first.bound,
-        "error_units": first.units,
-        "delay_margin_ms": {name: each["delay_margin_ms"] for name, each in found.items()},
-        "controllers": {name: each | {"trace": traces.get(name)} for name, each in found.items()},
-        "points": [
-            {k: v for k, v in row.items() if k != "timeline_ms"} for line in lines for row in line
-        ],
+    fliers = [Flier(plan, name, pilot) for name, pilot in plan.controllers.items()]
+    if plan.sweep.chunk_length and not any(flier.plans_ahead for flier in fliers):
+        raise ValueError("no controller of this study plans ahead, so chunk_length cannot be swept")
+    settings = written_out(plan, fliers) | {"measure": measure, "version": versions()}
+    with spread(workers, scheduler) as map_jobs, open_progress(folder, settings, resume) as kept:
+        for k, flier in enumerate(fliers if measure else ()):
+            typical = flier.with_options(flier.pilot.candidates()[0]).pilot
+            times = kept.kept(("measure", k), partial(measure_compute, plan, typical))
+            fliers[k] = Flier(plan, flier.name, _measured(plan, flier.pilot, *times))
+        courses = [_Course(flier) for flier in fliers]
+        kept.fly([course.plan() for course in courses], map_jobs, progress)
+        traces = {f.name: f"trace-{k}.csv" for k, f in enumerate(fliers, 1) if measure}
+        result = _result(courses, traces) | {"study": written_out(plan, fliers)}
+        with new_folder(folder) as draft:
+            for flier in fliers if measure else ():
+                trace = pd.DataFrame({"compute_ms": (flier.pilot.compute or Compute()).trace_ms})
+                trace.to_csv(draft / traces[flier.name], index=False)
+            table = pd.DataFrame(result["points"])
+            table["controller"] = table["controller"].map(inert)
+            table.to_csv(draft / "timing.csv", index=False)
+            (draft / "timing.json").write_text(to_json(result))
+            (draft / "study.toml").write_text(tomlkit.dumps(result["study"]), encoding="utf-8")
+            timing_page(json.loads(to_json(result))).write(draft / "timing.html")
+    return result | {"out": str(folder)}
+
+
+def _changed(
+    plan: Study, vehicle: VehicleLike | None, seed: int | None, seeds: int | None
+) -> Study:
+    """Vehicles are read here, since a worker may not see their files."""
+
+    def loaded(env: dict[str, Any]) -> dict[str, Any]:
+        return env | ({"vehicle": load_vehicle(env["vehicle"])} if env.get("vehicle") else {})
+
+    for name, pilot in plan.controllers.items():
+        if vehicle is not None and "vehicle" in pilot.env:
+            raise ValueError(
+                f"the controller {name} has an env.vehicle of its own: take that out of the study "
+                "to fly it with another vehicle"
+            )
+    changes: dict[str, Any] = {k: v for k, v in (("seed", seed), ("seeds", seeds)) if v is not None}
+    changes["env"] = loaded(
+        plan.env | ({} if vehicle is None else {"vehicle": load_vehicle(vehicle)})
+    )
+    changes["controllers"] = {
+        name: pilot.model_copy(update={"env": loaded(pilot.env)})
+        for name, pilot in plan.controllers.items()
     }
-    with new_folder(folder) as draft:
-        for name, file in traces.items():
-            measured = pilots[name].compute or Compute()
-            pd.DataFrame({"compute_ms": measured.trace_ms}).to_csv(draft / file, index=False)
-        table = pd.DataFrame(result["points"])
-        table["controller"] = table["controller"].map(inert)
-        table.to_csv(draft / "timing.csv", index=False)
-        (draft / "timing.json").write_text(to_json(result))
-        timing_page(result).write(draft / "timing.html")
-    return result | {"out": str(Path(folder))}
+    plan = Study.parse(dict(plan) | changes, "study")
+    return plan if vehicle is None else in_whole_steps(plan)
 
 
-def _fly(job: tuple[Sweeper, list[Point]]) -> list[Row]:
-    return job[0].fly_line(job[1])
+def _measured(plan: Study, pilot: Pilot, trace_ms: list[float], forward_ms: float | None) -> Pilot:
+    compute = Compute(trace_ms=tuple(trace_ms), scale=(pilot.compute or plan.loop.compute).scale)
+    return pilot.model_copy(update={"compute": compute, "forward_ms": forward_ms})
+
+
+class _Course:
+    """One controller's way through a study."""
+
+    def __init__(self, flier: Flier) -> None:
+        self.flier, self.lines, self._checked = flier, list[Line](), list[Line]()
+
+    def plan(self) -> Iterator[Wanted]:
+        study = self.flier.study
+        if self.flier.pilot.tune:
+            self.flier = self.flier.with_options((yield from tune(self.flier)))
+        real = truth.truth_of(self.flier)
+        self.lines = [Line(self.flier, study.seed, *line[0][1:]) for line in study.lines()]
+        own, delays = self.lines[0], sorted(set(study.sweep.delay_ms))
+        yield [(line, delay, study.first_seeds) for line in self.lines for delay in delays]
+        sample_ms, counts = self.flier.sample_ms, (study.first_seeds, study.most_seeds)
+        for wanted in margin.search(own.verdicts, sample_ms, *counts):
+            yield [(own, delay, seeds) for delay, seeds in wanted.items()]
+        if real:
+            self._checked = [Line(flier, study.seed) for flier in (self.flier, real)]
+            yield truth.near_margin(margin.read_margin(own.verdicts).value, *self._checked)
+
+    def summary(self) -> Row:
+        flier, line = self.flier, self.lines[0]
+        found, smallest = margin.read_margin(line.verdicts), min(line.verdicts)
+        stages = {stage: line.timing[smallest][f"{stage}_ms"] for stage in STAGES}
+        held = [d for d in line.verdicts if found.value is not None and d <= found.value]
+        return {
+            "delay_margin_ms": found.value,
+            "delay_margin_interval_ms": [found.low, found.high],
+            "delay_margin_wingbeats": found.value
+            and found.value / 1000 * flier.vehicle.stroke.frequency,
+            "margin_is_lower_bound": found.is_lower_bound,
+            "linear_delay_margin_ms": linear_margin(flier, sum(stages.values()) - smallest),
+            "seeds": max(map(len, line.verdicts.values())),
+            "error_bound": flier.bound,
+            "tuned": {name: flier.pilot.options[name] for name in flier.pilot.tune},
+            "median_age_at_margin_ms": line.timing[max(held)]["age_median_ms"] if held else None,
+            "forward_ms": flier.pilot.forward_ms,
+            "stage_ms": stages,
+            "timeline_ms": line.timing[smallest]["timeline_ms"],
+            "truth": truth.side_by_side(*self._checked) if self._checked else None,
+        }
+
+
+def _result(courses: list[_Course], traces: dict[str, str]) -> dict[str, Any]:
+    first = courses[0].flier
+    found = {course.flier.name: course.summary() for course in courses}
+    margins = ("delay_margin_ms", "delay_margin_interval_ms", "linear_delay_margin_ms")
+    return {
+        "task": first.config["id"],
+        "seed": first.study.seed,
+        "seeds": first.study.first_seeds,
+        "error_bound": first.bound,
+        "tolerance": None if first.bound or not first.has_error else first.tolerance,
+        "error_units": first.units,
+        **{key: {name: each[key] for name, each in found.items()} for key in margins},
+        "controllers": {name: each | {"trace": traces.get(name)} for name, each in found.items()},
+        "comparisons": [_compared(c.lines[0], courses[0].lines[0]) for c in courses[1:]],
+        "points": [row for course in courses for line in course.lines for row in line.rows()],
+        "versions": versions(),
+    }
+
+
+def _compared(line: Line, first: Line) -> Row:
+    """A controller less the first one, seed by seed. The error is at the smallest delay."""
+    own, other = (margin.read_margin(each.verdicts).value for each in (line, first))
+    row: Row = {"controller": line.flier.name, "against": first.flier.name}
+    row["margin_difference_ms"] = None if own is None or other is None else own - other
+    row["margin_difference_interval_ms"] = margin.difference(line.verdicts, first.verdicts)
+    if line.flier.has_error:
+        errors = [each.errors[min(each.errors)] for each in (line, first)]
+        change = np.subtract(*(each[: min(map(len, errors))] for each in errors))
+        row |= intervals.mean(change[np.isfinite(change)]).named("rms_error_difference")
+    return row

@@ -1,5 +1,8 @@
 """What a timing study asks: which task, controllers and loops."""
 
+import itertools
+import json
+import math
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -7,22 +10,43 @@ from typing import Annotated, Any, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
+from flapenv.control.flying import VALIDATION_SEEDS
 from flapenv.envs.loop.settings import Compute, Loop, Milliseconds, Period, beside
+from flapenv.tasks.base import Task
 from flapenv.vehicles.schema import Positive, Settings, read_toml
 
 MAX_EPISODES = 1_000_000  # for one controller
+FIRST_SEEDS, MOST_SEEDS = 50, 6400  # by default: at every point, and at most around the margin
+MAX_CANDIDATES = 100
+MAX_RESULT_BYTES = 200_000_000
 SHIPPED = {path.stem: path for path in sorted(Path(__file__).with_name("studies").glob("*.toml"))}
 # The keys of a study file whose text may be a path, which is then taken from the file's folder.
-_PATH_KEYS = ("source", "predictor", "vehicle", "surrogate", "scene")
+PATH_KEYS = ("source", "predictor", "vehicle", "surrogate", "scene")
 
 
 class Pilot(Settings):
     source: str | Path | Callable[[Any], Any]  # as for `flapenv.controller`, or env -> controller
     options: dict[str, Any] = Field(default={})
+    # Values to try for some options. Those that give the largest margin on other seeds are flown.
+    tune: dict[str, Annotated[tuple[Any, ...], Field(min_length=1)]] = Field(default={})
     predictor: bool | str | Path = False  # True predicts with physics, or give a forward model
     compute: Compute | None = None  # in place of the loop's
     forward_ms: Milliseconds | None = None  # the bare forward pass, shown beside the stages
     env: dict[str, Any] = Field(default={})  # in place of the study's, such as `surrogate`
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if both := sorted(self.tune.keys() & self.options.keys()):
+            raise ValueError(f"{both[0]} is under both options and tune: give it once")
+        if (count := math.prod(map(len, self.tune.values()))) > MAX_CANDIDATES:
+            raise ValueError(f"tune has {count:,} combinations, over the limit of {MAX_CANDIDATES}")
+        if isinstance(self.source, str) and self.source.startswith("<"):
+            raise ValueError(f"{self.source} was given from Python, and must be given there again")
+        return self
+
+    def candidates(self) -> list[dict[str, Any]]:
+        combinations = itertools.product(*self.tune.values())
+        return [dict(zip(self.tune, values, strict=True)) for values in combinations]
 
 
 class Sweep(Settings):
@@ -42,18 +66,30 @@ class Point(NamedTuple):
 
 
 class Study(Settings):
-    task: str
+    task: str | type[Task]  # an env's id, or a user's own class or its `module:name`
     controllers: Annotated[dict[str, Pilot], Field(min_length=1, max_length=100)]
     sweep: Sweep
     loop: Loop = Loop()
     env: dict[str, Any] = Field(default={})  # keywords of `gym.make`
-    seeds: Annotated[int, Field(ge=2)] = 50  # each point flies the same ones, from 0 on
-    error_bound: Positive | None = None  # on an episode's RMS error. None: a wing length.
+    seed: Annotated[int, Field(ge=0, le=VALIDATION_SEEDS - MAX_EPISODES)] = 0  # the first one
+    # Each point flies the same ones. None: as many as the margin needs.
+    seeds: Annotated[int, Field(ge=2)] | None = None
+    # On an episode's RMS error. None: a wing length in flight, or else the task's own success.
+    error_bound: Positive | None = None
+    passing_ends: tuple[str, ...] = ()  # reasons to end early that are no crash, such as a landing
+
+    @property
+    def first_seeds(self) -> int:
+        return self.seeds or FIRST_SEEDS
+
+    @property
+    def most_seeds(self) -> int:
+        return self.seeds or MOST_SEEDS
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         values = 1 + sum(len(values) for axis, values in self.sweep if axis != "delay_ms")
-        if (count := values * len(self.sweep.delay_ms) * self.seeds) > MAX_EPISODES:
+        if (count := values * len(self.sweep.delay_ms) * self.first_seeds) > MAX_EPISODES:
             raise ValueError(
                 f"{count:,} episodes a controller are over the limit of {MAX_EPISODES:,}"
             )
@@ -93,9 +129,20 @@ def read_study(source: StudyLike) -> Study:
     if not isinstance(source, str | os.PathLike):
         return Study.parse(source, "study")
     path = SHIPPED.get(str(source), Path(source))
+    path = path / "timing.json" if path.is_dir() else path
     if not path.is_file():
         raise ValueError(
             f"unknown study {str(source)!r}: choose from {', '.join(SHIPPED)}, "
-            "or give the path of a TOML file"
+            "or give a TOML file or the output of a finished study"
         )
-    return Study.parse(beside(read_toml(path), path.parent, _PATH_KEYS), str(source))
+    table = _from_result(path) if path.suffix == ".json" else read_toml(path)
+    return Study.parse(beside(table, path.parent, PATH_KEYS), str(source))
+
+
+def _from_result(path: Path) -> Any:
+    if path.stat().st_size > MAX_RESULT_BYTES:
+        raise ValueError(f"{path} is over the limit of {MAX_RESULT_BYTES:,} bytes")
+    try:
+        return json.loads(path.read_bytes())["study"]
+    except (ValueError, RecursionError, LookupError, TypeError):
+        raise ValueError(f"{path} holds no study: give the file that it was run from") from None

@@ -1,127 +1,152 @@
-"""Fly every delay and seed of a sweep as one batch, and find the delay margin."""
+"""Fly many delays and seeds of one controller as one batch, and keep what came of them."""
 
-import math
+import copy
+import itertools
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from tqdm import tqdm
 
-from flapenv import intervals
-from flapenv.control.flying import Flights, fly
+from flapenv import checks, intervals
+from flapenv.control.flying import Flights, commands, fly
+from flapenv.engine.ends import End
+from flapenv.envs.common import episode_steps
 from flapenv.envs.loop.clock import COUNTS, STAMPS
 from flapenv.tasks.flight import Flight
+from flapenv.timing.margin import FAIL, PASS, PASSING_SHARE, UNKNOWN
 from flapenv.timing.pilots import make_env, make_pilot
-from flapenv.timing.study import Pilot, Point, Study
+from flapenv.timing.study import FIRST_SEEDS, Pilot, Point, Study
 
-PASSING_SHARE = 0.9
+BATCH_ENVS = 2048
 BATCH_STEPS = 4_000_000  # env steps flown at once, which bounds the memory of their timestamps
-REFINING_POINTS = 6
-TIMELINE_TICKS = 12
+TIMELINE_TICKS = 3
 STAGES = ("sensor", "uplink", "scheduling", "compute", "command", "downlink", "actuator")
 Row = dict[str, Any]
 
 
-class Sweeper:
-    def __init__(self, study: Study, name: str, pilot: Pilot, progress: bool = False) -> None:
-        self._study, self._name, self._pilot, self._progress = study, name, pilot, progress
-        # So that a wrong loop or controller is refused before any other has flown.
+class Piece(NamedTuple):
+    point: Point
+    first_seed: int
+    seeds: int
+    timed: bool  # whether its commands' times are kept
+
+
+class Flier:
+    """A controller in its env. Making one refuses a wrong loop, env or controller."""
+
+    def __init__(self, study: Study, name: str, pilot: Pilot) -> None:
+        self.study, self.name, self.pilot = study, name, pilot
         loops = [study.loop_at(pilot, line[0]) for line in study.lines()]
-        make_pilot(pilot, make_env(study, pilot, loops[:1]))
-        env = make_env(study, pilot, loops)
-        core, self._vehicle = env.core, env.vehicle
-        self._sample_ms = 1000 * env.sample_period
-        self._steps = math.ceil(core.sample_limit / core.step_samples)
-        if study.error_bound is None and not isinstance(core.task, Flight):
-            raise ValueError(
-                f"a study of {study.task} needs an error_bound, in {core.task.error_units}"
-            )
-        self.bound = study.error_bound or env.vehicle.wing.length
-        self.units = core.task.error_units
-
-    def fly_line(self, points: Sequence[Point]) -> list[Row]:
-        """A row for each point. In the study's own loop, more are added around the margin."""
-        line = self._fly(points)
-        if points[0].axis:
-            return line
-        while (gap := _bracket(line)) and (delays := self._between(*gap)):
-            line = sorted(
-                line + self._fly([Point(d) for d in delays]), key=lambda row: row["delay_ms"]
-            )
-        return line
-
-    def summary(self, line: list[Row]) -> Row:
-        failing = [row["delay_ms"] for row in line if not row["passes"]]
-        held = [row for row in line if row["delay_ms"] < min(failing, default=math.inf)]
-        margin = held[-1]["delay_ms"] if held else None
-        return {
-            "delay_margin_ms": margin,
-            "delay_margin_wingbeats": margin and margin / 1000 * self._vehicle.stroke.frequency,
-            "margin_is_lower_bound": not failing,
-            "median_age_at_margin_ms": held[-1]["age_median_ms"] if held else None,
-            "forward_ms": self._pilot.forward_ms,
-            "stage_ms": {stage: line[0][f"{stage}_ms"] for stage in STAGES},
-            "timeline_ms": line[0]["timeline_ms"],
-        }
-
-    def _between(self, low: float, high: float) -> list[float]:
-        """Delays between these, whole samples above `low`."""
-        inside = math.ceil((high - low) / self._sample_ms - 1e-6) - 1
-        steps = np.linspace(0, inside + 1, min(inside, REFINING_POINTS) + 2).round()[1:-1]
-        return list(map(float, low + steps * self._sample_ms))
-
-    def _fly(self, points: Sequence[Point]) -> list[Row]:
-        size = max(1, BATCH_STEPS // (self._steps * self._study.seeds))
-        return [
-            row for k in range(0, len(points), size) for row in self._batch(points[k : k + size])
+        env = make_env(study, pilot, loops[:1])
+        core, task = env.core, env.core.task
+        made, *_ = [make_pilot(self.with_options(each).pilot, env) for each in pilot.candidates()]
+        make_env(study, pilot, loops)
+        core.reset(core.everyone)
+        self.plans_ahead = np.shape(commands(core, made))[1:-1] > (1,)
+        self.vehicle, self.config, self.units = env.vehicle, core.config, task.error_units
+        self.sample_ms, self.steps = 1000 * env.sample_period, episode_steps(core)
+        self.batch = max(FIRST_SEEDS, min(BATCH_ENVS, BATCH_STEPS // self.steps))
+        self.has_error, self.tolerance = core.runner.has_error, task.tolerance(env.vehicle)
+        if study.error_bound and not self.has_error:
+            raise ValueError(f"{core.config['id']} has no error: leave error_bound out")
+        followed = type(task).error is Flight.error
+        self.bound = study.error_bound or (env.vehicle.wing.length if followed else None)
+        own = env.end_reasons[End.GROUND :]
+        self._ends = [
+            env.end_reasons.index(checks.one_of("passing end", reason, own))
+            for reason in study.passing_ends
         ]
 
-    def _batch(self, points: Sequence[Point]) -> list[Row]:
-        study, seeds = self._study, self._study.seeds
-        loops = [study.loop_at(self._pilot, point) for point in points]
-        env = make_env(study, self._pilot, [each for each in loops for _ in range(seeds)])
+    def with_options(self, options: dict[str, Any]) -> "Flier":
+        other = copy.copy(self)
+        other.pilot = self.pilot.model_copy(update={"options": self.pilot.options | options})
+        return other
+
+    def fly(self, pieces: Sequence[Piece]) -> list[Row]:
+        """What came of each piece, as JSON can hold it."""
+        study, sizes = self.study, [piece.seeds for piece in pieces]
+        loops = [study.loop_at(self.pilot, piece.point) for piece in pieces]
+        each = [loop for loop, size in zip(loops, sizes, strict=True) for _ in range(size)]
+        env = make_env(study, self.pilot, each)
         core, loop = env.core, env.core.loop
         assert loop is not None
-        stamps = np.full((self._steps, core.size, len(STAMPS)), np.nan)
-        ticking, label = np.zeros(core.size, bool), f"{self._name}: {core.size:,} flights"
+        timed = np.flatnonzero(np.repeat([piece.timed for piece in pieces], sizes))
+        stamps = np.full((self.steps, len(timed), len(STAMPS)), np.nan)
+        ticking = np.zeros((len(timed), 1), bool)
 
         def watch(step: int) -> None:
-            if step:
-                np.copyto(stamps[step - 1], loop.stamps, where=ticking[:, None])
-                bar.update()
-            ticking[:] = loop.states["ticking"] > 0
+            np.copyto(stamps[step - 1], loop.stamps[timed], where=ticking)
+            ticking[:, 0] = loop.states["ticking"][timed]
 
-        with tqdm(desc=label, total=self._steps, leave=False, disable=not self._progress) as bar:
-            pilot, flown = make_pilot(self._pilot, env), np.tile(np.arange(seeds), len(points))
-            flights = fly(core, pilot, flown, watch=watch)
-        rows = []
-        for k, point in enumerate(points):
-            own = slice(k * seeds, (k + 1) * seeds)
-            counts = {name: float(loop.states[name][own].mean()) for name in COUNTS}
-            timing = _timing(stamps[:, own] * self._sample_ms, loops[k].sensor_delay_ms)
-            outcome = _outcome(flights.select(own), self.bound)
-            rows.append(
-                {"controller": self._name, **point._asdict(), **outcome, **counts, **timing}
-            )
-        return rows
+        seeds = np.concatenate([piece.first_seed + np.arange(piece.seeds) for piece in pieces])
+        flights = fly(core, make_pilot(self.pilot, env), seeds, watch=watch if len(timed) else None)
+        outcomes, found = self._judge(flights), []
+        for k, own in enumerate(np.split(np.arange(core.size), np.cumsum(sizes)[:-1])):
+            found.append({name: values[own].tolist() for name, values in outcomes.items()})
+            if pieces[k].timed:
+                times = stamps[:, np.isin(timed, own)] * self.sample_ms
+                counts = {name: float(loop.states[name][own].mean()) for name in COUNTS}
+                found[-1]["timing"] = counts | _timing(times, loops[k].sensor_delay_ms)
+        return found
 
-
-def _bracket(line: list[Row]) -> tuple[float, float] | None:
-    """The last delay before the first that fails, and that one."""
-    first = next((k for k, row in enumerate(line) if not row["passes"]), 0)
-    return (line[first - 1]["delay_ms"], line[first]["delay_ms"]) if first else None
+    def _judge(self, flights: Flights) -> dict[str, NDArray[Any]]:
+        reached = np.isin(flights.end, self._ends)
+        finished = flights.survived | reached
+        errors = np.where(finished, flights.figures.get("rms_error", 0.0), np.nan)
+        passed = errors < self.bound if self.bound else flights.succeeded | reached
+        verdicts = np.select([passed, flights.unknown], [PASS, UNKNOWN], FAIL)
+        return {"verdicts": verdicts, "errors": errors}
 
 
-def _outcome(flights: Flights, bound: float) -> Row:
-    errors = flights.figures["rms_error"]
-    share = intervals.rate(flights.survived & (errors < bound), flights.unknown).value
-    return {
-        "passes": share >= PASSING_SHARE,
-        "pass_rate": share,
-        **intervals.mean(errors[flights.survived]).named("rms_error"),
-        **intervals.rate(flights.crashed, flights.unknown).named("crash_rate"),
-    }
+@dataclass(eq=False)
+class Line:
+    """A controller's flights by delay, in the study's loop or at one value of another axis."""
+
+    flier: Flier
+    first_seed: int
+    axis: str = ""
+    value: float | None = None
+    verdicts: dict[float, NDArray[np.int8]] = field(default_factory=dict)
+    errors: dict[float, NDArray[np.float64]] = field(default_factory=dict)  # NaN if unfinished
+    timing: dict[float, Row] = field(default_factory=dict)
+
+    def missing(self, delay: float, seeds: int) -> list[Piece]:
+        point, flown = Point(delay, self.axis, self.value), len(self.verdicts.get(delay, ()))
+        cuts = {flown, seeds, FIRST_SEEDS, *range(FIRST_SEEDS, seeds, self.flier.batch)}
+        kept = sorted(cut for cut in cuts if flown <= cut <= seeds)
+        return [
+            Piece(point, self.first_seed + first, last - first, not first)
+            for first, last in itertools.pairwise(kept)
+        ]
+
+    def add(self, delay: float, found: Row) -> None:
+        for name, kind in (("verdicts", np.int8), ("errors", np.float64)):
+            table = getattr(self, name)
+            table[delay] = np.append(table.get(delay, ()), found[name]).astype(kind)
+        if "timing" in found:
+            self.timing[delay] = found["timing"]
+
+    def row(self, delay: float) -> Row:
+        """Rates are shares of all seeds. Their upper ends allow for those whose end is unknown."""
+        verdicts, errors = self.verdicts[delay], self.errors[delay]
+        unknown, finished = verdicts == UNKNOWN, np.isfinite(errors)
+        row: Row = {"controller": self.flier.name, **Point(delay, self.axis, self.value)._asdict()}
+        row |= {"seeds": len(verdicts), "passes": bool((verdicts == PASS).mean() >= PASSING_SHARE)}
+        for name, happened in (("pass", verdicts == PASS), ("crash", ~finished & ~unknown)):
+            share = intervals.rate(happened, unknown)._replace(value=float(happened.mean()))
+            row |= share.named(f"{name}_rate")
+        row["unknown_rate"] = float(unknown.mean())
+        if self.flier.has_error:
+            row |= intervals.mean(errors[finished]).named("rms_error")
+        return row | {k: v for k, v in self.timing[delay].items() if k != "timeline_ms"}
+
+    def rows(self) -> list[Row]:
+        return [self.row(delay) for delay in sorted(self.verdicts)]
+
+
+Wanted = list[tuple[Line, float, int]]  # that each line have so many seeds at this delay
 
 
 def _timing(stamps: NDArray[np.float64], sensor_ms: float) -> Row:

@@ -1,11 +1,17 @@
 import csv
 import json
+import tomllib
 
+import gymnasium as gym
 import numpy as np
 import pytest
 
 import flapenv
 from flapenv.cli.main import main
+from flapenv.control.flying import steps
+from flapenv.timing.linear import linear_margin
+from flapenv.timing.study import read_study
+from flapenv.timing.sweep import Flier
 
 STUDY = """task = "FlapHover-v0"
 seeds = 4
@@ -77,6 +83,10 @@ def test_the_command_writes_tables_and_a_page(tmp_path, capsys, open_page):
     assert sum(plain["stage_ms"].values()) == pytest.approx(
         result["points"][0]["age_median_ms"], rel=0.02
     )
+    low, high = result["delay_margin_interval_ms"]["=<b>$x^$"]
+    assert low <= plain["delay_margin_ms"] < high
+    assert 0 < plain["linear_delay_margin_ms"] < 40 and ahead["linear_delay_margin_ms"] is None
+    assert result["comparisons"][0]["margin_difference_interval_ms"][0] > 20
     rows = list(csv.DictReader((tmp_path / "out/timing.csv").read_text().splitlines()))
     assert rows[0]["controller"].startswith("'=")
     assert all(float(row["pass_rate"]) == 0 for row in rows if row["axis"] == "loss")
@@ -113,6 +123,9 @@ def test_a_measured_trace_repeats_its_study(tmp_path):
         ("[0, 80]", "[-5]", "sweep.delay_ms.0: Input should be greater than or equal to 0"),
         ('"FlapHover-v0"', '"FlapForce-v0"', "classic controller flies FlapHover-v0"),
         ("seeds = 4", "seeds = 4_000_000", "over the limit"),
+        ("predictor = true", "options = { gian = 1 }", "unknown option of classic 'gian'"),
+        ("predictor = true", "tune = { gain = [1, -1] }", "gain must be a positive number"),
+        ("seeds = 4", 'passing_ends = ["landed"]', "unknown passing end 'landed'"),
         ("time_ms = 2", 'trace_ms = "none.csv"', "none.csv"),
     ],
 )
@@ -130,3 +143,122 @@ def test_another_vehicle_gets_the_nearest_periods(tmp_path):
     result = flapenv.timing_study(study, tmp_path, vehicle="hawkmoth")
     assert result["error_bound"] == pytest.approx(0.0519)
     assert result["points"][-1]["value"] == pytest.approx(1000 / 26.3, abs=1e-3)
+    study["controllers"]["classic"]["env"] = {"vehicle": "hummingbird"}
+    with pytest.raises(ValueError, match=r"env\.vehicle of its own"):
+        flapenv.timing_study(study, tmp_path / "b", vehicle="hawkmoth")
+
+
+def test_a_tuned_study_resumes_and_is_repeated_from_its_output(tmp_path, monkeypatch, examples):
+    study = {"task": "FlapHover-v0", "seeds": 6, "sweep": {"delay_ms": [20, 24]}}
+    study["env"] = {"vehicle": examples / "my_robot.toml", "duration": 1.0, "wind": True}
+    study["controllers"] = {"c": {"source": "classic", "tune": {"gain": [30, 0.2, 1e-4]}}}
+    seeds, fly = [], Flier.fly
+
+    def counted(flier, pieces):
+        if len(seeds) == stop:
+            raise KeyboardInterrupt
+        seeds.append(pieces[0].first_seed)
+        return fly(flier, pieces)
+
+    monkeypatch.setattr(Flier, "fly", counted)
+    stop = 2
+    with pytest.raises(KeyboardInterrupt):
+        flapenv.timing_study(study, tmp_path / "a", seed=7)
+    with pytest.raises(FileExistsError, match="interrupted study"):
+        flapenv.timing_study(study, tmp_path / "a", seed=7)
+    with pytest.raises(ValueError, match="other seed"):
+        flapenv.timing_study(study, tmp_path / "a", resume=True)
+    stop = -1
+    result = flapenv.timing_study(study, tmp_path / "a", seed=7, resume=True)
+    assert result["controllers"]["c"]["tuned"] == {"gain": 0.2}
+    assert seeds[0] > 10**9 and seeds[-1] == 7
+    count = len(seeds)
+    assert main(["timing", str(tmp_path / "a"), "--out", str(tmp_path / "b")]) == 0
+    assert len(seeds) == 2 * count
+    first, again = ((tmp_path / name / "timing.json").read_text() for name in "ab")
+    assert first == again
+    written = tomllib.loads((tmp_path / "a/study.toml").read_text())
+    assert written == result["study"] and written["env"]["wind"]["gust_speed"] > 0
+    assert "body" in written["env"]["vehicle"]
+
+
+class Deadline(flapenv.Task):
+    """A command must arrive within a time that each episode draws, evenly from 10 to 110 ms."""
+
+    mount, duration, variables = "fixed", 0.12, {"deadline": 0.0}
+
+    def start(self, state, random):
+        return {"deadline": random.uniform(0.01, 0.11, 1)[:, 0]}
+
+    def observe(self, state):
+        return state.time
+
+    def reward(self, state):
+        return 0.0
+
+    def end(self, state):
+        arrived = state.action[:, 0] > 0
+        return {"arrived": arrived, "late": ~arrived & (state.time > state.deadline)}
+
+
+def prompt(env):
+    return lambda observations: np.full(env.action_space.shape, 0.1)
+
+
+def test_a_users_task_gets_enough_seeds_for_its_known_margin(tmp_path):
+    study = {"task": Deadline, "env": {"control_rate": 48 * 34}, "passing_ends": ["arrived"]}
+    study |= {"controllers": {"c": {"source": prompt}}, "sweep": {"delay_ms": [0, 40]}}
+    result = flapenv.timing_study(study, tmp_path / "a")
+    margin, (low, high) = result["delay_margin_ms"]["c"], result["delay_margin_interval_ms"]["c"]
+    assert 0.9 * margin <= low < 20 < high <= 1.1 * margin
+    assert "rms_error" not in result["points"][0]
+    assert result["study"]["task"].endswith("test_study:Deadline")
+
+
+def test_a_study_on_a_surrogate_flies_its_truth_too(tmp_path):
+    study = {"task": "FlapKAD-v0", "seeds": 2, "error_bound": 0.3, "sweep": {"delay_ms": [5]}}
+    study["env"] = {"duration": 0.2}
+    study["controllers"] = {
+        "learned": {"source": "inverse", "env": {"surrogate": "ornithopter-forward"}},
+        "physics": {"source": "inverse"},
+    }
+    result = flapenv.timing_study(study, tmp_path)
+    point = result["controllers"]["learned"]["truth"]["points"][0]
+    learned, physics = (row["rms_error"] for row in result["points"])
+    assert point["surrogate"]["rms_error"] == learned != physics == point["truth"]["rms_error"]
+    assert result["controllers"]["physics"]["truth"] is None
+
+
+@pytest.mark.parametrize(("name", "gain"), [("hummingbird", 0.2), ("hawkmoth", 1.0)])
+def test_small_motions_grow_beyond_the_linear_margin_and_not_before(name, gain):
+    """At a fixed frequency, each sensor delay holds the readings at another phase of the stroke.
+
+    The model resolves an eighth of a beat, which is over a tenth of these margins.
+    """
+    vehicle = flapenv.load_vehicle(name).replace(stroke={"authority": {"frequency": 0}})
+    study = {"task": "FlapHover-v0", "env": {"vehicle": vehicle}, "sweep": {"delay_ms": [0]}}
+    study = read_study(
+        study | {"controllers": {"c": {"source": "classic", "options": {"gain": gain}}}}
+    )
+    margin = 3 + linear_margin(Flier(study, "c", study.controllers["c"]), age_ms=3)
+    loops = [
+        {
+            "sensor_delay_ms": early,
+            "actuator_delay_ms": share * margin - early,
+            "observed_actions": 0,
+        }
+        for share in (0.85, 1.1)
+        for early in np.arange(4) * 125 / vehicle.stroke.frequency
+        if early < share * margin
+    ]
+    envs = gym.make_vec("FlapHover-v0", len(loops), vehicle=vehicle, loop=loops)
+    pilot, rest = flapenv.controller("classic", envs, gain=gain), {"attitude": [1, 0, 0, 0]}
+    rest |= {"position": [0, 0, 0], "velocity": [0, 0, 0]}
+    actions = np.array([sent[:, 0] for _, sent in steps(envs.core, pilot, 0, rest)])
+    swings = actions[-100::2].std(axis=0).max(axis=1) + (
+        envs.core.engine.clock < envs.core.sample_limit
+    )
+    before = np.array(
+        [each["sensor_delay_ms"] + each["actuator_delay_ms"] < margin for each in loops]
+    )
+    assert swings[before].max() < 0.01 < swings[~before].max(), (margin, swings)
