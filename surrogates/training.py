@@ -61,6 +61,8 @@ def train(
     refuse_occupied(folder)
     if not isinstance(data, TaskData):
         data = read_task(data, task, inputs, targets)
+    elif inputs or targets:
+        raise ValueError("this data has been read with its own channels: drop inputs and targets")
     if model == "repeat":
         data = data.with_past_targets()
     description = describe(data, model, sizes, window, horizon, padded)

@@ -56,6 +56,8 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
             raise ValueError(
                 "--commands makes one episode: drop --episodes, --asymmetric, --resume"
             )
+        if args.workers is not None or args.scheduler:
+            raise ValueError("--commands makes one episode: drop --workers and --scheduler")
         return replay(args.commands, args.out, seed=args.seed, **keywords)
     from flapenv.datasets.collect import collect
 

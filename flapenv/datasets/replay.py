@@ -37,6 +37,8 @@ def replay(
     the first. The result says, joint by joint, what the angle and torque limits took away.
     `channels` and `observations` are those of `Record`.
     """
+    if keywords.get("action", "angles") != "angles" or keywords.keys() & {"duration", "reference"}:
+        raise ValueError("a replay flies all of a file's angles: drop action, duration, reference")
     time, columns = flaplog.read_commands(commands)
     keywords = {"mount": "fixed", **naming.given_keywords(keywords), "action": "angles"}
     engine = build(Unlimited, 1, **keywords).engine

@@ -34,13 +34,13 @@ def optimize(
     out: str | PathLike[str] = "wingbeat-study",
     *,
     parameters: Sequence[str] | None = None,
-    grid: int = 5,
+    grid: int | None = None,
     progress: bool = False,
     **training: Any,
 ) -> dict[str, Any]:
     """Find the best strokes; leave a page, the results and the model in the new folder `out`.
 
-    `source` is a `StrokeFamily` to simulate at `grid` values of each parameter (by default the
+    `source` is a `StrokeFamily` to simulate at `grid` (5) values of each parameter (by default the
     paper's butterfly), or finished cycles, or a table of them, whose columns `parameters` picks.
     `training` goes to `surrogates.wingbeat.fit_wingbeat`: order, units, folds, epochs and seed.
     """
@@ -50,8 +50,10 @@ def optimize(
     family = source if isinstance(source, StrokeFamily) else None
     if isinstance(source, StrokeFamily | Cycles) and parameters:
         raise ValueError("parameters picks the columns of a table of cycles, and none was given")
+    if family is None and grid is not None:
+        raise ValueError("grid is for strokes that are simulated, and these cycles are given")
     if isinstance(source, StrokeFamily):
-        name, cycles = source.name, _simulate(source, grid, progress)
+        name, cycles = source.name, _simulate(source, 5 if grid is None else grid, progress)
     elif isinstance(source, Cycles):
         name, cycles = "cycles", source
     else:

@@ -36,6 +36,8 @@ class Wind(Settings):
 
     @model_validator(mode="after")
     def _check_gusts(self) -> Self:
+        self.require_beside("gust_speed", "gust_duration", "gust_interval")
+        self.require_beside("turbulence", "length_scale")
         if self.gust_duration > self.gust_interval:
             raise ValueError("gust_duration cannot exceed gust_interval")
         return self

@@ -33,6 +33,9 @@ class Instruments:
             if any(spreads[kind])
             and sight.rows & {r for name in names for r in engine.rows_of(name)}
         ]
+        if not read:
+            noisy = ", ".join(kind for kind in _FIELDS if any(spreads[kind]))
+            raise ValueError(f"this task observes no {noisy} sensor, so sensors= would do nothing")
         sight.disturb([_FIELDS[kind] for kind in read])
         weight = engine.per_vehicle(lambda vehicle: vehicle.weight)
         self._spread = np.zeros((engine.size, len(read), 2))  # of noise, of bias

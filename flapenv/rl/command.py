@@ -86,6 +86,8 @@ def _keywords(args: argparse.Namespace) -> dict[str, Any]:
     keywords = _table("env", given.get("env", ""))
     if own := keywords.keys() & {*_TRAINING, "task", "out", "policy", "episodes", "progress"}:
         raise ValueError(f"{own.pop()} is not a keyword of the env: take it out of --env")
+    if twice := sorted(keywords.keys() & {*given, "resume", "baselines", "video", "record"}):
+        raise ValueError(f"{twice[0]} has an option of its own: take it out of --env")
     keywords |= {name: given[name] for name in (*_TEXT, "threads") if name in given}
     for name in _SWITCHES.keys() & given.keys():
         word = given[name].lower()

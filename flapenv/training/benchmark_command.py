@@ -38,6 +38,10 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     if others:
         from surrogates.results import compare
 
+        add_arguments(bare := argparse.ArgumentParser())
+        for name, default in vars(bare.parse_args(args.paths)).items():
+            if getattr(args, name) != default:
+                raise ValueError(f"compare trains nothing, and takes no --{name}")
         return compare(*others)
 
     from flapenv.training.benchmark import benchmark

@@ -62,6 +62,11 @@ class Settings(BaseModel):
         """A validated copy. Dicts merge into parts: `vehicle.replace(body={"mass": 0.2})`."""
         return self.parse(_merged(self.model_dump(), changes), type(self).__name__)
 
+    def require_beside(self, key: str, *dependent: str) -> None:
+        """Refuse a key that does nothing unless `key` is given too."""
+        if key not in self.model_fields_set and (alone := self.model_fields_set & set(dependent)):
+            raise ValueError(f"{min(alone)} does nothing without {key}: give that too")
+
     @model_validator(mode="before")
     @classmethod
     def _read_keys(cls, data: Any) -> Any:

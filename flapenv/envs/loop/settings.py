@@ -44,6 +44,7 @@ class Compute(Settings):
 
     @model_validator(mode="after")
     def _check_trace(self) -> Self:
+        self.require_beside("jitter_ms", "distribution")
         if self.trace_ms == ():
             raise ValueError("trace_ms is empty: it needs at least one compute time")
         return self
@@ -72,6 +73,11 @@ class Loop(Settings):
     fallback: Literal["hold", "idle"] = "hold"  # when the commands run out
     # How many of the last issued actions the observation holds. None: as many as can be under way.
     observed_actions: Annotated[int, Field(ge=0, le=4096)] | None = None
+
+    @model_validator(mode="after")
+    def _check_chunks(self) -> Self:
+        self.require_beside("chunk", "chunk_length")
+        return self
 
 
 LoopLike = Loop | Mapping[str, Any] | str | os.PathLike[str]
