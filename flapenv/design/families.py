@@ -63,7 +63,7 @@ def butterfly_family(fixed_means: bool = False) -> StrokeFamily:
     notes = (
         "The paper's CFD is not public. These cycles come from our blade-element force stand, in a "
         "steady 1.43 m/s wind, with the wing outline and the angles' signs our own estimates. Our "
-        "data is smoother in b and w than CFD, with no wake and no noise, so it is easier to learn."
+        "data is smoother in b and w than CFD, with no noise, so it is easier to learn."
     )
     name = "butterfly, fixed mean angles" if fixed_means else "butterfly"
     return StrokeFamily(name, {"b": (0, 2), "w": (0, 2)}, simulate, notes, units)

@@ -19,7 +19,7 @@ WAVE = np.cos(2 * np.pi * np.arange(32) / 32)
 @pytest.fixture(scope="module")
 def paper(tmp_path_factory):
     folder = tmp_path_factory.mktemp("paper") / "study"
-    return folder, optimize(out=folder, epochs=4000)
+    return folder, optimize(out=folder, epochs=6000)
 
 
 def command(capsys, *words):
