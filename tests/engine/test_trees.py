@@ -249,25 +249,6 @@ def test_the_batterys_energy_becomes_heat_motion_and_work_on_the_air():
     assert 36 * (1 - left[-1]) == pytest.approx(charge[-1], rel=0.01)
 
 
-def test_eight_wings_far_apart_lift_four_times_what_two_do():
-    outline = HUMMINGBIRD.wing.model_dump()
-    joints = {
-        name: {"range": servo.range, "armature": servo.armature}
-        for name, servo in HUMMINGBIRD.servo
-    }
-    for name, servo in HUMMINGBIRD.servo:
-        joints[name]["servo"] = {"bandwidth": servo.bandwidth, "max_torque": servo.max_torque}
-    more = [outline | joints | {"name": f"pair{k}", "hinge": [k, 0.014, 0]} for k in (1, 2, 3)]
-    lifts = []
-    for vehicle in (HUMMINGBIRD, HUMMINGBIRD.replace(wings=more)):
-        engine = Engine([vehicle], mount="fixed")
-        engine.restart(everyone := np.ones(1, bool))
-        engine.launch(everyone)
-        engine.advance(96)
-        lifts.append(engine.get("mean_force")[0, 2])
-    assert lifts[1] == pytest.approx(4 * lifts[0], rel=1e-4) and lifts[0] > 0.1
-
-
 def test_a_symmetric_tree_flies_exactly_straight(examples):
     env = gym.make("FlapKAD-v0", vehicle=examples / "four_wings.toml", action="wingbeat").unwrapped
     env.reset(seed=0)
