@@ -212,7 +212,8 @@ def _add_drives(tree: Tree, bodies: dict[int, Element], radius: float) -> None:
     """Each is a drum on its joint's axis, coloured by its kind. A crank is a wheel and a pin."""
     origins, rotations = tree.poses(np.zeros(len(tree.joints)))
     for joint in (tree.form.joints[k] for k in tree.form.drives):
-        on, look = joint.link, {"rgba": _DRIVE_COLOURS[joint.drive], **_GHOST}
+        on = joint.link
+        look: dict[str, ArrayLike] = {"rgba": _DRIVE_COLOURS[joint.drive], **_GHOST}
         while on not in bodies:
             on = tree.form.links[on].parent
         centre = (origins[joint.link] - origins[on]) @ rotations[on]
