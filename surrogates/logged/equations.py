@@ -76,13 +76,13 @@ class Equations:
 
 
 def foreseen(fit: Fit, past: Doubles) -> float:
-    """The share of the whitened error that the past explains, which is none in a right model.
+    """The squares of the whitened error that the past explains, which a right model makes least.
 
-    The error's size is a worse judge. A controller's gyro knows more than the logged pose, so the
+    The whole error is a worse judge. A controller's gyro knows more than the logged pose, so the
     latest commands shrink the error even of a model that they do not drive.
     """
     explained = fit.whitener @ (past[..., fit.columns] @ np.r_[1, -fit.weights()])
-    return float(explained @ explained / fit.squares)
+    return float(explained @ explained)
 
 
 def _solve(gram: Doubles, penalties: Any = 0.0) -> Doubles:

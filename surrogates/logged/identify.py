@@ -10,7 +10,11 @@ from surrogates.logged.equations import BAND_HZ, Equations, foreseen, low_pass
 from surrogates.logged.logs import GRAVITY, Doubles, Stretch
 from surrogates.logged.model import LoggedDynamics, lagged, terms
 
-LAGS_S = np.geomspace(0.02, 0.32, 9)  # to choose from: a shorter one hardly shows in the band
+LAGS_S = np.geomspace(0.0025, 0.32, 15)  # to choose from
+# Where logs say little, a lag stays near our estimate for a small servo. For all lags to move an
+# octave from it, the misfit must fall by its own standard error: sqrt(6 equations x 2 / 60 tests).
+USUAL_LAG_S, OCTAVE_COST = 0.04, 0.45
+LAG_SEARCH_S = 600  # of flight, after which further stretches are left out of that search
 VELOCITY_HZ = 3.0  # our estimate of the frequency above which a logged velocity is mostly noise
 CORRELATED_S = 0.15  # our estimate of the logged time that holds one independent error
 SHRINKINGS = 20
@@ -78,12 +82,15 @@ def _choose_lags(stretches: Sequence[Stretch], means: Doubles) -> Doubles:
         felt = [lagged(s.commands - means, np.full(count, lag), s.period) for lag in LAGS_S]
         return np.hstack([terms(velocity, s.spin[:-1], velocity[:, :0]), *felt])
 
-    groups = _equations(stretches, candidates)
+    flown = np.cumsum([len(s) * s.period for s in stretches])
+    groups = _equations(stretches[: 1 + np.searchsorted(flown, LAG_SEARCH_S)], candidates)
     pasts = [group.past(np.r_[4:10, first : first + count]) for group in groups]
 
     def misfit(choice: Any) -> float:
         columns = np.r_[3:first, first + count * choice + np.arange(count)]
-        return sum(foreseen(groups[k // 3].fit(k % 3, columns), pasts[k // 3]) for k in range(6))
+        left = [foreseen(groups[k // 3].fit(k % 3, columns), pasts[k // 3]) for k in range(6)]
+        octaves = np.abs(np.log2(LAGS_S[choice] / USUAL_LAG_S)).mean()
+        return float(np.log(np.add(left, 1e-30)).sum() + OCTAVE_COST * octaves)
 
     choices = np.arange(len(LAGS_S))[:, None]
     best = min(choices.repeat(count, axis=1), key=misfit)

@@ -9,7 +9,7 @@ from surrogates.logged.logs import HORIZONS_S, Logs, Stretch
 from surrogates.logged.model import LoggedDescription, LoggedDynamics, term_names
 from surrogates.logged.ridge import fit_ridge
 
-MIN_SECONDS, MAX_SECONDS = 20, 7200
+MIN_SECONDS, MAX_SECONDS = 20, 3600
 
 
 def fit_logs(logs: Logs, stretches: Sequence[Stretch]) -> LoggedDynamics:
