@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from flapenv.envs.options import Wind as Wind
     from flapenv.envs.record import Record as Record
     from flapenv.evaluation.evaluate import evaluate as evaluate
+    from flapenv.evaluation.flights import evaluate_flights as evaluate_flights
     from flapenv.gradients.rollout import Rollout as Rollout
     from flapenv.tasks.base import Task as Task
     from flapenv.timing.run import timing_study as timing_study
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
     from flapenv.training.control import train_control as train_control
     from flapenv.training.export_onnx import export_onnx as export_onnx
     from flapenv.training.loads import train_loads as train_loads
+    from flapenv.training.logged import train_logged as train_logged
     from flapenv.training.rebuild import rebuild as rebuild
     from flapenv.vehicles.files import load_vehicle as load_vehicle
     from flapenv.vehicles.mjcf import to_mjcf as to_mjcf
@@ -65,10 +67,12 @@ _HOMES = {
     "collect": "datasets.collect",
     "controller": "controllers",
     "evaluate": "evaluation.evaluate",
+    "evaluate_flights": "evaluation.flights",
     "export_onnx": "training.export_onnx",
     "rebuild": "training.rebuild",
     "train_control": "training.control",
     "train_loads": "training.loads",
+    "train_logged": "training.logged",
     "force_stand": "aero.stand",
     "import_files": "datasets.importing",
     "load_vehicle": "vehicles.files",

@@ -35,9 +35,8 @@ def describe(result: dict[str, Any]) -> str:
         if (margin := found["delay_margin_ms"]) is not None:
             interval = span(found["delay_margin_interval_ms"])
             beats, seeds = found["delay_margin_wingbeats"], found["seeds"]
-            figure = (
-                f"{margin:.1f} ms (95% interval {interval}; {seeds:,} seeds; {beats:.2f} wingbeats)"
-            )
+            in_beats = "" if beats is None else f"; {beats:.2f} wingbeats"
+            figure = f"{margin:.1f} ms (95% interval {interval}; {seeds:,} seeds{in_beats})"
             parts.insert(0, f"delay margin {figure}")
         if (linear := found["linear_delay_margin_ms"]) is not None:
             parts.append(f"linear margin {linear:.1f} ms")

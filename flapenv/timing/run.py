@@ -23,6 +23,7 @@ from flapenv.timing.study import Pilot, Study, StudyLike, read_study
 from flapenv.timing.sweep import STAGES, Flier, Line, Row, Wanted
 from flapenv.timing.tuning import tune
 from flapenv.vehicles.files import VehicleLike, load_vehicle
+from flapenv.vehicles.placeholder import Placeholder
 from flapenv.workers import spread
 from flaplog.exporting import inert
 from flaplog.files import new_folder
@@ -141,8 +142,9 @@ class _Course:
         return {
             "delay_margin_ms": found.value,
             "delay_margin_interval_ms": [found.low, found.high],
-            "delay_margin_wingbeats": found.value
-            and found.value / 1000 * flier.vehicle.stroke.frequency,
+            "delay_margin_wingbeats": None
+            if isinstance(flier.vehicle, Placeholder)  # logs show no wingbeat
+            else found.value and found.value / 1000 * flier.vehicle.stroke.frequency,
             "margin_is_lower_bound": found.is_lower_bound,
             "linear_delay_margin_ms": linear_margin(flier, sum(stages.values()) - smallest),
             "seeds": max(map(len, line.verdicts.values())),

@@ -40,9 +40,10 @@ class Robot:
         self.turn *= Rotation.from_rotvec(dt * self.spin)
 
 
-def fly_and_log(flights, seconds, dt=0.005, every=4):
+def fly_and_log(flights, seconds, dt=0.005, every=4, lags=Robot.lags):
     """A pilot moves the sticks at random, and a PD loop fights gusts that are never logged."""
     robot, random, rows = Robot(flights), np.random.default_rng(0), []
+    robot.lags = lags
     sticks, gusts = np.zeros((flights, 4)), np.zeros((flights, 6))
     for k in range(round(seconds / dt)):
         if k % every == 0:
@@ -67,6 +68,12 @@ def fly_and_log(flights, seconds, dt=0.005, every=4):
 @pytest.fixture(scope="session")
 def robot():
     return Robot
+
+
+@pytest.fixture(scope="session")
+def quick_rows():
+    """Of the same robot with drives that have almost no lag."""
+    return fly_and_log(8, 8, lags=0.004)
 
 
 @pytest.fixture(scope="session")

@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+from scipy.spatial.transform import Rotation
 
 import flaplog
 import surrogates
@@ -11,8 +12,8 @@ from flapenv.cli.main import main
 from flapenv.evaluation.flights import evaluate_flights
 from flapenv.training.logged import train_logged
 from surrogates.logged.forecast import forecast
-from surrogates.logged.identify import trim
-from surrogates.logged.logs import POSE, read_logs
+from surrogates.logged.identify import identify, trim
+from surrogates.logged.logs import POSE, Stretch, read_logs
 from surrogates.logged.model import terms
 from surrogates.logged.ridge import ridge_forecast
 from surrogates.logged.training import fit_logs
@@ -31,6 +32,19 @@ def test_logs_flown_under_feedback_give_the_robot_and_not_its_controller(trained
     known = np.vstack([terms(s.body_velocity[:-1], s.spin[:-1], model.felt(s)) for s in stretches])
     plain = np.linalg.lstsq(known[:, :11], np.vstack([s.response for s in stretches]))[0].T[:, 1:]
     assert np.abs(plain[3:][true[3:] != 0] / true[3:][true[3:] != 0] - 1).max() > 0.4
+
+
+def test_fast_drives_are_found_too(model, robot, quick_rows):
+    model = surrogates.load_any(model)
+    turns = [Rotation.from_quat(rows[1:, 8:], scalar_first=True) for rows in quick_rows]
+    stretches = [
+        Stretch(0, "train", 0.02, rows[1:, 5:8], turn.as_matrix(), rows[:-1, 1:5])
+        for rows, turn in zip(quick_rows, turns, strict=True)
+    ]
+    identify(model, stretches)
+    found, acts = model.numbers["weights"][:, 7:11], robot.control != 0
+    assert model.numbers["lags"][[0, 1, 3]].max() < 0.015
+    assert found[acts] == pytest.approx(robot.control[acts], rel=0.2)
 
 
 def test_a_forecast_knows_no_pose_to_come_and_the_model_no_later_command(model, logs):
