@@ -32,6 +32,8 @@ if TYPE_CHECKING:
     from flapenv.evaluation.evaluate import evaluate as evaluate
     from flapenv.evaluation.flights import evaluate_flights as evaluate_flights
     from flapenv.gradients.rollout import Rollout as Rollout
+    from flapenv.serving.client import connect as connect
+    from flapenv.serving.serve import serve as serve
     from flapenv.tasks.base import Task as Task
     from flapenv.timing.run import timing_study as timing_study
     from flapenv.tour.demo import demo as demo
@@ -65,6 +67,7 @@ _HOMES = {
     "calibrate": "calibration.calibrate",
     "casadi_model": "engine.equations.export",
     "collect": "datasets.collect",
+    "connect": "serving.client",
     "controller": "controllers",
     "evaluate": "evaluation.evaluate",
     "evaluate_flights": "evaluation.flights",
@@ -79,6 +82,7 @@ _HOMES = {
     "demo": "tour.demo",
     "optimize": "design.optimize",
     "render": "datasets.film",
+    "serve": "serving.serve",
     "timing_study": "timing.run",
     "with_predictor": "controllers",
     "replay": "datasets.replay",

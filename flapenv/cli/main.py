@@ -30,6 +30,7 @@ COMMANDS = {
     "rebuild": "training.rebuild_command",
     "render": "datasets.render_command",
     "timing": "timing.command",
+    "serve": "serving.command",
     "rl": "rl.command",
     "optimize": "design.optimize_command",
 }

@@ -26,6 +26,7 @@ COUNTS = ("missed_deadlines", "lost_commands", "command_gaps")
 _EPISODE, _UPLINK, _DISPATCH = range(3)
 
 _WHOLE = ("sensor_period", "period", "trace_start", "trace_length", "chunk", "chunk_length")
+_WHOLE += ("trips_start", "trips_length")  # type: ignore[assignment]
 _FLAGS = ("queues", "exponential", "idles")
 _TIMES = ("sensor_delay", "up_delay", "up_jitter", "up_loss", "compute", "compute_jitter")
 _TIMES += ("command", "down_delay", "down_jitter", "down_loss", "actuator", "random", "expected")  # type: ignore[assignment]
@@ -46,7 +47,7 @@ def _chances(seed: int, stream: int, counter: int) -> tuple[float, float, float]
 
 
 @inline
-def _next_sample(time: float) -> int:
+def next_sample(time: float) -> int:
     return math.ceil(time - SLACK)
 
 
@@ -97,7 +98,7 @@ def receive(
             if luck >= setting.up_loss and arrival <= now + SLACK:
                 state.observed_at, state.arrival, new[n] = taken, arrival, True
                 break
-        lands = now + _next_sample(max(wait, 0.0) + setting.expected + state.extra)
+        lands = now + next_sample(max(wait, 0.0) + setting.expected + state.extra)
         state.lands_at = state.observed_at if setting.chunk == ALIGNED else lands
 
 
@@ -140,19 +141,21 @@ def send(
         slow, late, luck = _chances(seeds[n], _DISPATCH, now) if chancy else (0.5, 0.5, 0.5)
         slow = min(-math.log(slow), EXPONENTIAL_CUT) if setting.exponential else slow
         traced = trace[setting.trace_start + state.jobs % setting.trace_length]
+        trip = trace[setting.trips_start + state.jobs % setting.trips_length]  # negative if lost
+        carried = luck >= setting.down_loss and trip >= 0
         started = max(float(now), state.busy_until)
         state.busy_until = started + setting.compute + setting.compute_jitter * slow + traced
         state.jobs += 1
         sent = state.busy_until + setting.command
-        delivered = sent + setting.down_delay + setting.down_jitter * late
-        applied = _next_sample(delivered + setting.actuator + state.extra)
-        believed = _next_sample(started + setting.expected + state.extra)
+        delivered = sent + setting.down_delay + setting.down_jitter * late + max(trip, 0.0)
+        applied = next_sample(delivered + setting.actuator + state.extra)
+        believed = next_sample(started + setting.expected + state.extra)
 
         count = 1 if setting.chunk == FIRST else min(plans.shape[1], setting.chunk_length)
         first = state.observed_at if setting.chunk == ALIGNED else applied
         lasts = max(count * step, setting.period if count == 1 else 0)
         stale = applied >= first + lasts
-        arrives = luck >= setting.down_loss and not stale
+        arrives = carried and not stale
         for k in range(count):
             meant = (first if setting.chunk == ALIGNED else believed) + k * step
             _remember(told, state, n, max(meant, believed), plans[n, k])
@@ -174,7 +177,7 @@ def send(
         )
         for k in range(len(times)):
             stamps[n, k] = times[k]
-        stamps[n, 5] = delivered if luck >= setting.down_loss else np.nan
+        stamps[n, 5] = delivered if carried else np.nan
         stamps[n, 6] = applied if arrives else np.nan
 
 

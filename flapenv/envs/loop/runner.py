@@ -35,6 +35,16 @@ def common_period(loops: Sequence[Loop], sample_rate: float) -> int | None:
     )
 
 
+def idle_actions(engine: Engine) -> Block:
+    """What each vehicle flies until its first command arrives."""
+    idle = np.zeros((engine.size, len(engine.action_names)), np.float32)
+    if engine.action == "angles":  # the pose in which the wings have settled
+        held = engine.get("settled_command")
+        for kind, design in enumerate(engine.designs):
+            idle[engine.kinds == kind] = design.tree.scale_angles(held[engine.kinds == kind])
+    return idle
+
+
 class LoopRunner:
     """`loops` has one for each env. `states`, `stamps` and `issued` tell of the latest tick."""
 
@@ -70,13 +80,7 @@ class LoopRunner:
             )
         engine.make_queue(depth)
         self._told = np.zeros((engine.size, depth, 1 + actions), np.float32)
-        self.idle = np.zeros((engine.size, actions), np.float32)
-        if engine.action == "angles":  # the pose in which the wings have settled
-            held = engine.get("settled_command")
-            for kind, design in enumerate(engine.designs):
-                self.idle[engine.kinds == kind] = design.tree.scale_angles(
-                    held[engine.kinds == kind]
-                )
+        self.idle = idle_actions(engine)
         self.states = np.zeros(engine.size, clock.STATE)
         self.stamps = np.zeros((engine.size, len(clock.STAMPS)))  # in samples
         self.issued = np.zeros((engine.size, max(1, self.observed_actions), actions), np.float32)
@@ -92,12 +96,14 @@ class LoopRunner:
                 f"period_ms = {loop.period_ms:g} is not a whole number of env steps, which last "
                 f"{self._step / per_ms:.4g} ms: change it, or control_rate"
             )
-        trace = compute.trace_ms or (0.0,)
-        if (trace, compute.scale) not in traces:
-            traces[trace, compute.scale] = len(self._trace)
-            self._trace = np.append(self._trace, np.multiply(trace, compute.scale * per_ms))
         up, down, reading = loop.uplink, loop.downlink, loop.sensor_period_ms
-        fixed = loop.command_ms + down.delay_ms + loop.actuator_delay_ms
+        trace, trips = compute.trace_ms or (0.0,), down.trace_ms or (0.0,)
+        for series, scale in ((trace, compute.scale), (trips, 1.0)):
+            if (series, scale) not in traces:
+                traces[series, scale] = len(self._trace)
+                numbers = [-1.0 if each == "lost" else each for each in series]
+                self._trace = np.append(self._trace, np.multiply(numbers, scale * per_ms))
+        fixed, (mean_trip, longest_trip) = loop.command_ms + loop.actuator_delay_ms, down.span_ms()
         times = {
             "sensor_delay": loop.sensor_delay_ms,
             "up_delay": up.delay_ms,
@@ -109,13 +115,15 @@ class LoopRunner:
             "down_jitter": down.jitter_ms,
             "actuator": loop.actuator_delay_ms,
             "random": loop.random_delay_ms,
-            "expected": mean + fixed + down.jitter_ms / 2,
+            "expected": mean + fixed + mean_trip,
         }
         values = {name: time * per_ms for name, time in times.items()} | {
             "sensor_period": whole_samples("sensor_period_ms", reading, rate) if reading else 1,
             "period": period,
             "trace_start": traces[trace, compute.scale],
             "trace_length": len(trace),
+            "trips_start": traces[trips, 1.0],
+            "trips_length": len(trips),
             "chunk": ("first", "play", "aligned").index(loop.chunk),
             "chunk_length": loop.chunk_length,
             "queues": loop.overrun == "queue",
@@ -128,7 +136,7 @@ class LoopRunner:
             setting[name] = value
         sensing = math.ceil((loop.sensor_delay_ms + up.delay_ms + up.jitter_ms) * per_ms)
         sensing += int(values["sensor_period"]) - 1 + (up.loss > 0)
-        acting = math.ceil((longest + fixed + down.jitter_ms + loop.random_delay_ms) * per_ms)
+        acting = math.ceil((longest + fixed + longest_trip + loop.random_delay_ms) * per_ms)
         acting += (
             clock.MAX_BACKLOG * period * (loop.overrun == "queue" and longest * per_ms > period)
         )

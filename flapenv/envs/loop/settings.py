@@ -4,7 +4,7 @@ sensor -> uplink -> scheduler -> compute -> command generation -> downlink -> ac
 """
 
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -12,18 +12,29 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from flapenv import naming
-from flapenv.vehicles.schema import Positive, Settings, read_toml
+from flapenv.vehicles.schema import Positive, Settings, read_toml, unless_given
 
 MAX_TRACE = 1_000_000
 EXPONENTIAL_CUT = 10  # means: where the exponential's tail is cut, so that a delay has a bound
 Milliseconds = Annotated[float, Field(ge=0, le=10_000)]
 Period = Annotated[float, Field(gt=0, le=10_000)]
+Trips = Annotated[
+    tuple[Milliseconds | Literal["lost"], ...], Field(min_length=1, max_length=MAX_TRACE)
+]
 
 
 class Link(Settings):
     delay_ms: Milliseconds = 0.0
     jitter_ms: Milliseconds = 0.0  # each message waits up to this much longer, uniformly
     loss: Annotated[float, Field(ge=0, le=1)] = 0.0  # the chance that a message never arrives
+    # What each command in turn waits on top of those, as `flapenv serve` measures it. It repeats.
+    trace_ms: Trips | None = unless_given(None)
+
+    def span_ms(self) -> tuple[float, float]:
+        """The mean and the longest delay of the messages that arrive."""
+        trace = [trip for trip in self.trace_ms or () if trip != "lost"] or [0.0]
+        mean, longest = sum(trace) / len(trace) + self.jitter_ms / 2, max(trace) + self.jitter_ms
+        return self.delay_ms + mean, self.delay_ms + longest
 
 
 class Compute(Settings):
@@ -79,6 +90,15 @@ class Loop(Settings):
         self.require_beside("chunk", "chunk_length")
         return self
 
+    @model_validator(mode="wrap")
+    @classmethod
+    def _read_file(cls, data: Any, validate: Callable[[Any], "Loop"]) -> "Loop":
+        """So that a study can name a loop file."""
+        loop = read_loop(data) if isinstance(data, str | os.PathLike) else validate(data)
+        if loop.uplink.trace_ms:
+            raise ValueError("a trace is of whole round trips: give it as downlink.trace_ms")
+        return loop
+
 
 LoopLike = Loop | Mapping[str, Any] | str | os.PathLike[str]
 
@@ -96,7 +116,7 @@ def beside(data: Any, folder: Path, paths: Collection[str] = (), key: str = "") 
     if naming.is_name(data) and (folder / data.rpartition(":")[0]).is_file():
         return str(folder.absolute() / data)
     named = isinstance(data, str) and (
-        key == "trace_ms" or (key in paths and (folder / data).exists())
+        key in ("trace_ms", "loop") or (key in paths and (folder / data).exists())
     )
     return folder.absolute() / data if named else data
 
