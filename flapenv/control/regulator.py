@@ -1,5 +1,6 @@
 """A linear-quadratic regulator with integral action, designed on a trim's linear model."""
 
+import contextlib
 import math
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ from scipy.linalg import solve_discrete_are
 from flapenv.engine.batch import SAMPLES_PER_BEAT
 from flapenv.engine.trim import Trim, trim
 from flapenv.engine.trim.beat import BODY, YAW
-from flapenv.engine.trim.stability import PARTS, Linear, Spectrum
+from flapenv.engine.trim.stability import Linear
 
 Doubles = NDArray[np.float64]
 DESIGN_LOAD = 0.2  # of the vehicle's mass, added for the linear model
@@ -20,10 +21,6 @@ COSTLY_ERROR = np.repeat([1.0, 1.0, 0.5, 2.0], 3)
 INTEGRAL_TIME = 6.0
 COSTLY_FREQUENCY = 0.5
 MAX_POSITION_ERROR = 2.0  # a farther target is approached as if it were here
-# The first of these factors on the gain that holds the exact periodic flight is the one used.
-BOLDNESS = (1.0, 0.5, 0.25, 0.12, 0.06, 2.0, 4.0)
-GAIN_MARGIN = 1.5
-MAX_GROWTH = 1.01  # in a beat. Whatever is slower shows in the linear model.
 MAX_FEEDBACK = 50.0  # full actions for a costly error: with more, any start saturates them
 _LEAK = 1e-7  # in a beat, so that a heading which nothing can hold has a finite cost
 
@@ -38,48 +35,29 @@ class Design(NamedTuple):
     fading: Doubles  # the share of each such past that outlasts an env step
 
 
-def design(flight: Trim, states: list[int], gain: float, beats_per_step: float) -> Design:
-    """On these of the body's states. A ValueError says why, if the vehicle cannot be stabilised."""
-    try:
-        regulator = _Regulator(flight, _loaded(flight), states)
-    except ValueError:  # it cannot carry the load, or flies too differently under it
-        regulator = _Regulator(flight, flight.linear, states)
-    feedback = regulator.feedback(gain * regulator.boldness)
-    ripple = flight.orbit[:, :BODY].copy()
-    ripple[:, :3] -= ripple[:, :3].mean(axis=0)
-    ripple[:, 3] -= flight.speed
-    by_phase = (np.arange(SAMPLES_PER_BEAT + 1) - SAMPLES_PER_BEAT // 4) % SAMPLES_PER_BEAT
-    bound = np.where(np.array(states) < 3, MAX_POSITION_ERROR * flight.vehicle.wing.length, np.inf)
-    return Design(
-        flight.action.astype(float),
-        np.ascontiguousarray(ripple[by_phase][:, states]),
-        feedback,
-        bound,
-        regulator.integrated,
-        regulator.lagged,
-        regulator.fading(beats_per_step),
-    )
-
-
-def _loaded(flight: Trim) -> Linear:
-    """Wings respond least when they carry most, so a design for that serves the lighter too."""
-    vehicle = flight.vehicle
+def regulators(flight: Trim, states: list[int]) -> list["Regulator"]:
+    """On these of the body's states, the preferred one first."""
+    vehicle, found = flight.vehicle, [Regulator(flight, flight.linear, states)]
+    # Wings respond least when they carry most, so a design for that serves the lighter too.
     heavier = vehicle.replace(body={"mass": vehicle.body.mass + DESIGN_LOAD * vehicle.mass})
-    return trim(heavier, flight.speed).linear
+    with contextlib.suppress(ValueError):  # it cannot fly so heavy
+        found.insert(0, Regulator(flight, trim(heavier, flight.speed).linear, states))
+    return found
 
 
-class _Regulator:
+class Regulator:
     """Its states are the body's errors, some of their integrals, and the lags: each in its unit."""
 
     def __init__(self, flight: Trim, model: Linear, states: list[int]) -> None:
         self._flight, self._states = flight, states
         length, count = flight.vehicle.wing.length, len(states)
-        time = math.sqrt(length / (flight.vehicle.air.gravity or 9.81))
-        costly = (COSTLY_ERROR * np.repeat([length, length / time, 1, 1 / time], 3))[states]
-        self.lagged = np.nonzero(model.B[BODY:])[1].copy()
+        self.time = time = math.sqrt(length / (flight.vehicle.air.gravity or 9.81))
+        self.costly = COSTLY_ERROR * np.repeat([length, length / time, 1, 1 / time], 3)
+        costly = self.costly[states]
+        self._lagged = np.nonzero(model.B[BODY:])[1].copy()
         self._lags = model.A.diagonal()[BODY:]
         kept = [*states, *range(BODY, len(model.A))]
-        unit = np.append(costly, np.ones(len(self.lagged)))
+        unit = np.append(costly, np.ones(len(self._lagged)))
         carry, push = (
             model.A[np.ix_(kept, kept)] * unit / unit[:, None],
             model.B[kept] / unit[:, None],
@@ -92,70 +70,59 @@ class _Regulator:
             more = np.vstack([steady, np.eye(steady.shape[1])[state]])
             if np.linalg.matrix_rank(more, 1e-7) > np.linalg.matrix_rank(steady, 1e-7):
                 steady, held = more, [*held, state]
-        self.integrated = np.array(sorted(held), np.int64)
+        self._integrated = np.array(sorted(held), np.int64)
         beats = INTEGRAL_TIME * time / flight.linear.dt
-        self._unit = np.insert(unit, count, costly[self.integrated] * beats)
+        self._unit = np.insert(unit, count, costly[self._integrated] * beats)
         total, integrals = len(self._unit), count + np.arange(len(held))
         others = np.delete(np.arange(total), integrals)
         self._a, self._b = np.eye(total), np.zeros((total, push.shape[1]))
         self._a[np.ix_(others, others)], self._b[others] = carry, push
-        self._a[integrals, self.integrated] = 1 / beats
+        self._a[integrals, self._integrated] = 1 / beats
         self._errors = np.diag(np.arange(total) < count + len(held)).astype(float)
         self._effort = np.diag(
             np.where(np.equal(model.action_names, "frequency"), COSTLY_FREQUENCY**-2, 1)
         )
-        self.boldness = self._boldness()
+        self.holds_heading = bool(flight.speed) or states.index(YAW) in held
+        self._check_authority()
 
-    def feedback(self, gain: float) -> Doubles:
+    def _feedback(self, gain: float) -> Doubles:
         a, b, effort = (1 - _LEAK) * self._a, self._b, self._effort / gain**2
         try:
             cost = solve_discrete_are(a, b, self._errors, effort)
         except (np.linalg.LinAlgError, ValueError):
-            raise self._refusal("its actions cannot control all of its motions") from None
+            raise self.refusal("its actions cannot control all of its motions") from None
         return np.asarray(np.linalg.solve(effort + b.T @ cost @ b, b.T @ cost @ a) / self._unit)
 
-    def fading(self, beats_per_step: float) -> Doubles:
-        """Each lag's pole for a step, at which the past that it holds is as old as in the model."""
-        steps = np.maximum((0.5 + self._lags / (1 - self._lags)) / beats_per_step - 0.5, 0)
-        return np.asarray(steps / (1 + steps))
+    def design(self, gain: float, beats_per_step: float) -> Design:
+        flight, states = self._flight, self._states
+        ripple = flight.orbit[:, :BODY].copy()
+        ripple[:, :3] -= ripple[:, :3].mean(axis=0)
+        ripple[:, 3] -= flight.speed
+        by_phase = (np.arange(SAMPLES_PER_BEAT + 1) - SAMPLES_PER_BEAT // 4) % SAMPLES_PER_BEAT
+        # Each lag's pole for a step is such that the past which it holds is as old as in the model.
+        ages = np.maximum((0.5 + self._lags / (1 - self._lags)) / beats_per_step - 0.5, 0)
+        return Design(
+            flight.action.astype(float),
+            np.ascontiguousarray(ripple[by_phase][:, states]),
+            self._feedback(gain),
+            np.where(np.less(states, 3), MAX_POSITION_ERROR * self.costly[0], np.inf),
+            self._integrated,
+            self._lagged,
+            ages / (1 + ages),
+        )
 
-    def _boldness(self) -> float:
-        """It is the vehicle that is judged, at two steps a beat: not a user's gain or timing."""
-        scaled, count = self.feedback(1) * self._unit, len(self._states)
+    def _check_authority(self) -> None:
+        scaled, count = self._feedback(1) * self._unit, len(self._states)
         names = np.take(self._flight.linear.state_names, self._states)
         multipliers, shapes = np.linalg.eig(self._a - self._b @ scaled)
         for shape in np.abs(shapes[:count, np.abs(multipliers) > 1 - 10 * _LEAK].T):
             drifting = str(names[shape.argmax()])
-            if drifting != "rotation_z" or self._flight.speed:  # a hoverer may face any way
-                raise self._refusal(f"no action controls its {drifting}")
+            if drifting != "rotation_z" or self.holds_heading:  # a hoverer may face any way
+                raise self.refusal(f"no action controls its {drifting}")
         if (strongest := np.abs(scaled[:, :count]).max(axis=0)).max() > MAX_FEEDBACK:
             weakest = names[strongest.argmax()]
-            raise self._refusal(f"its actions have too little authority over its {weakest}")
-        for boldness in BOLDNESS:
-            feedback = self.feedback(boldness)
-            if max(self._growth(feedback), self._growth(GAIN_MARGIN * feedback)) < MAX_GROWTH:
-                return boldness
-        raise self._refusal("a motion grows at every gain tried, so its drives may be too slow")
+            raise self.refusal(f"its actions have too little authority over its {weakest}")
 
-    def _growth(self, feedback: Doubles) -> float:
-        """The largest Floquet multiplier with the loop closed, as `ClassicController` closes it."""
-        periodic, fading = self._flight.periodic, self.fading(0.5)[:, None]
-        sizes = np.cumsum(
-            [len(periodic.scale), len(self._states), len(self.integrated), len(fading)]
-        )
-        growth = 0.0
-        for first in range(PARTS // 2):
-            state, seen, integrals, lags = np.split(np.eye(sizes[-1]), sizes[:-1])
-            for part in (first, first + PARTS // 2):
-                (a, b), errors = periodic.over(part, PARTS // 2), (state[self._states] + seen) / 2
-                actions = -feedback @ np.vstack([errors, integrals, lags])
-                state, seen = a @ state + b @ actions, state[self._states]
-                integrals = integrals + errors[self.integrated] / 2
-                lags = fading * lags + (1 - fading) * actions[self.lagged]
-            beat = Spectrum(np.vstack([state, seen, integrals, lags]), periodic.cranks)
-            growth = max(growth, np.abs(beat.multipliers[~beat.phases]).max())
-        return growth
-
-    def _refusal(self, reason: str) -> ValueError:
+    def refusal(self, reason: str) -> ValueError:
         name = self._flight.vehicle.name
         return ValueError(f"the classic controller cannot stabilise {name}: {reason}")

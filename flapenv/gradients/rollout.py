@@ -18,7 +18,7 @@ from flapenv.engine.tape import SAMPLE, Plan, Tape
 from flapenv.envs.core import samples_in_step
 from flapenv.gradients.designs import DesignRows, Designs
 from flapenv.vehicles.files import VehicleLike, load_vehicle
-from flapenv.vehicles.numbers import number, numbers, with_numbers
+from flapenv.vehicles.numbers import can_vary, number, numbers, with_numbers
 from flapenv.vehicles.vehicle import Vehicle
 
 BODY = ("position", "attitude", "velocity", "angular_velocity")
@@ -66,9 +66,10 @@ class Rollout:
         self._tape = Tape(engine, scripts, varied, dtype == torch.float64)
 
     def parameters(self, *names: str) -> dict[str, Tensor]:
-        """The vehicle's own values of these, or of all, as new tensors that require gradients."""
-        values = {n: number(self.vehicle, n) for n in names} if names else numbers(self.vehicle)
-        return {name: torch.tensor(value, requires_grad=True) for name, value in values.items()}
+        """The vehicle's values of these, or of all that can vary, as new tensors with gradients."""
+        own = self.vehicle
+        chosen = names or [name for name in numbers(own) if can_vary(own, name)]
+        return {name: torch.tensor(number(own, name), requires_grad=True) for name in chosen}
 
     def vehicle_with(self, parameters: Mapping[str, Any]) -> Vehicle:
         """The vehicle that one value of each of these parameters makes."""

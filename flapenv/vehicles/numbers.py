@@ -4,6 +4,7 @@ A part in a list goes by its name or its place: `links.camera.mass` or `links.0.
 entry of a vector, as in `body.inertia.2`. A key that ends in `_deg` is in degrees.
 """
 
+import contextlib
 import difflib
 import math
 from collections.abc import Iterator, Mapping
@@ -37,6 +38,16 @@ def number(vehicle: Vehicle, name: str) -> NDArray[np.float64]:
     """The value that has this name. A ValueError suggests the nearest names if there is none."""
     _, value, unit = _find(vehicle, name)
     return np.asarray(np.array(value, float) / unit)
+
+
+def can_vary(vehicle: Vehicle, name: str) -> bool:
+    """Some cannot, such as the centre of a link that has no mass."""
+    value = number(vehicle, name)
+    for step in 1e-7 * (np.abs(value).max() or 0.01) * np.array([1, -1]):
+        with contextlib.suppress(ValueError):
+            if with_numbers(vehicle, {name: value + step}).tree.form == vehicle.tree.form:
+                return True
+    return False
 
 
 def with_numbers(vehicle: Vehicle, values: Mapping[str, ArrayLike]) -> Vehicle:

@@ -102,9 +102,11 @@ def test_few_actions_and_slow_drives():
     assert np.linalg.norm(seen[len(seen) // 2 :, :, :3], axis=2).max() < 0.2 * length
 
 
-def test_the_butterfly_gets_a_gentler_design():
-    seen, length = fly("FlapTrack-v0", "butterfly", duration=4)
-    assert np.linalg.norm(seen[len(seen) // 2 :, :, :3], axis=2).mean() < length
+def test_two_cranks_that_drift_apart_are_flown():
+    seen, length = fly("FlapHover-v0", "flapper", duration=6)
+    distance = np.linalg.norm(seen[len(seen) // 2 :, :, :3], axis=2)
+    assert distance.max() < length
+    assert np.median(distance) < 0.1 * length
 
 
 def test_refusals():

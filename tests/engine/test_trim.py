@@ -94,7 +94,7 @@ def test_a_sweep_is_smooth(objective):
     found = [flapenv.trim(robot.replace(wing={"span": s}), objective=objective) for s in spans]
     powers = np.array([each.servo_power for each in found])
     assert (np.diff(powers) < 0).all()
-    assert np.abs(np.diff(powers, 2)).max() < 0.04 * powers.min()
+    assert (np.diff(powers, 2) > 0).all()  # each centimetre saves less than the last
     assert np.abs([each.body_pitch for each in found]).max() < np.radians(0.5)
 
 

@@ -115,7 +115,9 @@ def _trim(vehicle: Vehicle, course: Course, objective: str) -> Trim:
     settings = {_short(name, mirrored): each for name, each in tree.stroke_settings(action).items()}
     settings = {"frequency": (1 / period, "Hz"), **settings}
     power = float(series["electrical_power"].mean()) if tree.form.electric else None
-    periodic = linearise(beat, point, orbit, course, found.scale)
+    low, high = np.transpose([hinge.range for hinge in tree.joints])
+    strikes = bool(((series["angle"] < low) | (series["angle"] > high)).any())
+    periodic = linearise(beat, point, orbit, course, found.scale, strikes)
     return Trim(
         vehicle,
         *course,

@@ -95,13 +95,19 @@ class BeatMap:
         return np.asarray(flown[-1, : self.size + 1])
 
     def slopes(
-        self, points: Floats, course: Course, outputs: ArrayLike, samples: int = SAMPLES_PER_BEAT
+        self,
+        points: Floats,
+        course: Course,
+        outputs: ArrayLike,
+        samples: int = SAMPLES_PER_BEAT,
+        finer: int = 1,
     ) -> Floats:
         """(points, outputs, point): the derivatives of some entries of a call, `samples` later.
 
         Each point starts at the sample where the flight of the one before it ends.
         """
         starts = self._start(points, course, samples * np.arange(len(points)))
+        starts[:, self._engine.rows_of("substeps")] *= finer
         count = np.size(outputs)
         flown, record = self._fly(np.repeat(starts, count, axis=0), samples, self.size + 1)
         seeds = np.zeros_like(flown)

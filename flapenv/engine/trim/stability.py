@@ -12,7 +12,7 @@ from flapenv.engine.trim.beat import BODY, LONGITUDINAL, POSITION, YAW, BeatMap,
 
 PARTS = 8  # of a beat, at whose starts the flight is linearised
 FAINTEST_MODE = 1e-3  # a smaller multiplier says little of its mode's rate
-LATE_SHARE = 0.02  # of an action's effect. If more is to come a beat after its own, it gets a lag.
+LATE_SHARE = 0.02  # of an action's effect. If more comes over a beat late, the drives are slow.
 BODY_STATES = tuple(
     f"{name}_{axis}"
     for name in ("position_error", "velocity_error", "rotation", "angular_velocity")
@@ -40,7 +40,7 @@ class Linear:
 
     x is the departure from the trimmed flight, and u from its action. The first twelve states are
     named as the tasks observe them: m and m/s along the course, Z-Y-X angles, and rad/s in body
-    axes. A slow drive adds `lagged_ACTION`, the past of that action as its row filters it.
+    axes. Slow drives add `lagged_ACTION`, the past of each action as its row filters it.
     """
 
     A: Floats
@@ -73,7 +73,9 @@ class Spectrum:
         self.multipliers, self._left, self._right = eig(matrix, left=True)
         weights = np.abs(self._left * self._right)
         self.shares = weights / weights.sum(axis=0).clip(1e-300)  # of each state in each mode
-        ranks = np.argsort(np.argsort(-self.shares[np.asarray(cranks, int)].sum(axis=0)))
+        likeness = self.shares[np.asarray(cranks, int)].sum(axis=0)
+        likeness *= np.exp(-np.abs(self.multipliers - 1) / 0.1)
+        ranks = np.argsort(np.argsort(-likeness))
         self.phases = ranks < np.size(cranks)
 
     def without_phases(self) -> Floats:
@@ -83,11 +85,14 @@ class Spectrum:
 
 
 def linearise(
-    beat: BeatMap, point: Floats, orbit: Floats, course: Course, scale: Floats
+    beat: BeatMap, point: Floats, orbit: Floats, course: Course, scale: Floats, strikes: bool
 ) -> Periodic:
+    """A wing that `strikes` a stop needs finer steps, or the slopes would depend on where in a
+    step it does.
+    """
     samples, points = SAMPLES_PER_BEAT // PARTS, np.tile(point, (PARTS, 1))
     points[:, : beat.size] = orbit[::samples]
-    slopes = beat.slopes(points, course, range(beat.size), samples)
+    slopes = beat.slopes(points, course, range(beat.size), samples, finer=8 if strikes else 1)
     slowing = -beat.quickening * point[-1] / (1 + beat.quickening @ point[beat.actions])
     pushes = slopes[..., beat.actions] + slopes[..., -1:] * slowing
     return Periodic(slopes[..., : beat.size], pushes, scale, beat.cranks)
@@ -120,6 +125,7 @@ def averaged(
 
     whole, rest = prompt + late, late - following
     slow = product(rest, rest) > LATE_SHARE**2 * product(whole, whole) + 1e-18
+    slow = slow.any() & (product(late, late) > 1e-18)
     fading = 1 - product(following, late)[slow] / product(late, late)[slow]
     fading, unit = np.clip(fading, 0, 0.99), scale[body, None]
     a = np.block(
