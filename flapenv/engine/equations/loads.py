@@ -71,7 +71,8 @@ def ground_effect(s: Symbols, links: list[Frame], up: SX) -> list[SX]:
         polar, hinge = _shape(s, k)[0], links[wing.link].origin
         height = s.position[2] - s.floor + ca.dot(up, hinge)
         if wing.polar == "attached":
-            factor = ground.cruising(polar, *s.lifting_pair[k].elements(), height)
+            span, area = s.lifting_pair[k].elements()
+            factor = ground.cruising(polar, span, area, height)
         else:
             factor = ground.hovering(polar, s.length[k], height, speed)
         found.append(factor - 1)
