@@ -10,7 +10,8 @@ import torch
 
 from flapenv import checks
 from flapenv.envs.options import Randomization
-from flapenv.learned.dynamics.quantities import Quantities
+from flapenv.learned.dynamics.quantities import Quantities, Told, has_hidden_state
+from flapenv.learned.dynamics.stepper import stride_of
 from flapenv.training.dynamics_data import Source, read_calls
 from flaplog.files import refuse_occupied
 from surrogates.budget import Budget
@@ -21,7 +22,7 @@ from surrogates.torch_state import torch_state
 from surrogates.training import check_settings
 
 Data = str | PathLike[str]
-WINDOWS, RATE = 12_000_000, 4e-3
+WINDOWS, RATE = 8_000_000, 6e-3
 STEP_SHARE = 0.65  # of the budget, for the network that flies whole env steps
 LONGEST_STRIDE = 48  # samples
 # What errors cost. Those of the body's motion add up over a flight, and those of the loads do not.
@@ -34,7 +35,7 @@ def train_dynamics(
     *,
     out: Data,
     model: str = "gated",
-    width: int = 48,
+    width: int = 32,
     depth: int = 2,
     seconds: float | None = None,
     epochs: float | None = None,
@@ -104,19 +105,17 @@ def _describe(
     traits, gusts = [*randomize, *["mount"] * (len(mounts) > 1)], any(s.gusts for s in sources)
     spans = [_step_span(source) for source in sources if source.strokes][:1]
     layout, symmetric = first.engine.layout, first.vehicle.tree.symmetric
-    strides = [Quantities(layout, span, traits, gusts, symmetric) for span in (*spans, 1)]
+    plain = first.config.get("aero") == "blade-element" and not first.config.get("surrogate")
+    told = Told(tuple(traits), gusts, has_hidden_state(layout) or not plain)
+    strides = [Quantities(layout, span, told, symmetric) for span in (*spans, 1)]
     fields = {
         "sample_period": first.sample_period,
         "vehicle": first.vehicle.model_dump(mode="json"),
         "config": first.config,
-        "strides": [
-            {"span": s.span, "inputs": s.input_halves.shape[1], "outputs": s.output_halves.shape[1]}
-            for s in strides
-        ],
+        "strides": [stride_of(own) for own in strides],
         "quantities": strides[0].outputs,
-        "traits": traits,
+        **told._asdict(),
         "mounts": mounts,
-        "gusts": gusts,
         "randomize": randomize,
         "tasks": [source.config for source in sources],
     }

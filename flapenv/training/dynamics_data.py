@@ -20,8 +20,8 @@ from flaplog.reader import blocks
 from surrogates.stepwise.dynamics_fitting import Calls
 
 # The most that are kept, which bounds the memory: of a stride of one sample, and of several.
-MAX_CALLS, MAX_STEP_CALLS, MAX_DETAILED = 600_000, 450_000, 30_000
-FEWEST_CALLS = 500
+MAX_CALLS, MAX_STEP_CALLS, MAX_DETAILED = 500_000, 400_000, 20_000
+FEWEST_CALLS = 50
 
 
 class Source:
@@ -107,26 +107,58 @@ def read_calls(
 ) -> list[dict[str, Calls]]:
     """For each stride, its calls by split. `in_order` keeps whole sequences, for a GRU or a TCN."""
     random = np.random.default_rng(seed)
-    found: list[dict[str, list[Calls]]] = [{"train": [], "val": []} for _ in strides]
+    usable = [[each for each in sources if own.span == 1 or each.strokes] for own in strides]
+    shares, stores = [], []
+    for own, some in zip(strides, usable, strict=True):
+        most, rows = MAX_CALLS if own.span == 1 else MAX_STEP_CALLS, sum(s.rows for s in some)
+        shares.append((min(1.0, most / rows), min(1.0, MAX_DETAILED / min(most, rows))))
+        stores.append({split: _Store(own, most) for split in ("train", "val")})
     for source in sources:
         for part in source.parts():
-            for own, splits in zip(strides, found, strict=True):
-                if not (usable := [s for s in sources if own.span == 1 or s.strokes]).count(source):
-                    continue
-                most = MAX_CALLS if own.span == 1 else MAX_STEP_CALLS
-                rows = sum(each.rows for each in usable)
-                shares = (min(1.0, most / rows), min(1.0, MAX_DETAILED / min(most, rows)))
-                for split, calls in splits.items():
-                    episodes = np.flatnonzero((part.splits == "train") == (split == "train"))
-                    if split == "val":
-                        episodes = episodes[part.splits[episodes] == "val"]
-                    calls.append(_calls(own, part, episodes, shares, in_order, random))
-    joined = [{split: _join(calls) for split, calls in splits.items()} for splits in found]
-    if min(len(splits["train"].age) for splits in joined) < FEWEST_CALLS or not all(
-        len(splits["val"].age) for splits in joined
-    ):
+            for own, some, share, splits in zip(strides, usable, shares, stores, strict=True):
+                for split, store in splits.items() if source in some else ():
+                    if len(episodes := np.flatnonzero(part.splits == split)):
+                        store.add(_calls(own, part, episodes, share, in_order, random))
+    if any(store.count < FEWEST_CALLS for splits in stores for store in splits.values()):
         raise ValueError("too few or too short episodes: collect at least 20, of several wingbeats")
-    return joined
+    return [{split: store.calls() for split, store in splits.items()} for splits in stores]
+
+
+class _Store:
+    """Room is set aside at once, since joining parts would need twice the memory."""
+
+    def __init__(self, own: Quantities, most: int) -> None:
+        inputs, outputs = own.input_halves.shape[1], own.output_halves.shape[1]
+        self.count = self._detailed = 0
+        self._calls = Calls(
+            torch.empty(2 * most, 2, inputs),
+            torch.empty(2 * most, 2, outputs),
+            torch.empty(2 * most, dtype=torch.int64),
+            torch.empty(2 * MAX_DETAILED, dtype=torch.int64),
+            torch.empty(2 * MAX_DETAILED, 2, own.span, outputs),
+        )
+
+    def add(self, calls: Calls) -> None:
+        firsts = [self.count] * 3 + [self._detailed] * 2
+        parts = list(
+            zip(
+                self._calls,
+                calls._replace(detailed=calls.detailed + self.count),
+                firsts,
+                strict=True,
+            )
+        )
+        if all(first + len(part) <= len(room) for room, part, first in parts):
+            for room, part, first in parts:
+                room[first : first + len(part)] = part
+            self.count, self._detailed = (
+                self.count + len(calls.age),
+                self._detailed + len(calls.detailed),
+            )
+
+    def calls(self) -> Calls:
+        counts = [self.count] * 3 + [self._detailed] * 2
+        return Calls(*(room[:count] for room, count in zip(self._calls, counts, strict=True)))
 
 
 def _calls(
@@ -154,8 +186,10 @@ def _calls(
     means = -np.diff(edges.clip(0, 1), axis=1).astype(np.float32)
     later = starts.reshape(-1, 1) + np.arange(1, span + 1)
     ahead = means @ part.take("action" if span > 1 else "command", flights.reshape(-1, 1), later)
-    signals = own.signals(part.at(flights.ravel(), starts.ravel()), ahead)
-    signals, recent = signals.reshape(*starts.shape, own.signal_count).swapaxes(0, 1).copy(), []
+    recent = []
+    if own.memories:
+        signals = own.signals(part.at(flights.ravel(), starts.ravel()), ahead)
+        signals = signals.reshape(*starts.shape, own.signal_count).swapaxes(0, 1)
     for keep in own.keeps(float(part.fixed["beat"][0, 0])):
         averages = signals.copy()
         for k in ages[1:]:
@@ -180,20 +214,12 @@ def _calls(
         _halves(ends, own.output_halves),
         torch.from_numpy(np.broadcast_to(ages, kept.shape)[kept]),
         torch.from_numpy(detailed),
-        _halves(inside, own.output_halves).view(2, len(detailed), span, own.output_halves.shape[1]),
+        _halves(inside, own.output_halves).unflatten(0, (len(detailed), span)).swapaxes(1, 2),
     )
 
 
-def _halves(values: Any, halves: Any) -> torch.Tensor:
-    return torch.from_numpy(values).float() @ torch.from_numpy(halves).float().mT
-
-
-def _join(parts: list[Calls]) -> Calls:
-    """The parts are used up, so that the memory does not hold both."""
-    firsts = np.cumsum([0, *(len(part.age) for part in parts)])
-    age = torch.cat([part.age for part in parts])
-    detailed = torch.cat([part.detailed + int(k) for part, k in zip(parts, firsts, strict=False)])
-    columns = [[part.inputs, part.ends, part.inside] for part in parts]
-    parts.clear()
-    inputs, ends, inside = (torch.cat([each.pop(0) for each in columns], 1) for _ in range(3))
-    return Calls(inputs, ends, age, detailed, inside)
+def _halves(values: Any, halves: Any) -> Any:
+    mixing = halves.reshape(-1, halves.shape[2]).T.astype(np.float32)
+    return torch.from_numpy(values.astype(np.float32, copy=False) @ mixing).unflatten(
+        1, halves.shape[:2]
+    )

@@ -18,7 +18,7 @@ from surrogates.stepwise.base import Stepwise, StepwiseDescription
 
 BACKBONES = ("gated", "gru", "tcn")
 WINDOW, CONTEXT = 16, 16  # calls that a GRU or a TCN reads, and numbers that it makes of them
-SKETCH = 16  # directions of each half along which novelty is measured
+SKETCH = 8  # directions of each half along which novelty is measured
 _Names = Annotated[tuple[str, ...], Field(max_length=64)]
 
 
@@ -28,6 +28,7 @@ class Stride(BaseModel, frozen=True):
     span: int = Field(ge=1, le=96)
     inputs: int = Field(ge=1, le=1024)  # in each half
     outputs: int = Field(ge=1, le=512)  # in each half, for each sample
+    pose: int = Field(ge=1, le=8)  # how many of them, the first, tell the body's pose
 
 
 class DynamicsDescription(StepwiseDescription, frozen=True):
@@ -40,6 +41,7 @@ class DynamicsDescription(StepwiseDescription, frozen=True):
     traits: _Names  # of the vehicle, which the data varied
     mounts: _Names
     gusts: bool  # whether the wind ever changed
+    past: bool  # whether it is told averages of the past, which stand for a wake
     randomize: dict[str, tuple[float, float]]  # the factors that the data covered
     tasks: Annotated[tuple[dict[str, Any], ...], Field(max_length=64)]  # an env for each dataset
 
@@ -47,12 +49,16 @@ class DynamicsDescription(StepwiseDescription, frozen=True):
 class StrideNetwork(nn.Module):
     """Tensors are (2, n, columns), the even half first. Each layer reads all that came before it.
 
-    `head` is in the outputs' own units. A call is out of range if its `novelty` is over 1.
+    `head` gives each sample's outputs but the pose, in their own units. An env needs the pose at
+    every sample, so that comes by way of a few numbers: `path` gives them, and `poses` reads them.
+    A call is out of range if its `novelty` is over 1.
     """
 
     mean: Tensor
     scale: Tensor
     head: Tensor
+    path: Tensor
+    poses: Tensor
     sketch: Tensor
 
     def __init__(self, stride: Stride, width: int, depth: int, backbone: str) -> None:
@@ -72,7 +78,10 @@ class StrideNetwork(nn.Module):
         )
         self.register_buffer("mean", torch.zeros(2, 1, stride.inputs))
         self.register_buffer("scale", torch.ones(2, 1, stride.inputs))
-        self.register_buffer("head", torch.zeros(2, self.size, stride.span, stride.outputs))
+        others, rank = max(stride.outputs - stride.pose, 0), min(stride.span, 3) * stride.pose
+        self.register_buffer("head", torch.zeros(2, self.size, stride.span, others))
+        self.register_buffer("path", torch.zeros(2, self.size, rank))
+        self.register_buffer("poses", torch.zeros(2, rank, stride.span, stride.pose))
         self.register_buffer("sketch", torch.zeros(2, self.size, SKETCH))
 
     def normalise(self, inputs: Tensor) -> Tensor:
@@ -83,23 +92,30 @@ class StrideNetwork(nn.Module):
         assert self.history is not None
         even, odd = windows
         flights = torch.cat([torch.cat([even, odd], 2), torch.cat([even, -odd], 2)])
-        return _butterfly(self.history(flights).view(2, -1, CONTEXT)) / 2
+        own, image = self.history(flights).view(2, -1, CONTEXT) / 2
+        return torch.stack([own + image, own - image])
 
     def features(self, given: Tensor) -> Tensor:
         """From normalised inputs, and then any `context`."""
+        even, odd = given
         for k in range(0, len(self.layers), 2):
-            weights = torch.stack([self.layers[k], self.layers[k + 1]])
-            gate, value = _butterfly(given @ weights).chunk(2, dim=2)
-            given = torch.cat([given, _butterfly(functional.silu(gate) * value) / 2], 2)
-        return given
+            alike, opposed = even @ self.layers[k], odd @ self.layers[k + 1]
+            own, image = (_half_gated(x) for x in (alike + opposed, alike - opposed))
+            even, odd = torch.cat([even, own + image], 1), torch.cat([odd, own - image], 1)
+        return torch.stack([even, odd])
+
+    def outputs(self, features: Tensor) -> Tensor:
+        """(2, n, span, outputs), as the engine computes them."""
+        poses = torch.einsum("hnr,hrsp->hnsp", features @ self.path, self.poses)
+        return torch.cat([poses, torch.einsum("hnf,hfso->hnso", features, self.head)], 3)
 
     def novelty(self, features: Tensor) -> Tensor:
         return (features @ self.sketch).square().sum((0, 2))
 
 
-def _butterfly(halves: Tensor) -> Tensor:
-    """From the even and odd halves to a flight and its mirror image or, but for a 2, back."""
-    return (halves.new_tensor([[1, 1], [1, -1]]) @ halves.flatten(1)).view_as(halves)
+def _half_gated(values: Tensor) -> Tensor:
+    gate, value = values.chunk(2, dim=1)
+    return functional.silu(gate) * value / 2
 
 
 class DynamicsModel(Stepwise):

@@ -21,13 +21,13 @@ _PART = 8192  # calls at once, outside training
 
 
 class Calls(NamedTuple):
-    """Examples of a network's calls. Tensors are (2, n, ...): the even half, and the odd."""
+    """Examples of a network's calls. Tensors are (n, 2, ...): the even half, and the odd."""
 
     inputs: Tensor  # column 0 is spare
     ends: Tensor  # the outputs at the stride's last sample
     age: Tensor  # (n,): how many of the calls before each are its own flight's
     detailed: Tensor  # (m,): the calls whose every sample is known
-    inside: Tensor  # (2, m, span, outputs)
+    inside: Tensor  # (m, 2, span, outputs)
 
 
 class _Head(nn.Module):
@@ -66,15 +66,19 @@ def fit_stride(
     """`importance` (2, outputs) weighs the errors. The calls' inputs are normalised in place."""
     _calibrate(network, train.inputs)
     for calls in (train, val):
-        calls.inputs.sub_(network.mean).div_(network.scale)
+        calls.inputs.sub_(network.mean[:, 0]).div_(network.scale[:, 0])
     count, span = len(train.age), network.stride.span
-    some = torch.randperm(count)[:60_000]
-    end = _Head(network, train.inputs[:, some], train.ends[:, some])
+    some = torch.randperm(count)[:30_000]
+    end = _Head(network, _of(train.inputs, some), _of(train.ends, some))
     weight = (importance[:, None] * end.used).mT
     weight /= weight.sum()
     # The mean and the middle keep the features that the samples inside will need.
     marks = torch.cat([train.inside.mean(2), train.inside[:, :, span // 2]], 2)
-    middle = _Head(network, train.inputs[:, train.detailed], marks) if span > 1 else None
+    middle = (
+        _Head(network, _of(train.inputs, train.detailed), marks.swapaxes(0, 1))
+        if span > 1
+        else None
+    )
 
     def loss() -> tuple[Tensor, int]:
         chosen = torch.randint(count, (BATCH,))
@@ -82,9 +86,9 @@ def fit_stride(
             detailed = torch.randint(len(train.detailed), (INSIDE_BATCH,))
             chosen[:INSIDE_BATCH] = train.detailed[detailed]
         found = features(network, train, chosen)
-        total = (end.errors(found, train.ends.index_select(1, chosen)) @ weight).sum() / BATCH
+        total = (end.errors(found, _of(train.ends, chosen)) @ weight).sum() / BATCH
         if middle is not None:
-            errors = middle.errors(found[:, :INSIDE_BATCH], marks[:, detailed])
+            errors = middle.errors(found[:, :INSIDE_BATCH], _of(marks, detailed))
             total = total + INSIDE_WEIGHT * errors.mean()
         return total, BATCH
 
@@ -92,7 +96,7 @@ def fit_stride(
         found = torch.cat(
             [features(network, calls, part) for part in torch.split(chosen, _PART)], 1
         )
-        return found, (end.errors(found, calls.ends[:, chosen]) @ weight).sum((0, 2))
+        return found, (end.errors(found, _of(calls.ends, chosen)) @ weight).sum((0, 2))
 
     held_out = torch.randperm(len(val.age))[:30_000]
     learner = nn.ModuleList([network, end, *([middle] if middle else [])])
@@ -107,10 +111,11 @@ def fit_stride(
     )
     with torch.no_grad():
         found, errors = judged(train, train.detailed)
-        if span > 1:
-            trust = 1 / (errors + errors.median())
-            network.head[:] = _solve(found, train.inside.flatten(2), trust).view_as(network.head)
-        network.head[:, :, -1] = end.weights() * end.spread
+        trust, inside = 1 / (errors + errors.median()), train.inside.swapaxes(0, 1)
+        heads = _solve(found, inside.flatten(2), trust).unflatten(2, inside.shape[2:])
+        heads[:, :, -1] = end.weights() * end.spread
+        network.head[:] = heads[..., network.stride.pose :]
+        _reduce(network, heads[..., : network.stride.pose], found * trust[:, None])
         network.sketch[:] = _whitening(found)
         network.sketch /= network.novelty(judged(val, held_out)[0]).quantile(FAMILIAR).sqrt()
     return result
@@ -118,16 +123,44 @@ def fit_stride(
 
 def features(network: StrideNetwork, calls: Calls, chosen: Tensor) -> Tensor:
     """Of these calls, whose inputs are normalised."""
-    given = calls.inputs.index_select(1, chosen)
+    given = _of(calls.inputs, chosen)
     if network.history is not None:
         back = torch.arange(WINDOW - 1, -1, -1).minimum(calls.age[chosen, None])
-        given = torch.cat([given, network.context(calls.inputs[:, chosen[:, None] - back])], 2)
+        windows = calls.inputs[chosen[:, None] - back].movedim(2, 0)
+        given = torch.cat([given, network.context(windows)], 2)
     return network.features(given)
+
+
+def _of(values: Tensor, chosen: Tensor) -> Tensor:
+    return values.index_select(0, chosen).swapaxes(0, 1)
+
+
+def _reduce(network: StrideNetwork, heads: Tensor, found: Tensor) -> None:
+    """The path is the last pose as it is, and the principal components of what that leaves open."""
+    network.path.zero_(), network.poses.zero_()
+    for head, features, path, poses in zip(heads, found, network.path, network.poses, strict=True):
+        used = head[:, -1].any(0).nonzero()[:, 0]
+        if not len(used):
+            continue
+        whole, last, rows = head[..., used].double(), head[:, -1, used].double(), features.double()
+        sizes = (rows @ last).square().mean(0).sqrt()
+        whole = (whole / sizes).flatten(1)
+        following = torch.linalg.lstsq(rows @ last, rows @ whole, driver="gelsd").solution
+        left = whole - last @ following
+        spreads = (rows @ left).T @ (rows @ left)
+        main = torch.linalg.eigh(spreads)[1].flip(1)[:, : path.shape[1] - len(used)]
+        count = len(used) + main.shape[1]
+        path[:, :count] = torch.cat([last, left @ main], 1)
+        poses[:count, :, used] = (
+            torch.cat([following, main.T]).view(count, -1, len(used)) * sizes
+        ).float()
+        poses[:, -1] = 0
+        poses[range(len(used)), -1, used] = 1
 
 
 def _calibrate(network: StrideNetwork, inputs: Tensor) -> None:
     """The odd half keeps its zero, and the spare even column becomes the 1 that biases need."""
-    some = inputs[:, :: max(1, inputs.shape[1] // 100_000)].double()
+    some = inputs[:: max(1, len(inputs) // 30_000)].swapaxes(0, 1).double()
     mean = some.mean(1, keepdim=True) * torch.tensor([1, 0]).view(2, 1, 1)
     spread = (some - mean).square().mean(1, keepdim=True).sqrt()
     network.mean[:], network.scale[:] = mean, spread.maximum(1e-3 * mean.abs()).clamp(min=1e-12)

@@ -22,7 +22,7 @@ def programs(s: Symbols) -> Programs:
     return {
         "restart": _restart(s),
         "begin": _begin(s),
-        **{f"issue_{mode}": _issue(s, mode) for mode in ACTION_MODES},
+        **{f"issue_{mode}": issue(s, mode) for mode in ACTION_MODES},
         "hold": {"substep": 0},
         "rates": rates(s),
         **_runge_kutta(s),
@@ -80,7 +80,7 @@ def _begin(s: Symbols) -> dict[str, SX]:
     return {**cleared, "previous_action": previous, **totals}
 
 
-def _issue(s: Symbols, mode: str) -> dict[str, SX]:
+def issue(s: Symbols, mode: str) -> dict[str, SX]:
     """Each drive's command for the end of this sample, and the ramp to it."""
     phase = s.phase
     if (pacer := s.form.pacer) is not None:

@@ -109,17 +109,6 @@ def _half_silu(x: float) -> float:
 
 
 @routine
-def normalise(b: Block, table: Indices, weights: Block, queue: Block, depth: int) -> None:
-    """Table: the features' halves, the answers' halves, inputs."""
-    for half in range(2):
-        for k in range(table[4]):
-            at, which = table[half] + k * LANES, 2 * (half * table[4] + k)
-            mean, factor = weights[which], weights[which + 1]
-            for i in range(LANES):
-                b[at + i] = (b[at + i] - mean) * factor
-
-
-@routine
 def think(b: Block, table: Indices, weights: Block, queue: Block, depth: int) -> None:
     """Table: the halves, then the features that are given, all features, width and sketch."""
     even, odd, given, size, width, at = table[2], table[3], table[4], table[5], table[6], 0

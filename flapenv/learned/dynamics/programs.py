@@ -9,23 +9,26 @@ from flapenv.compiler.library import fingerprint
 from flapenv.engine.ends import End
 from flapenv.engine.fields import FIELDS, Field, Role
 from flapenv.engine.programs import Programs
-from flapenv.learned.dynamics.quantities import BODY, FLOW, Quantities
+from flapenv.learned.dynamics.quantities import BODY, FLOW, POSE, Quantities
+from surrogates.stepwise.dynamics import SKETCH, StrideNetwork
 
 HALVES = ("even", "odd")
 
 
 class Tracer:
-    """Each half has `size` features, of which `given` come from outside the gated layers."""
-
-    def __init__(self, quantities: Quantities, given: int, size: int, sketch: int) -> None:
-        self.quantities, self._given, self._size, self._sketch = quantities, given, size, sketch
+    def __init__(self, quantities: Quantities, network: StrideNetwork) -> None:
+        self.quantities, self._given, self._size = quantities, network.given, network.size
+        self._width, self._rank = network.width, network.path.shape[2]
+        self._means, self._scales = (x[:, 0].tolist() for x in (network.mean, network.scale))
         known = (*quantities.outputs, "force") * (quantities.span > 1)
         self._averaged = [field.name for field in FIELDS if field.averaged and field.name in known]
 
     def __repr__(self) -> str:
-        return repr(("dynamics", self.quantities.key, fingerprint(__file__)))
+        return repr(
+            ("dynamics", self.quantities.key, self._means, self._scales, fingerprint(__file__))
+        )
 
-    def fields(self, scratch: int) -> list[Field]:
+    def fields(self) -> list[Field]:
         own, places = self.quantities, self.quantities.layout.places
         inputs = own.input_halves.shape[1]
         features = {"inputs": inputs, "context": self._given - inputs}
@@ -35,7 +38,8 @@ class Tracer:
             "ahead": own.parts * len(own.control_mirror),
             "gusts": 3 * own.parts,
             **{f"{half}_{name}": size for half in HALVES for name, size in features.items()},
-            "answers": 2 * max(scratch, self._sketch, own.output_halves.shape[1]),
+            "answers": 2 * max(2 * self._width, SKETCH, own.output_halves.shape[1]),
+            "path": 2 * self._rank,
             "recent": own.signal_count * len(own.memories),
             **{f"before_{name}": len(places[name].rows) for name in self._kept()},
             "winds": 3 * (own.span + 1),
@@ -54,13 +58,16 @@ class Tracer:
         import casadi as ca
 
         from flapenv.compiler.arrays import symbols
+        from flapenv.engine.equations.drives import commands
+        from flapenv.engine.equations.flight import issue
         from flapenv.engine.equations.measure import coefficients, measure
         from flapenv.engine.equations.symbols import only_running, stacked, where
 
         own, kept, span = self.quantities, self._kept(), self.quantities.span
 
         def read(name: str) -> Any:
-            return symbols(s.column(f"before_{name}" if name in kept else name), (1, -1))
+            values = s.column(f"before_{name}" if name in kept else name)
+            return symbols(values, (1, values.numel()))
 
         def column(values: Any) -> Any:
             return stacked(list(np.asarray(values).flat))
@@ -89,15 +96,19 @@ class Tracer:
 
         ahead = symbols(s.ahead if span > 1 else s.command, (1, own.parts, -1))
         signals, recent = own.signals(read, ahead), []
-        olds = read("recent").reshape(len(own.memories), 1, -1)
+        olds = read("recent").reshape(len(own.memories), 1, own.signal_count)
         for keep, old in zip(own.keeps(read("beat")), olds, strict=True):
             recent.append(np.where(read("clock") > 0, signals + keep * (old - signals), signals))
         inputs = column(own.inputs(read, ahead, read("gusts").reshape(1, -1, 3), recent))
-        halves = zip(HALVES, own.input_halves, strict=True)
-        features = {f"{name}_inputs": _sparse(ca, half) @ inputs for name, half in halves}
+        features = {
+            f"{name}_inputs": (_sparse(ca, half) @ inputs - ca.DM(mean)) / ca.DM(scale)
+            for name, half, mean, scale in zip(
+                HALVES, own.input_halves, self._means, self._scales, strict=True
+            )
+        }
 
         sketches = ca.vertsplit(s.answers, s.answers.numel() // 2)
-        novelty = sum(ca.sumsqr(half[: self._sketch]) for half in sketches)
+        novelty = sum(ca.sumsqr(half[:SKETCH]) for half in sketches)
         familiar = ca.logic_or(novelty <= 1, s.unguarded)  # which NaN is not
         count, state = s.stride_sample + 1, outcome(s.stride_sample + 1)
         flow = {name: values for name, values in measure(s).items() if name in FLOW}
@@ -114,7 +125,7 @@ class Tracer:
                 "running": s.running * familiar,
                 "end": where(s.running * ca.logic_not(familiar), End.OUT_OF_RANGE.value, s.end),
             },
-            "place_pose": only_running(s, {name: state[name] for name in BODY[:2]}),
+            "place_pose": only_running(s, {name: state[name] for name in POSE}),
             "place": flagged(state),
             "place_flow": flagged(
                 flow | {"cz": coefficients(s, s.wing_force, flow["reference_pressure"])}
@@ -123,6 +134,9 @@ class Tracer:
         if span > 1:  # `answers` then holds the mean of those of the samples so far
             means, share = outcome((count + 1) / 2), count / s.flown
             earlier = {name: s.column(f"before_mean_{name}") for name in self._averaged}
+            command = commands(s, "wingbeat", math.tau / s.beat * s.phase)
+            programs["advance_phase"] = {"phase": issue(s, "wingbeat")["phase"]}
+            programs["place_command"] = flagged({"command": command, "set_point": command})
             programs["place_means"] = flagged(
                 {f"mean_{n}": (1 - share) * old + share * means[n] for n, old in earlier.items()}
             )

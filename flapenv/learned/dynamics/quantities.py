@@ -7,9 +7,10 @@ off. So there is nothing to learn about position, heading or a steady wind.
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from flapenv.aero.strips import STRIPS
 from flapenv.engine.fields import FIELDS, INTEGRATED
@@ -19,20 +20,30 @@ from flapenv.learned.dynamics.mirror import AXIAL, POLAR, Floats, halves, mirror
 
 Read = Callable[[str], Any]  # a field's numbers, as (n, numbers)
 Columns = list[tuple[Any, Floats]]  # (n, numbers), each with its mirror
-BODY = ("position", "attitude", "velocity", "angular_velocity")
+POSE = ("position", "attitude")
+BODY = (*POSE, "velocity", "angular_velocity")
+_AVERAGED = {"wing_force", *(field.name for field in FIELDS if field.averaged)}
 # These follow from the state, the wind and the wings' forces, and so need no learning.
 FLOW = ("angle_of_attack", "flow_speed", "dynamic_pressure", "reference_pressure")
 EXACT = ("command", "stroke_phase", "wind", "charge", "cz", *FLOW)
 PARTS = 4  # of a stride of several samples: the model is told the mean action and wind of each
 # Wingbeats over which the past is averaged, to stand for the wake. Our choices.
-_SAMPLE_MEMORIES, _STEP_MEMORIES = (1 / 12, 1 / 3, 4 / 3), (0.7,)
+_SAMPLE_MEMORIES, _STEP_MEMORIES = (1 / 6, 1.0), (0.7,)
 _UP = np.array([0, 0, 1.0])
 
 
 def predicted(layout: Layout) -> tuple[str, ...]:
     """The fields that a model of this form of vehicle predicts."""
     logged = {each.field.name for each in layout.channels.values() if each.field.logged}
-    return (*BODY, *(f.name for f in FIELDS if f.name in logged - {*BODY, *EXACT}))
+    found = [field.name for field in FIELDS if field.name in logged - set(EXACT)]
+    # The pose, and then what has a mean: so each can be computed without the rest.
+    return tuple(sorted(found, key=lambda name: (name not in POSE, name not in _AVERAGED)))
+
+
+def has_hidden_state(layout: Layout) -> bool:
+    """Whether the blade elements' loads on this vehicle depend on its past, as through a wake."""
+    hidden = set(INTEGRATED) - {*predicted(layout), "set_point"}
+    return any(layout.places[name].rows for name in hidden)
 
 
 def recorded(layout: Layout, action: str) -> dict[str, list[str]]:
@@ -57,6 +68,14 @@ def traits(layout: Layout, read: Read) -> dict[str, Columns]:
     }
 
 
+class Told(NamedTuple):
+    """What a model is told besides the state and the commands."""
+
+    traits: tuple[str, ...]  # keys of `traits`
+    gusts: bool
+    past: bool
+
+
 class Quantities:
     """For calls of `span` samples: of one under any commands, or of several under "wingbeat" ones.
 
@@ -64,15 +83,13 @@ class Quantities:
     sample, or the mean action in each part. `gusts` (n, parts, 3) is the change of the wind.
     """
 
-    def __init__(
-        self, layout: Layout, span: int, varied: Sequence[str], gusts: bool, symmetric: bool
-    ) -> None:
-        self.layout, self.span, self._varied, self._gusts = layout, span, varied, gusts
-        self.key = (span, tuple(varied), gusts, symmetric)
+    def __init__(self, layout: Layout, span: int, told: Told, symmetric: bool) -> None:
+        self.layout, self.span, self._varied, self._gusts = layout, span, told.traits, told.gusts
+        self.key = (span, told, symmetric)
         self.parts = PARTS if span > 1 else 1
-        self.memories = _STEP_MEMORIES if span > 1 else _SAMPLE_MEMORIES
+        self.memories = (_STEP_MEMORIES if span > 1 else _SAMPLE_MEMORIES) if told.past else ()
         self.outputs = predicted(layout)
-        self.states = [name for name in self.outputs[len(BODY) :] if name in INTEGRATED]
+        self.states = [name for name in self.outputs if name in INTEGRATED and name not in BODY]
         self.control_mirror = (
             layout.form.mirror_actions("wingbeat") if span > 1 else self._mirror("command")
         )
@@ -86,7 +103,11 @@ class Quantities:
         columns = self._inputs(ones, ahead, np.ones((1, self.parts, 3)), recent)
         self.input_halves = halves([mirror for _, mirror in columns], symmetric, spare=1)
         mirrors = [AXIAL if name == "attitude" else self._mirror(name) for name in self.outputs]
-        self.output_halves = halves(mirrors, symmetric)
+        pose, others = (halves(some, symmetric) for some in (mirrors[:2], mirrors[2:]))
+        self.output_halves = np.stack([*map(block_diag, pose, others)])
+        self.pose_columns = pose.shape[1]
+        with_mean = sum(name in _AVERAGED for name in self.outputs)
+        self.mean_columns = halves(mirrors[2 : 2 + with_mean], symmetric).shape[1]
         self.widths = [len(mirror) for mirror in mirrors]
 
     def keeps(self, beat: Any) -> list[Any]:
@@ -187,10 +208,10 @@ class Quantities:
                 found[name] = _into(axes.transpose(0, 2, 1), values)
             elif name in INTEGRATED and name != "attitude":
                 found[name] = start(name) + values
-        return found | moved(start, found, coasted, fallen)
+        return found | _moved(start, found, coasted, fallen)
 
 
-def moved(start: Read, found: dict[str, Any], coasted: Any, fallen: Any) -> dict[str, Any]:
+def _moved(start: Read, found: dict[str, Any], coasted: Any, fallen: Any) -> dict[str, Any]:
     """The body after a change, as far as its mount lets it move."""
     free, rises = start("free"), start("free") + start("sliding")
     movable = np.concatenate([free, free, rises], axis=1)

@@ -19,57 +19,58 @@ from flapenv.engine.stepper import FINISH
 from flapenv.jit import Compiled
 from flapenv.learned.dynamics import kernels
 from flapenv.learned.dynamics.programs import HALVES, Tracer
-from flapenv.learned.dynamics.quantities import BODY, EXACT, Quantities
+from flapenv.learned.dynamics.quantities import EXACT, POSE, Quantities, Told
 from flapenv.learned.standing_in import StandIn, Use
-from surrogates.stepwise.dynamics import SKETCH, WINDOW, DynamicsModel, StrideNetwork
+from surrogates.stepwise.dynamics import SKETCH, WINDOW, DynamicsModel, Stride, StrideNetwork
 
-_CLOSE = ("flag_last", "IF_FLAGGED", "answer", "place_all", "answer_means", "place_means", "END_IF")
 _STORE = FINISH.index("advance_history")
-_WHOLE = ("answer", "flag_running", "place_all")
+_THINK = ("think", "guard", "answer_path")
+_WHOLE = ("answer_pose", "answer", "flag_running", "place_all")
 # What a task may judge at each sample without needing the whole state there.
-_POSE = {*BODY[:2], "goal", *(field.name for field in FIELDS if field.role is Role.SETTING)}
+_POSE = {*POSE, "goal", *(field.name for field in FIELDS if field.role is Role.SETTING)}
 
 
-def quantities_for(model: DynamicsModel, engine: Engine, span: int) -> Quantities:
-    about, symmetric = model.description, engine.vehicles[0].tree.symmetric
-    return Quantities(engine.layout, span, about.traits, about.gusts, symmetric)
+def stride_of(own: Quantities) -> Stride:
+    inputs, outputs = own.input_halves.shape[1], own.output_halves.shape[1]
+    return Stride(span=own.span, inputs=inputs, outputs=outputs, pose=own.pose_columns)
 
 
 class LearnedDynamics(StandIn):
     def __init__(self, engine: Engine, model: DynamicsModel, use: Use) -> None:
-        step, spans = int(engine.get("step_samples")[0]), model.description.strides
-        span = max(s.span for s in spans if step % s.span == 0)
-        span = span if engine.action == "wingbeat" else 1
-        own, network = quantities_for(model, engine, span), model.network(span)
-        shape = (own.input_halves.shape[1], own.output_halves.shape[1])
-        if (own.outputs, *shape) != (
-            model.description.quantities,
-            network.stride.inputs,
-            network.stride.outputs,
-        ):
+        about, step = model.description, int(engine.get("step_samples")[0])
+        step = step if engine.action == "wingbeat" else 1
+        span = max(stride.span for stride in about.strides if step % stride.span == 0)
+        told, network = Told(about.traits, about.gusts, about.past), model.network(span)
+        own = Quantities(engine.layout, span, told, engine.vehicles[0].tree.symmetric)
+        if (own.outputs, stride_of(own)) != (about.quantities, network.stride):
             raise ValueError("this model was made for other quantities than these: train it again")
-        tracer = Tracer(own, network.given, network.size, SKETCH)
-        engine.attach(tracer, tracer.fields(2 * network.width))
+        tracer = Tracer(own, network)
+        engine.attach(tracer, tracer.fields())
         super().__init__(engine, [*own.outputs, *EXACT, "force"])
         engine.set("unguarded", not use.guarded)
         _bind(engine, own, network)
         self.span, self._history = span, None if network.history is None else network
-        self._windows = np.zeros((2, engine.size * bool(self._history), WINDOW, shape[0]), "f4")
+        self._windows = np.zeros(
+            (2, engine.size * bool(self._history), WINDOW, network.stride.inputs), "f4"
+        )
 
         form, gusty = engine.layout.form, use.gusts
         engine.define(place_all=("place", *("link_up",) * bool(form.followers), "place_flow"))
-        gather = (*("foresee_wind",) * gusty, "gather", "normalise")
+        gather = (*("foresee_wind",) * gusty, "gather")
         tick = ("tick", *("recall_wind",) * gusty)
         if span == 1:
             self._ask = ("NEXT_SAMPLE", "flag_running", "keep_start", "dequeue", "issue", *gather)
-            self._whole = self._brief = ("think", "guard", *tick, *_WHOLE, *FINISH)
+            self._whole = self._brief = (*_THINK, *tick, *_WHOLE, *FINISH)
         else:
             ask = ("keep_start", "foresee_actions", *gather)
             self._ask = ("NEXT_SAMPLE", "flag_first", "IF_FLAGGED", *ask, "END_IF")
-            begin = ("IF_FLAGGED", "think", "guard", "END_IF", "dequeue", "issue", *tick)
-            finish = (*FINISH[:_STORE], *_CLOSE, *FINISH[_STORE:])
-            self._whole = (*begin, *_WHOLE, *finish)
-            self._brief = (*begin, "answer_pose", "place_pose", *finish)
+            begin = ("IF_FLAGGED", *_THINK, "END_IF", "dequeue")
+            judge = (*FINISH[:_STORE], "flag_last", "IF_FLAGGED")
+            close = ("answer_means", "place_means", "END_IF", *FINISH[_STORE:])
+            self._whole = (*begin, "issue", *tick, *_WHOLE, *judge, *close)
+            # If nothing watches, the samples inside a stride need only their pose.
+            pose, rest = ("answer_pose", "place_pose"), ("answer", "place_all", "place_command")
+            self._brief = (*begin, "advance_phase", *tick, *pose, *judge, *rest, *close)
             # A battery drains, and a crank sets the phase, at every sample.
             if form.battery or form.cranks or not use.judged <= _POSE:
                 self._brief = self._whole
@@ -117,23 +118,27 @@ def _bind(engine: Engine, own: Quantities, network: StrideNetwork) -> None:
         joined = np.concatenate([np.zeros(0), *weights], dtype=np.float32)
         engine.bind(name, Routine(kernel, np.array(list(table), np.int64), joined))
 
-    halves = [*(at(f"{half}_inputs") for half in HALVES), at("answers")]
-    halves.append(at("answers") + LANES * len(engine.rows_of("answers")) // 2)
+    def both(name: str, skipped: int = 0) -> tuple[int, int]:
+        first = at(name) + LANES * skipped
+        return first, first + LANES * len(engine.rows_of(name)) // 2
+
+    features = [at(f"{half}_inputs") for half in HALVES]
     tensors = {name: value.detach().numpy() for name, value in network.state_dict().items()}
-    statistics = np.stack([tensors["mean"], 1 / tensors["scale"]], axis=-1).ravel()
-    bind("normalise", kernels.normalise, (*halves, network.stride.inputs), statistics)
     layers = [tensors[f"layers.{k}"] for k in range(len(network.layers))]
     layers = [*map(np.stack, zip(layers[::2], layers[1::2], strict=True)), tensors["sketch"]]
     sizes = (network.given, network.size, network.width, SKETCH)
-    bind("think", kernels.think, (*halves, *sizes), *map(kernels.pack, layers))
+    bind("think", kernels.think, (*features, *both("answers"), *sizes), *map(kernels.pack, layers))
 
-    heads = np.moveaxis(tensors["head"], 2, 0)
-    means = heads.cumsum(axis=0, dtype=float) / np.arange(1, own.span + 1)[:, None, None, None]
-    pose = 1 + np.flatnonzero(own.output_halves[:, :, :6].any(axis=(0, 2)))[-1]
-    pose = -(-pose // kernels.GROUP) * kernels.GROUP
-    for name, each in (("", heads), ("_means", means), ("_pose", heads[..., :pose])):
-        table = (*halves, network.size, each.shape[-1], at("stride_sample"))
-        bind(f"answer{name}", kernels.answer, table, *map(kernels.pack, each))
+    means = tensors["head"].cumsum(axis=2, dtype=float) / np.arange(1, own.span + 1)[:, None]
+    others = both("answers", own.pose_columns)
+    for name, places, heads in (
+        ("answer_path", (*features, *both("path")), tensors["path"][:, :, None]),
+        ("answer_pose", (*both("path"), *both("answers")), tensors["poses"]),
+        ("answer", (*features, *others), tensors["head"]),
+        ("answer_means", (*features, *others), means[..., : own.mean_columns]),
+    ):
+        table = (*places, *heads.shape[1::2], at("stride_sample"))
+        bind(name, kernels.answer, table, *map(kernels.pack, np.moveaxis(heads, 2, 0)))
 
     stride = (own.parts, own.span)
     actions = (at("action"), at("ahead"), len(engine.action_names))
