@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from flapenv.controllers import controller as controller
     from flapenv.controllers import with_predictor as with_predictor
     from flapenv.datasets.collect import collect as collect
+    from flapenv.datasets.explore import explore as explore
     from flapenv.datasets.film import render as render
     from flapenv.datasets.importing import import_files as import_files
     from flapenv.datasets.replay import replay as replay
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from flapenv.engine.trim import CannotFly as CannotFly
     from flapenv.engine.trim import trim as trim
     from flapenv.envs.loop.settings import Loop as Loop
+    from flapenv.envs.mirrored import MirroredActions as MirroredActions
     from flapenv.envs.options import Randomization as Randomization
     from flapenv.envs.options import Sensors as Sensors
     from flapenv.envs.options import Wind as Wind
@@ -38,6 +40,7 @@ if TYPE_CHECKING:
     from flapenv.timing.run import timing_study as timing_study
     from flapenv.tour.demo import demo as demo
     from flapenv.training.control import train_control as train_control
+    from flapenv.training.dynamics import train_dynamics as train_dynamics
     from flapenv.training.export_onnx import export_onnx as export_onnx
     from flapenv.training.loads import train_loads as train_loads
     from flapenv.training.logged import train_logged as train_logged
@@ -53,6 +56,7 @@ _HOMES = {
     "LoadModel": "aero.protocol",
     "Loop": "envs.loop.settings",
     "Loads": "aero.protocol",
+    "MirroredActions": "envs.mirrored",
     "Motion": "aero.protocol",
     "Randomization": "envs.options",
     "Record": "envs.record",
@@ -71,9 +75,11 @@ _HOMES = {
     "controller": "controllers",
     "evaluate": "evaluation.evaluate",
     "evaluate_flights": "evaluation.flights",
+    "explore": "datasets.explore",
     "export_onnx": "training.export_onnx",
     "rebuild": "training.rebuild",
     "train_control": "training.control",
+    "train_dynamics": "training.dynamics",
     "train_loads": "training.loads",
     "train_logged": "training.logged",
     "force_stand": "aero.stand",

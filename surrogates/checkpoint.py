@@ -20,7 +20,8 @@ from torch import Tensor, nn
 
 from flaplog.files import write_folder
 from surrogates import models
-from surrogates.data import Floats, Scaler, TaskData
+from surrogates.data import Floats, Scaler, Split, TaskData
+from surrogates.envelope import fit_envelope
 from surrogates.models.base import Shape
 from surrogates.streaming import Stream, checked
 from surrogates.torch_state import torch_state
@@ -72,16 +73,26 @@ class Checkpoint:
         input_scaler: Scaler,
         target_scaler: Scaler,
         example: Floats,
+        envelope: Floats | None = None,
     ) -> None:
         self.description, self.network = description, network.eval()
         self.input_scaler, self.target_scaler = input_scaler, target_scaler
         self.example = example  # (rows, C_in): the inputs of the longest validation episode
+        self._envelope = envelope
         self.model, self.task = description.model, description.task
         self.inputs, self.targets = description.inputs, description.targets
         self.window, self.horizon = description.window, description.horizon
         self.padded = description.padded  # whether it has learned the start of an episode
         self.sample_period = description.sample_period
         self.vehicle, self.config = description.vehicle, description.config
+
+    @property
+    def envelope(self) -> Floats:
+        """The range of inputs that it has learned. If none was kept, a wide one about `example`."""
+        if self._envelope is None:
+            rows = self.input_scaler.normalise(self.example)
+            self._envelope = fit_envelope(Split("example", rows, rows, np.array([len(rows)])), 1.0)
+        return self._envelope
 
     def predict(self, windows: ArrayLike) -> Floats:
         """The next rows (n, horizon, C_out) after each of the windows (n, window, C_in)."""
@@ -100,6 +111,7 @@ class Checkpoint:
     def save(self, folder: Path, metrics: dict[str, Any]) -> None:
         tensors = {f"network.{key}": value for key, value in self.network.state_dict().items()}
         tensors["example"] = torch.from_numpy(self.example)
+        tensors["envelope"] = torch.from_numpy(self.envelope)
         for side, scaler in (("input", self.input_scaler), ("target", self.target_scaler)):
             tensors |= {f"{side}.{key}": torch.from_numpy(v) for key, v in vars(scaler).items()}
         write(folder, self.description, tensors, metrics)
@@ -167,6 +179,8 @@ def forecaster(fields: dict[str, Any], tensors: dict[str, Tensor]) -> Checkpoint
     expected["example"] = (max(1, rows), shape.inputs)
     for side, size in (("input", shape.inputs), ("target", shape.targets)):
         expected |= {f"{side}.mean": (size,), f"{side}.std": (size,)}
+    if "envelope" in tensors:
+        expected["envelope"] = (2, 5, shape.inputs)
     check_tensors(tensors, expected)
 
     network = models.build(description.model, shape, description.options)
@@ -176,7 +190,8 @@ def forecaster(fields: dict[str, Any], tensors: dict[str, Tensor]) -> Checkpoint
         for side in ("input", "target")
     )
     example = tensors["example"].float().numpy()
-    return Checkpoint(description, network, input_scaler, target_scaler, example)
+    envelope = tensors["envelope"].float().numpy() if "envelope" in tensors else None
+    return Checkpoint(description, network, input_scaler, target_scaler, example, envelope)
 
 
 def check_tensors(tensors: dict[str, Tensor], expected: dict[str, tuple[int, ...]]) -> None:

@@ -17,6 +17,7 @@ from surrogates.budget import Budget
 from surrogates.checkpoint import Checkpoint, describe
 from surrogates.data import Source, TaskData, read_task
 from surrogates.descent import check_optimiser
+from surrogates.envelope import fit_envelope
 from surrogates.forecasters import fit_forecaster
 from surrogates.metrics import score
 from surrogates.models.causal import CausalNetwork
@@ -91,9 +92,11 @@ def train(
             label=f"{model} {data.task} H={horizon}" if progress else None,
         )
         errors = score(network, test, place, data.targets, data.target_scaler.std)
-        checkpoint = Checkpoint(
-            description, network.cpu(), data.input_scaler, data.target_scaler, data.examples[0]
+        scalers, envelope = (
+            (data.input_scaler, data.target_scaler),
+            fit_envelope(data.splits["train"]),
         )
+        checkpoint = Checkpoint(description, network.cpu(), *scalers, data.examples[0], envelope)
         result = {
             "model": model,
             "task": data.task,

@@ -1,4 +1,4 @@
-"""Fly a surrogate beside its truth: load error, drift, return and speed, with plots."""
+"""Judge whether a surrogate is faithful under feedback, beside the physics that it learned."""
 
 import argparse
 from typing import Any
@@ -14,7 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--out", metavar="DIR", help="a new folder (default: flapenv-evaluation)")
     add("--aero", help="the truth, which may be module:name (default: that of the training data)")
-    add("--episodes", type=int, default=8, metavar="N", help="seeds to fly (default: 8)")
+    add("--episodes", type=int, metavar="N", help="seeds to fly (default: 8, or 32 for dynamics)")
     add("--beats", type=int, default=100, metavar="N", help="wingbeats in each (default: 100)")
     add("--seed", type=int, default=0, metavar="S")
 
@@ -35,6 +35,7 @@ def describe(result: dict[str, Any]) -> str:
         from flapenv.evaluation.flights import error_lines
 
         return "\n".join([*error_lines(result), f"Report: {result['report']}"])
+    from flapenv.evaluation.feedback import verdict
     from flapenv.evaluation.page import summary, tables
 
     lines = [summary(result)]
@@ -46,4 +47,4 @@ def describe(result: dict[str, Any]) -> str:
             "",
             *(row[0].ljust(first) + "".join(map(str.rjust, row[1:], widths)) for row in cells),
         ]
-    return "\n".join([*lines, "", f"Report: {result['report']}"])
+    return "\n".join([*lines, "", *verdict(result), f"Report: {result['report']}"])

@@ -11,62 +11,122 @@ from tqdm import tqdm
 
 import flaplog
 import surrogates
-from flapenv import checks, naming
-from flapenv.aero.protocol import AERO_NAMES, LoadModel
+from flapenv import checks
+from flapenv.aero.protocol import LoadModel
 from flapenv.control.flying import fly, play
 from flapenv.controllers import controller
 from flapenv.datasets.programs import stroke_program
 from flapenv.envs.core import Core
 from flapenv.envs.tape import Tape
 from flapenv.evaluation import metrics
-from flapenv.evaluation.page import Flight, write_report
+from flapenv.evaluation.feedback import (
+    FIRST_SEED,
+    SLOW_BEATS,
+    SLOW_EPISODES,
+    judge,
+    trials,
+    truth_of,
+)
+from flapenv.evaluation.page import Flight, Series, write_report
+from flapenv.evaluation.pilots import cases
 from flapenv.learned.shipped import SURROGATES, locate
 from flapenv.make import Env, VectorEnv, build
 from flapenv.reports.folders import result_folder, to_json
 from flapenv.tasks.signals import Unlimited
 from flapenv.vehicles.vehicle import Vehicle
 from flaplog.files import new_folder
+from surrogates.stepwise.dynamics import DynamicsModel
 from surrogates.stepwise.loads import LoadNetwork
 
-FIRST_SEED = 2**62  # `collect` would need a seed of 2**30 to have flown one of these episodes
 MANY_ENVS = 1024
+Plotted = tuple[Series, Series, float]  # loads, drifts, and the samples in a wingbeat
 SWEEP_SPEEDS, SWEEP_BEATS = np.linspace(0.25, 3, 12), 2  # nominal tip speeds, wingbeats
 
 
 def evaluate(
-    surrogate: str | PathLike[str],
+    surrogate: Any,
     out: str | PathLike[str] | None = None,
     *,
     aero: str | LoadModel | None = None,
-    episodes: int = 8,
+    episodes: int | None = None,
     beats: int = 100,
     seed: int = 0,
     progress: bool = False,
 ) -> dict[str, Any]:
-    """Errors, drift, return and speed of a load model or a forward model.
+    """Whether a surrogate is `faithful` under feedback, the `reasons`, its errors and its speed.
 
-    The truth is `aero`, by default that of the training data. A load model is flown in gusts, on
-    asymmetric strokes. The new folder `out` gets `report.html` and `evaluation.json`.
+    `surrogate` is a checkpoint's folder, a shipped model's name or a loaded checkpoint. The truth
+    is `aero`, by default that of the training data. Each controller flies `episodes` seeds: by
+    default 32 of a dynamics model, and 8 of a load model or a forward model, which are also flown
+    open loop. The new folder `out` gets `report.html` and `evaluation.json`.
     """
+    model = surrogate
+    if isinstance(surrogate, str | PathLike):
+        model = surrogates.load_any(locate("surrogate", surrogate, SURROGATES))
+    if not isinstance(model, surrogates.Checkpoint | LoadNetwork | DynamicsModel):
+        raise ValueError("evaluate takes a trained model of a vehicle's dynamics or of its loads")
+    dynamics = isinstance(model, DynamicsModel)
+    episodes = (32 if dynamics else 8) if episodes is None else episodes
     checks.whole("episodes", episodes, 1, 1024)
     checks.whole("beats", beats, 1, 10_000)
     checks.whole("episodes x beats", episodes * beats, 1, 100_000)
     checks.whole("seed", seed, 0, 2**28)
     folder = result_folder(out, "flapenv-evaluation")
-    model = surrogates.load_any(locate("surrogate", surrogate, SURROGATES))
-    network, origin = model if isinstance(model, LoadNetwork) else None, model.description
-    rate, config = 1 / origin.sample_period, origin.config or {}
-    vehicle = build("FlapKAD-v0", 1, surrogate=surrogate, sample_rate=rate).engine.vehicles[0]
-    if aero is None and (config.get("aero") not in AERO_NAMES or config.get("surrogate")):
+    name = type(model).__name__ if model is surrogate else str(surrogate)
+    if (truth := truth_of(model, aero)) is None:
         raise ValueError(
-            f"{surrogate} did not learn from a built-in model, so its truth cannot be flown: give "
+            f"{name} did not learn from a built-in model, so its truth cannot be flown: give "
             "an aero to compare it with. Its held-out errors are in its metrics.json"
         )
-    truth = config["aero"] if aero is None else naming.given(aero)
+    sizes = {"episodes": episodes, "beats": beats, "seed": seed}
+    result = {"surrogate": name, "truth": truth if isinstance(truth, str) else type(truth).__name__}
+    study = _in_flight if dynamics else _open_and_closed
+    figures, plotted = study(model, truth, progress, **sizes)
+    whole: dict[str, Any] = result | sizes | judge(model, truth, **sizes) | figures
+    with new_folder(folder) as draft:
+        (draft / "evaluation.json").write_text(to_json(whole))
+        write_report(draft / "report.html", whole, *plotted)
+    return whole | {"report": str(folder / "report.html")}
+
+
+def _in_flight(
+    model: Any, truth: Any, progress: bool, episodes: int, beats: int, seed: int
+) -> tuple[dict[str, Any], Plotted]:
+    """A dynamics model's speed, and its loads and drift under the first of its controllers."""
+    trial, flights, speed = next(trials(model, truth, seed)), {}, {}
+    vehicle, slow = trial.shared["vehicle"], truth != "blade-element"
+    duration = min(beats, SLOW_BEATS) / vehicle.stroke.frequency
+    seeds = FIRST_SEED + (seed << 32) + np.arange(min(episodes, SLOW_EPISODES if slow else 8))
+    for name in tqdm(trial.physics, "evaluate", disable=None if progress else True):
+        env = trial.env(name, len(seeds), duration=duration)
+        flights[name] = _piloted(env.core, seeds, cases(env)[0].pilot(env))
+        many = 8 if slow and name == "truth" else 4 * MANY_ENVS
+        keywords = trial.shared | trial.physics[name] | {"task": trial.task, "wind": None}
+        speed[name] = {"envs": many, "vehicle_step_us": step_cost(many, **keywords)}
+        speed[name]["single_step_us"] = step_cost(None, **keywords)
+    figures: dict[str, Any] = {"kind": "dynamics", "speed": speed}
+    beat = trial.shared["sample_rate"] / vehicle.stroke.frequency
+    if len(flights["surrogate"]) < len(seeds):  # some were out of range from their start
+        return figures, ({}, {}, beat)
+    loads = metrics.forecast(flights)
+    return figures | {"loads": metrics.errors(loads)}, (
+        loads,
+        {"controlled": metrics.drifts(flights)},
+        beat,
+    )
+
+
+def _open_and_closed(
+    model: Any, truth: Any, progress: bool, episodes: int, beats: int, seed: int
+) -> tuple[dict[str, Any], Plotted]:
+    """A load model is flown in gusts, on asymmetric strokes, and a forward model as its data were."""
+    network, origin = model if isinstance(model, LoadNetwork) else None, model.description
+    rate, config = 1 / origin.sample_period, origin.config or {}
+    vehicle = build("FlapKAD-v0", 1, surrogate=model, sample_rate=rate).engine.vehicles[0]
     shared = {"vehicle": vehicle, "sample_rate": rate}
     shared |= {"wind": True} if network else {"mount": config.get("mount")}
     physics: dict[str, dict[str, Any]] = {"truth": {"aero": truth}}
-    physics["surrogate"] = {"surrogate": surrogate}
+    physics["surrogate"] = {"surrogate": model}
     if truth != "blade-element":
         physics["blade_element"] = {}
     physics = {name: shared | keywords for name, keywords in physics.items()}
@@ -94,12 +154,7 @@ def evaluate(
 
     truths = flights["open_loop"]["truth"]
     result: dict[str, Any] = {
-        "surrogate": str(surrogate),
         "kind": "loads" if network else "forward",
-        "truth": truth if isinstance(truth, str) else type(truth).__name__,
-        "episodes": episodes,
-        "beats": beats,
-        "seed": seed,
         "speed": speed,
         "open_loop": metrics.outcomes(flights["open_loop"], beat),
         "controlled": {"task": task, "controller": pilot, "skipped": unpiloted},
@@ -114,20 +169,22 @@ def evaluate(
         loads = metrics.forecast(flights["open_loop"])
     result["loads"] = metrics.errors(loads)
     drifts = {way: metrics.drifts(flown) for way, flown in flights.items() if flown}
-    with new_folder(folder) as draft:
-        (draft / "evaluation.json").write_text(to_json(result))
-        write_report(draft / "report.html", result, loads, drifts, beat)
-    return result | {"report": str(folder / "report.html")}
+    return result, (loads, drifts, beat)
 
 
-def step_cost(count: int | None, seconds: float = 0.2, **keywords: Any) -> float:
-    """Microseconds of CPU for one vehicle's FlapKAD-v0 step: in a vector env, or a single one."""
-    keywords |= {"action": "angles", "threads": 1}
-    env = VectorEnv("FlapKAD-v0", count, **keywords) if count else Env("FlapKAD-v0", **keywords)
-    engine, steps = env.core.engine, 64  # in which the wake grows to its full length
-    clock = np.arange(steps, dtype=float) * engine.sample_period
+def step_cost(
+    count: int | None, seconds: float = 0.2, task: str = "FlapKAD-v0", **keywords: Any
+) -> float:
+    """Microseconds of CPU for one vehicle's env step: in a vector env, or a single one."""
+    keywords = {"action": "angles"} | keywords | {"threads": 1}
+    env = VectorEnv(task, count, **keywords) if count else Env(task, **keywords)
+    engine, samples = env.core.engine, 64  # in which the wake grows to its full length
+    clock = np.arange(samples, dtype=float) * engine.sample_period
     angles = stroke_program(engine.vehicles[0], clock, np.zeros(1, np.int64), False)[0]
     actions = engine.vehicles[0].tree.scale_angles(angles).astype(np.float32)
+    if engine.action == "wingbeat":
+        actions = np.zeros((samples, len(engine.action_names)), np.float32)
+    actions = actions[:: env.core.step_samples]
     actions = actions[:, None].repeat(count, axis=1) if count else actions
     costs, began = list[float](), time.process_time()
     while len(costs) < 2 or time.process_time() - began < seconds:
@@ -135,7 +192,7 @@ def step_cost(count: int | None, seconds: float = 0.2, **keywords: Any) -> float
         start, done = time.process_time(), 0
         for action in actions:
             done += 1
-            if env.step(action)[2] is True:
+            if any(ended is True for ended in env.step(action)[2:4]):
                 break
         costs.append((time.process_time() - start) / done)
     return 1e6 * float(np.median(costs[1:])) / (count or 1)

@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
+from flapenv.evaluation.feedback import verdict
 from flapenv.reports.page import Page
 
 Flight = dict[str, NDArray[Any]]  # one episode's channels
@@ -25,30 +26,29 @@ _BEATS_SHOWN = 4
 
 def tables(result: dict[str, Any]) -> dict[str, Table]:
     """The figures by heading, for the page and for the terminal."""
-    loads, speed = result["loads"], result["speed"]
-    models = list(loads)
-    found = {
-        "Load error": (
-            ["", *(f"{_label(m)}: {what}" for m in models for what in ("RMS", "R2"))],
+    found, speed = _feedback_tables(result), result["speed"]
+    if loads := result.get("loads"):
+        found["Load error"] = (
+            ["", *(f"{_label(m)}: {what}" for m in loads for what in ("RMS", "R2"))],
             [
-                [_with_unit(name), *(v for m in models for v in loads[m][name].values())]
+                [_with_unit(name), *(v for m in loads for v in loads[m][name].values())]
                 for name in loads["surrogate"]
             ],
         )
-    }
-    flown = {title: result[way] for way, title in _WAYS.items() if "return" in result[way]}
-    found["Drift (m)"] = (
-        ["", "wingbeats", "episodes", *map(_label, models)],
-        [
-            [title, int(beats), row["episodes"], *(row[m] for m in models)]
-            for title, outcome in flown.items()
-            for beats, row in outcome["drift_m"].items()
-        ],
-    )
-    found["Return"] = (
-        ["", *map(_label, speed)],
-        [[title, *outcome["return"].values()] for title, outcome in flown.items()],
-    )
+    flown = {title: result[way] for way, title in _WAYS.items() if "return" in result.get(way, ())}
+    if loads and flown:
+        found["Drift (m)"] = (
+            ["", "wingbeats", "episodes", *map(_label, loads)],
+            [
+                [title, int(beats), row["episodes"], *(row[m] for m in loads)]
+                for title, outcome in flown.items()
+                for beats, row in outcome["drift_m"].items()
+            ],
+        )
+        found["Return"] = (
+            ["", *map(_label, speed)],
+            [[title, *outcome["return"].values()] for title, outcome in flown.items()],
+        )
     found["Speed (microseconds of CPU)"] = (
         ["", "envs", "a vehicle's step", "a single env's step"],
         [[_label(model), *costs.values()] for model, costs in speed.items()],
@@ -56,7 +56,35 @@ def tables(result: dict[str, Any]) -> dict[str, Table]:
     return found
 
 
+def _feedback_tables(result: dict[str, Any]) -> dict[str, Table]:
+    both = [(figure, who) for figure in ("return", "rms_error") for who in ("truth", "surrogate")]
+    header = ["", "true return", "its return", "true RMS error", "its RMS error", "out of range"]
+    found = {
+        f"Under feedback on {task}": (
+            header,
+            [
+                [
+                    row["controller"],
+                    *(row[who][figure] for figure, who in both),
+                    f"{row['out_of_range']} of {row['flights']}",
+                ]
+                for row in result["controllers"]
+                if row["task"] == task
+            ],
+        )
+        for task in dict.fromkeys(row["task"] for row in result["controllers"])
+    }
+    if margins := result["delay_margins"]:
+        rows = [
+            [f"{r['controller']}, {r['task']}", r["truth_ms"], r["surrogate_ms"]] for r in margins
+        ]
+        found["Delay margin (ms)"] = (["", "truth", "surrogate"], rows)
+    return found
+
+
 def summary(result: dict[str, Any]) -> str:
+    if result["kind"] == "dynamics":
+        return f"{result['surrogate']} against the truth, {result['truth']}, on new seeds."
     piloted = result["controlled"]
     closing = f"and by the {piloted['controller']} controller on {piloted['task']}."
     if piloted["skipped"]:
@@ -72,24 +100,31 @@ def write_report(
 ) -> Path:
     page, learned_loads = Page("Surrogate evaluation"), result["kind"] == "loads"
     page.text(summary(result))
-    caption = f"The first {_BEATS_SHOWN} wingbeats of the first open-loop episode."
+    heading, *reasons = verdict(result)
+    page.heading(heading.rstrip(":"))
+    for reason in reasons:
+        page.text(reason.strip())
+    way = "episode under a controller" if result["kind"] == "dynamics" else "open-loop episode"
+    caption = f"The first {_BEATS_SHOWN} wingbeats of the first {way}."
     if learned_loads:
         caption += " Every model is given the true flight's motion. Forces are on the whole"
         caption += " vehicle and moments on the left wing, in world axes."
-    measure = "position" if learned_loads else "height"
-    figures = {
-        "Load error": (_traces(loads, beat), caption),
-        "Drift (m)": (
-            _drift(drifts, beat),
-            f"Distance in {measure} from the true flight of the same seed: each episode and the "
-            "mean, for as long as every model flies.",
-        ),
-    }
+    measure = "height" if result["kind"] == "forward" else "position"
+    figures = {}
+    if loads:
+        figures["Load error"] = [(_traces(loads, beat), caption)]
+        figures.setdefault("Drift (m)" if "open_loop" in result else "Load error", []).append(
+            (
+                _drift(drifts, beat),
+                f"Distance in {measure} from the true flight of the same seed: each episode and the "
+                "mean, for as long as every model flies.",
+            )
+        )
     for heading, table in tables(result).items():
         page.heading(heading)
         page.table(*table)
-        if heading in figures:
-            page.figure(*figures[heading])
+        for figure in figures.get(heading, ()):
+            page.figure(*figure)
     if learned_loads:
         page.heading("Beyond the training range")
         page.text(

@@ -1,29 +1,34 @@
 """A forward model as the dynamics: the servos run, and the model forecasts the response."""
 
 import copy
-from collections.abc import Collection, Iterable
-from os import PathLike
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 
 from flapenv.engine.batch import Engine
-from flapenv.engine.layout import Block, Indices, Mask
-from flapenv.engine.stepper import MOVE, Stepper
+from flapenv.engine.layout import Indices, Mask
+from flapenv.engine.stepper import ISSUE, MOVE
 from flapenv.learned.checkpoints import require_match, warn_if_unpadded
+from flapenv.learned.standing_in import StandIn, Use
 from flaplog.channels import ANGLES
 from surrogates.checkpoint import Checkpoint
+from surrogates.envelope import SETTLING, Watch
 
 RESPONSES = ("cz_left", "cz_right", "cz_total", "vertical_velocity")
 MIRROR_TOLERANCE = 1e-4
 
 
-class ForwardDynamics(Stepper):
-    """The body is held and no aerodynamics are computed, so the servos move unloaded wings."""
+class ForwardDynamics(StandIn):
+    """The body is held and no aerodynamics are computed, so the servos move unloaded wings.
+
+    An episode is out of range from the sample at which its wings move unlike any in the model's
+    data: beyond their `envelope`, or not as mirror images if the model sees only one.
+    """
 
     keeps_state = True
 
-    def __init__(self, engine: Engine, checkpoint: Checkpoint, source: str | PathLike[str]) -> None:
+    def __init__(self, engine: Engine, checkpoint: Checkpoint, source: str, use: Use) -> None:
         if not (
             set(checkpoint.inputs) <= set(ANGLES) and set(checkpoint.targets) >= set(RESPONSES)
         ):
@@ -34,8 +39,12 @@ class ForwardDynamics(Stepper):
         require_match(checkpoint, engine, source)
         warn_if_unpadded(checkpoint, source)
         self._mirrored_only = not {"flap_left", "flap_right"} <= set(checkpoint.inputs)
-        self._mirror = engine.layout.form.mirror_actions(engine.action)
-        self._wingbeat = engine.action == "wingbeat"
+        self._mirror = engine.layout.form.mirror_actions("angles")
+        self._guarded, self._scaler = use.guarded, checkpoint.input_scaler
+        self._watch, self._envelope = (
+            Watch(engine.size, len(checkpoint.inputs)),
+            checkpoint.envelope,
+        )
         self._stream = checkpoint.stream(engine.size)
         joints = [joint.name for joint in engine.layout.form.joints]
         self._inputs = [joints.index(name) for name in checkpoint.inputs]
@@ -43,19 +52,7 @@ class ForwardDynamics(Stepper):
         self._next = np.zeros((engine.size, len(RESPONSES)), np.float32)
         for name in ("loaded", "free", "sliding"):
             engine.set(name, 0)
-
-    def check(self, actions: Block) -> None:
-        values = actions.clip(-1, 1)
-        if (
-            self._mirrored_only
-            and (wrong := np.abs(values - values @ self._mirror.T) > MIRROR_TOLERANCE).any()
-        ):
-            rule = "flap_right = -flap_left and twist_right = twist_left"
-            raise ValueError(
-                f"env {wrong.any(axis=1).argmax()} has an asymmetric action, and this surrogate "
-                "knows only mirrored flight: "
-                + ("equal left and right strokes" if self._wingbeat else rule)
-            )
+        super().__init__(engine, ("angle", "rate", "cz", "vertical_velocity"))
 
     def check_start(self, names: Collection[str]) -> None:
         if names:
@@ -69,16 +66,29 @@ class ForwardDynamics(Stepper):
         engine.set("velocity", 0, envs)
         engine.set("attitude", [1, 0, 0, 0], envs)
         engine.run(("IF_RUNNING", "rates"))
-        forecast = self._stream.reset(engine.get("angle")[:, self._inputs], mask)
+        angles = engine.get("angle")[:, self._inputs]
+        self._watch.reset(self._scaler.normalise(angles), mask)
+        forecast = self._stream.reset(angles, mask)
         self._next = forecast[:, 0, self._columns]
         self._respond(engine, mask)
 
     def sample(self, engine: Engine) -> None:
-        engine.run((*MOVE, "rates"))
+        engine.run(ISSUE)
         running = engine.get("running") > 0
+        if self._guarded and (left := running & self._out_of_range(engine)).any():
+            running = self.truncate(engine, left)
+        engine.run(("IF_RUNNING", *MOVE[len(ISSUE) :], "rates"))
         self._respond(engine, running)
-        forecast = self._stream.step(engine.get("angle")[:, self._inputs], running)
+        angles = engine.get("angle")[:, self._inputs]
+        self._watch.step(self._scaler.normalise(angles), running)
+        forecast = self._stream.step(angles, running)
         self._next = forecast[:, 0, self._columns]
+
+    def _out_of_range(self, engine: Engine) -> Mask:
+        commands = engine.get("command")
+        uneven = (np.abs(commands - commands @ self._mirror.T) > MIRROR_TOLERANCE).any(axis=1)
+        unknown = self._watch.outside(self._envelope, engine.clock >= SETTLING)
+        return np.asarray(unknown | (uneven & self._mirrored_only))
 
     def _respond(self, engine: Engine, mask: Mask) -> None:
         envs = None if mask.all() else np.flatnonzero(mask)
@@ -87,13 +97,10 @@ class ForwardDynamics(Stepper):
         engine.set("vertical_velocity", values[:, 3], envs)
 
     def save(self) -> Any:
-        return copy.deepcopy(self._stream), self._next.copy()
+        return copy.deepcopy(self._stream), self._next.copy(), self._watch.memory.copy()
 
     def restore(self, saved: Any, sources: Indices) -> None:
         if len(saved[1]) != len(sources):
             raise ValueError("on a forward surrogate, a snapshot of one env cannot fill a batch")
         self._stream, self._next = copy.deepcopy(saved[0]), saved[1].copy()
-
-    def channels(self, names: Iterable[str]) -> Iterable[str]:
-        known = (*ANGLES, *RESPONSES, "stroke_phase", "action")
-        return [name for name in names if name.startswith(known)]
+        self._watch.memory[:] = saved[2]

@@ -43,6 +43,7 @@ class Physics:
         self.trained_mount: str | None = None
         self._dynamics: Any = None
         self._logged: Any = None
+        self._module: Any = None  # a user's own
         self._gusts = False
         if surrogate is not None:
             self._open(surrogate)
@@ -59,7 +60,7 @@ class Physics:
         if not isinstance(model, surrogates.Checkpoint | Stepwise):
             from flapenv.learned.dynamics.own import checked
 
-            self._dynamics = checked(model)
+            self._module = checked(model)
             return
         self.trained_vehicle = model.description.vehicle
         if isinstance(model, surrogates.Checkpoint):
@@ -90,11 +91,11 @@ class Physics:
             raise ValueError("only a residual load model sees wing_damage: leave it out")
         self._gusts = bool(wind.gust_speed or wind.turbulence)
         unseen = {"engine": self._mujoco, "aero": self._own_aero}
-        if about := getattr(self._dynamics, "description", None):
+        if self._dynamics is not None:
             from flapenv.learned.dynamics.conditions import check_conditions
 
-            check_conditions(about, str(self._source), mount, wind, randomize)
-        elif self._dynamics is not None:
+            check_conditions(self._dynamics.description, str(self._source), mount, wind, randomize)
+        elif self._module is not None:
             unseen["randomize"] = randomize != Randomization()
         elif self._logged is not None:
             from flapenv.learned.logged import check_task
@@ -131,7 +132,7 @@ class Physics:
     def equip(self, core: Core) -> None:
         """Make this what flies the batch."""
         engine, use = core.engine, Use(self._gusts)
-        if self._dynamics is not None and isinstance(core.runner, TracedRunner):
+        if (self._dynamics, self._module) != (None, None) and isinstance(core.runner, TracedRunner):
             judged = set[str]()
             noted = State(engine.layout, lambda name: (judged.add(name), engine.get(name))[1])  # type: ignore[func-returns-value]
             core.task.end(noted), core.task.error(noted)
@@ -151,20 +152,20 @@ class Physics:
 
             return LoggedFlight(engine, self._logged, str(self._source), use.guarded)
         require_airframe(engine.designs[0], "flight without the robot's own model as surrogate=")
-        if hasattr(self._dynamics, "description"):
+        if self._dynamics is not None:
             from flapenv.learned.dynamics.stepper import LearnedDynamics
             from flapenv.learned.origins import require_same_vehicle
 
             require_same_vehicle(self._dynamics.description, engine, str(self._source))
             return LearnedDynamics(engine, self._dynamics, use)
-        if self._dynamics is not None:
+        if self._module is not None:
             from flapenv.learned.dynamics.own import OwnDynamics
 
-            return OwnDynamics(engine, self._dynamics, use)
+            return OwnDynamics(engine, self._module, use)
         if self._checkpoint is not None:
             from flapenv.learned.forward import ForwardDynamics
 
-            return ForwardDynamics(engine, self._checkpoint, str(self._source))
+            return ForwardDynamics(engine, self._checkpoint, str(self._source), use)
         if self._mujoco:
             from flapenv.engine.mujoco.stepper import MujocoStepper
             from flapenv.engine.mujoco.world import World

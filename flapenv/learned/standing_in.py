@@ -3,9 +3,12 @@
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
+import numpy as np
+
 from flapenv.engine.batch import Engine
+from flapenv.engine.ends import End
 from flapenv.engine.fields import FIELDS, Role
-from flapenv.engine.layout import Channel, Layout
+from flapenv.engine.layout import Channel, Layout, Mask
 from flapenv.engine.stepper import Stepper
 
 _COMMANDED = ("command", "stroke_phase", "wind")  # the env's own, whatever flies the vehicle
@@ -37,6 +40,13 @@ class StandIn(Stepper):
             if own := layout.channels.get(name):
                 hidden.channels[name] = Channel(own.field._replace(role=Role.SCRATCH), *own[1:])
         return hidden
+
+    def truncate(self, engine: Engine, left: Mask) -> Mask:
+        """End these episodes before the sample is flown. Returns who is still running."""
+        running = (engine.get("running") > 0) & ~left
+        engine.set("end", np.where(left, End.OUT_OF_RANGE, engine.end))
+        engine.set("running", running)
+        return np.asarray(running)
 
     def sense(self, engine: Engine) -> None:
         """Its loads stay as it last predicted them."""

@@ -11,7 +11,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
 
 from flapenv import checks, naming
-from flapenv.engine.ends import LAST_TRUNCATION
+from flapenv.engine.ends import End
 from flapenv.envs.common import MAX_SEED, Common
 from flapenv.envs.core import Core
 from flapenv.envs.record import Recording
@@ -119,7 +119,8 @@ class FlapVecEnv(Common, VecEnv):
                 end = int(scores[n, END])
                 infos[n] = {
                     "terminal_observation": core.observations[n].copy(),
-                    "TimeLimit.truncated": end <= LAST_TRUNCATION,
+                    # Not after `out_of_range`: a value credited there would reward leaving.
+                    "TimeLimit.truncated": end == End.TIME_LIMIT,
                     "end_reason": core.runner.end_names[end],
                     "reward_terms": dict(zip(terms, scores[n, TERMS:].tolist(), strict=True)),
                     "episode": {"r": float(self._returns[n]), "l": int(lengths[n])},

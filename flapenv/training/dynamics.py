@@ -10,6 +10,7 @@ import torch
 
 from flapenv import checks
 from flapenv.envs.options import Randomization
+from flapenv.evaluation.feedback import judge
 from flapenv.learned.dynamics.quantities import Quantities, Told, has_hidden_state
 from flapenv.learned.dynamics.stepper import stride_of
 from flapenv.training.dynamics_data import Source, read_calls
@@ -22,8 +23,8 @@ from surrogates.torch_state import torch_state
 from surrogates.training import check_settings
 
 Data = str | PathLike[str]
-WINDOWS, RATE = 8_000_000, 6e-3
-STEP_SHARE = 0.65  # of the budget, for the network that flies whole env steps
+WINDOWS, RATE = 6_000_000, 6e-3
+STEP_SHARE = 0.7  # of the budget, for the network that flies whole env steps
 LONGEST_STRIDE = 48  # samples
 # What errors cost. Those of the body's motion add up over a flight, and those of the loads do not.
 IMPORTANCE = {"position": 1.5, "attitude": 3, "velocity": 6, "angular_velocity": 6}
@@ -83,7 +84,8 @@ def train_dynamics(
         "parameters": sum(parameter.numel() for parameter in made.parameters()),
         "training": {"seconds": sum(each["seconds"] for each in training), "networks": training},
     }
-    made.requires_grad_(False).save(folder, result)
+    result |= judge(made.requires_grad_(False), episodes=8, beats=40, margins=False)
+    made.save(folder, result)
     return result | {"checkpoint": str(folder)}
 
 

@@ -59,7 +59,9 @@ def describe(result: dict[str, Any]) -> str:
     )
     lines = [f"Trained a {result['task']} model ({size:,} parameters) in {seconds:.1f} s."]
     if result["task"] == "dynamics":
-        pass
+        from flapenv.evaluation.feedback import verdict
+
+        lines += verdict(result)
     elif result["task"] == "control":
         lines.append(
             f"It finished {test['finished']} of {test['episodes']} new episodes of {result['env']}."

@@ -7,7 +7,6 @@ import numpy as np
 import torch
 
 from flapenv.engine.batch import Engine
-from flapenv.engine.ends import End
 from flapenv.engine.layout import Indices, Mask
 from flapenv.engine.state import axes_of, product, quaternion
 from flapenv.engine.stepper import ISSUE
@@ -32,10 +31,12 @@ class OwnDynamics(StandIn):
     """Calls the module once a sample. Gravity, kinematics and the mount are the engine's."""
 
     def __init__(self, engine: Engine, module: torch.nn.Module, use: Use) -> None:
+        if engine.layout.form.battery or engine.layout.form.cranks:
+            raise ValueError("a module of your own cannot fly a vehicle with a battery or a crank")
         self._module, self._guarded = module, use.guarded
         self._memory = np.zeros((engine.size, int(getattr(module, "memory_size", 0))), np.float32)
-        self._given = list(self._ask(engine))
-        known = [name for name in self._given if name in OPTIONAL]
+        self.absent = set()
+        known = [name for name in self._ask(engine) if name in OPTIONAL]
         known += ["force"] * ("wing_force" in known)
         body = ("position", "attitude", "velocity", "angular_velocity", "specific_force")
         super().__init__(engine, [*body, *known])
@@ -46,10 +47,7 @@ class OwnDynamics(StandIn):
         state["air_velocity"] = np.matvec(axes, engine.get("velocity") - engine.get("wind"))
         state |= {"up": axes[:, :, 2].copy(), "memory": self._memory.copy()}
         state["dt"] = engine.get("sample_period")
-        if "angle" not in getattr(self, "_given", ["angle"]):
-            del state["angle"]
-        if "rate" not in getattr(self, "_given", ["rate"]):
-            del state["rate"]
+        state = {name: values for name, values in state.items() if name not in self.absent}
         with torch.no_grad():
             found = self._module({name: torch.from_numpy(values) for name, values in state.items()})
         shapes = dict.fromkeys(NEEDED, (3,)) | {name: engine.shape_of(name) for name in OPTIONAL}
@@ -76,8 +74,7 @@ class OwnDynamics(StandIn):
         engine.run(ISSUE)
         found, running = self._ask(engine), engine.get("running") > 0
         if self._guarded and (left := running & ~(found.get("novelty", 0) <= np.ones(1))).any():
-            engine.set("end", np.where(left, End.OUT_OF_RANGE, engine.end))
-            engine.set("running", running := running & ~left)
+            running = self.truncate(engine, left)
         envs, dt = np.flatnonzero(running), engine.sample_period
         free, rises = engine.mount == "free", engine.mount != "fixed"
         attitude, velocity, spin = map(engine.get, ("attitude", "velocity", "angular_velocity"))
