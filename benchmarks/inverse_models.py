@@ -23,7 +23,7 @@ import torch
 import flapenv
 import flaplog
 import surrogates
-from flapenv.evaluation.evaluate import FIRST_SEED
+from flapenv.evaluation.feedback import FIRST_SEED
 from flapenv.make import VectorEnv
 from flapenv.training.control import tracking
 from surrogates.models import PAPER

@@ -5,7 +5,7 @@ import itertools
 import math
 from collections.abc import Callable
 from os import PathLike
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,14 +17,13 @@ from flapenv.control.flying import steps
 from flapenv.datasets.collect import MAX_EPISODES, PLUG_IN_BATCH, Flown, fill
 from flapenv.datasets.exploring import Chances, angle_commands, draw_starts, stroke_noise
 from flapenv.engine.ends import End
-from flapenv.engine.trim import CannotFly
 from flapenv.envs.core import Core
 from flapenv.envs.options import Randomization, Wind, read_option
 from flapenv.envs.tape import Tape
 from flapenv.learned.dynamics.quantities import recorded
 from flapenv.make import TaskLike, build, task_id
 from flapenv.tasks.chance import Random, Seeds
-from flapenv.tasks.flight import Cruise, Flight, Hover
+from flapenv.tasks.flight import Cruise, Hover, Track
 
 # All are our choices.
 EPISODES = {"wingbeat": 4096, "angles": 3072}
@@ -35,7 +34,8 @@ GAINS = (0.15, 0.5, 1.4, 0.05, 4.0)  # of the classic controller. `evaluate` use
 WEATHERS = {False: (0.0, 1.0, 1.5), True: (0.0, 1.25, 2.5)}  # times the moderate wind
 WIDER = 1.5  # times the moderate randomisation, so that the model has seen beyond it
 DELAY_BEATS = (0, 0, 0, 0, 0.5, 0.5, 1, 2, 4)  # the longest of each kind of loop
-UNSTEERED, UNLIMITED = 0.2, 0.12  # shares of flights: in open loop, and flying on after a crash
+# Shares of flights: in open loop, flying on after a crash, and starting as the task would.
+UNSTEERED, UNLIMITED, OWN_STARTS = 0.2, 0.12, 0.2
 
 
 def explore(
@@ -68,17 +68,25 @@ def explore(
     keywords |= {"duration": BEATS[engine.action] / vehicle.stroke.frequency}
     if workers or scheduler:
         keywords.setdefault("threads", 1)
-    slow = engine.stepper is not None and keywords.get("surrogate") is None
+    if keywords.get("surrogate") is not None:
+        raise ValueError("explore flies the physics: give aero=, not surrogate=")
+    slow = engine.stepper is not None
     if episodes is None:
         episodes = PLUG_IN_EPISODES if slow else EPISODES[engine.action]
     checks.whole("episodes", episodes, 1, MAX_EPISODES)
     size = PLUG_IN_BATCH if slow else GROUP
     # A task of the user's own is explored by the nearest of ours, which `classic` can fly.
-    flown = task if isinstance(config.task, Flight) else Cruise if vehicle.stroke.speed else Hover
+    flown = (
+        task
+        if type(config.task) in (Hover, Cruise, Track)
+        else Cruise
+        if vehicle.stroke.speed
+        else Hover
+    )
     core = build(flown, 1, **keywords)
     tape = _tape(core, lambda _: None)
     attrs = tape.attributes() | {"seed": seed, "config": config.config, "explored": True}
-    fly = functools.partial(_fly, flown, keywords, WEATHERS[wind], size)
+    fly = functools.partial(_fly, (task, flown), keywords, WEATHERS[wind], size)
     places: dict[str, Any] = {"workers": workers, "scheduler": scheduler, "progress": progress}
     return fill(path, episodes, seed, fly, size, core, tape, attrs, resume=resume, **places)
 
@@ -99,67 +107,93 @@ def _tape(core: Core, sink: Callable[[flaplog.Episodes], None]) -> Tape:
     return Tape(core, np.arange(core.size), sink, wait=True, channels=names)
 
 
+class _Plan(NamedTuple):
+    """The flights of one group."""
+
+    asked: TaskLike  # whose starts some of them take
+    flown: TaskLike
+    keywords: dict[str, Any]
+    seeds: Seeds
+    gain: float
+
+    def starts(self, core: Core) -> dict[str, Any]:
+        drawn = draw_starts(self.seeds, core)
+        own = build(self.asked, core.size, **self.keywords | {"aero": "blade-element"})
+        own.reset(own.everyone, self.seeds)
+        taken = Random(self.seeds, streams.OWN_START).uniform(size=1) < OWN_STARTS
+        return {name: np.where(taken, own.engine.get(name), drawn[name]) for name in drawn}
+
+    def unlimited(self, random: Random) -> Any:
+        """Where the task is not the one flown, its limits may be wider."""
+        return random.uniform() < UNLIMITED * (1 if self.asked == self.flown else 4)
+
+
 def _fly(
-    task: TaskLike, keywords: dict[str, Any], weathers: tuple[float, ...], size: int, batch: range
+    tasks: tuple[TaskLike, TaskLike],
+    keywords: dict[str, Any],
+    weathers: tuple[float, ...],
+    size: int,
+    batch: range,
 ) -> Flown:
     parts: list[flaplog.Episodes] = []
     for group, members in itertools.groupby(batch, lambda seed: seed // size):
-        seeds = np.array(list(members))
-        wind, gain = _weather(weathers[group % len(weathers)]), GAINS[group % len(GAINS)]
-        own = keywords | {"wind": wind}
-        if own["action"] == "wingbeat":
-            parts += _fly_strokes(task, own, seeds, gain)
-        else:
-            parts += _fly_angles(task, own, seeds, gain)
+        own = keywords | {"wind": _weather(weathers[group % len(weathers)])}
+        plan = _Plan(*tasks, own, np.array(list(members)), GAINS[group % len(GAINS)])
+        parts += _fly_strokes(plan) if own["action"] == "wingbeat" else _fly_angles(plan)
     return [(part, np.full(len(part), "")) for part in parts]
 
 
-def _fly_strokes(
-    task: TaskLike, keywords: dict[str, Any], seeds: Seeds, gain: float, whole: bool = False
-) -> list[flaplog.Episodes]:
-    """Under the classic controller or about trim, with noise, and behind delays."""
-    random, beat_ms = Random(seeds, streams.PROGRAM), 1000 / keywords["vehicle"].stroke.frequency
+def _fly_strokes(plan: _Plan, start: dict[str, Any] | None = None) -> list[flaplog.Episodes]:
+    """Under the classic controller or about trim, with noise, and behind delays.
+
+    From a given `start`, every flight is flown to its end.
+    """
+    random = Random(plan.seeds, streams.PROGRAM)
+    beat_ms = 1000 / plan.keywords["vehicle"].stroke.frequency
     delays = beat_ms * np.take(DELAY_BEATS, (random.uniform() * len(DELAY_BEATS)).astype(int))
     loops = {
         ms: {"random_delay_ms": ms, "downlink": {"jitter_ms": min(ms, beat_ms) / 4}}
         for ms in set(delays)
     }
-    core = build(task, len(seeds), loop=[loops[ms] for ms in delays], **keywords)
+    core = build(plan.flown, len(delays), loop=[loops[ms] for ms in delays], **plan.keywords)
     chances, steered = Chances(random, core), random.uniform()[:, None] > UNSTEERED
     noise = iter(stroke_noise(chances, -(-core.sample_limit // core.step_samples)))
-    classic = _classic(core, gain)
+    classic = _classic(core, plan.gain)
 
     def pilot(observations: NDArray[np.float32]) -> Any:
         if classic is None:
             return next(noise)
         return next(noise) + np.where(steered, classic(observations), classic.trim.action)
 
-    unlimited = whole | (random.uniform() < UNLIMITED)
-    return _record(core, pilot, seeds, draw_starts(seeds, core), unlimited)
+    if start is not None:
+        return _record(core, pilot, plan.seeds, start, core.everyone)
+    return _record(core, pilot, plan.seeds, plan.starts(core), plan.unlimited(random))
 
 
 def _classic(core: Core, gain: float) -> ClassicController | None:
+    """None on a mount, and for a vehicle that cannot be trimmed or stabilised."""
     try:
-        return ClassicController(core, gain) if core.engine.mount == "free" else None
-    except CannotFly:
+        return ClassicController(core, gain)
+    except ValueError:
         return None
 
 
-def _fly_angles(
-    task: TaskLike, keywords: dict[str, Any], seeds: Seeds, gain: float
-) -> list[flaplog.Episodes]:
+def _fly_angles(plan: _Plan) -> list[flaplog.Episodes]:
     """Variations on the strokes that the same starts and gusts call for in the blade elements."""
-    plain = {name: keywords.get(name) for name in ("vehicle", "mount", "wind", "sample_rate")}
-    plain |= {"duration": keywords["duration"], "randomize": keywords["randomize"]}
-    (guide,) = _fly_strokes(task, plain | {"action": "wingbeat"}, seeds, gain, whole=True)
-    core = build(task, len(seeds), **keywords)
-    random = Random(seeds, streams.EXPLORATION)
+    core = build(plan.flown, len(plan.seeds), **plan.keywords)
+    plain = {"action": "wingbeat", "aero": "blade-element", "engine": "fast", "control_rate": None}
+    start, random = plan.starts(core), Random(plan.seeds, streams.EXPLORATION)
+    guides = _fly_strokes(plan._replace(keywords=plan.keywords | plain), start)
     names = recorded(core.engine.layout, "angles")["command"]
-    strokes = np.stack([guide.channels[name] for name in names], axis=-1)
-    strokes = np.where(guide.valid[..., None], strokes, strokes[:, :1])
-    commands = iter(angle_commands(Chances(random, core), strokes))
-    unlimited = random.uniform() < 4 * UNLIMITED
-    return _record(core, lambda _: next(commands), seeds, draw_starts(seeds, core), unlimited)
+    strokes = np.zeros((core.size, core.sample_limit + 1, len(names)))
+    for part, first in zip(guides, np.cumsum([0, *map(len, guides)]), strict=False):
+        rows = np.arange(strokes.shape[1]).clip(max=part.length[:, None] - 1)
+        for k, name in enumerate(names):
+            strokes[first : first + len(part), :, k] = np.take_along_axis(
+                part.channels[name], rows, 1
+            )
+    commands = iter(angle_commands(Chances(random, core), strokes)[:: core.step_samples])
+    return _record(core, lambda _: next(commands), plan.seeds, start, plan.unlimited(random))
 
 
 def _record(

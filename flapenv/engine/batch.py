@@ -195,8 +195,6 @@ class Engine(Memory):
                 f"the action {self.action_names[column]} of env {bad} is "
                 f"{values[bad, column]}: actions must be finite, from -1 to 1"
             )
-        if self.stepper is not None:
-            self.stepper.check(values)
         return values
 
     def advance(

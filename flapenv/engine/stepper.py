@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from flapenv.engine.layout import Block, Indices, Mask
+from flapenv.engine.layout import Indices, Mask
 
 if TYPE_CHECKING:
     from flapenv.engine.batch import Engine
@@ -31,9 +31,6 @@ class Stepper:
     def script(self, engine: "Engine", samples: int) -> str | None:
         """The name of a script that flies these samples, in place of `advance`, if it has one."""
         return None
-
-    def check(self, actions: Block) -> None:
-        """Raise if these actions cannot be flown."""
 
     def check_start(self, names: Collection[str]) -> None:
         """Raise if a user's start for these fields would be ignored."""

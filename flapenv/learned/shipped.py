@@ -4,7 +4,8 @@ from os import PathLike
 from pathlib import Path
 
 MODELS = Path(__file__).parents[1] / "models"
-SURROGATES = ("ornithopter-wake", "ornithopter-forward")
+DYNAMICS = ("hummingbird-dynamics", "ornithopter-dynamics")
+SURROGATES = (*DYNAMICS, "ornithopter-wake", "ornithopter-forward")
 CONTROL_MODELS = {"FlapKAD-v0": "inverse-velocity", "FlapForce-v0": "inverse-force"}
 SHIPPED = (*SURROGATES, *CONTROL_MODELS.values())
 POLICIES = ("ppo-hover", "ppo-cruise", "ppo-track")

@@ -15,7 +15,7 @@ from flapenv import checks
 from flapenv.control.flying import fly
 from flapenv.control.protocol import Controller
 from flapenv.envs.core import Core
-from flapenv.evaluation.evaluate import FIRST_SEED
+from flapenv.evaluation.feedback import FIRST_SEED
 from flapenv.learned.control import GoalController
 from flapenv.make import build
 from flapenv.tasks.chance import Seeds

@@ -32,9 +32,8 @@ class Source:
         self.config: dict[str, Any] = self.data.attrs.get("config") or {}
         if not (self.config and self.data.attrs.get("vehicle")):
             raise ValueError(f"{path} was not flown in an env: make one with collect --explore")
-        grounded = self.config.get("ground") is not None
-        if self.config.get("scene") or (self.config.get("engine") == "mujoco" and grounded):
-            raise ValueError(f"{path} may hold contacts, which a dynamics model cannot learn")
+        if self.config.get("scene") or self.config.get("ground") is not None:
+            raise ValueError(f"{path} has a ground or a scene, and a dynamics model knows only air")
         self.vehicle = load_vehicle(self.data.attrs["vehicle"])
         self.sample_period: float = self.data.attrs["sample_period"]
         self.randomize = read_option(Randomization, "randomize", self.config.get("randomize"))

@@ -14,10 +14,12 @@ from flapenv import checks
 from flapenv.control.flying import fly
 from flapenv.controllers import controller
 from flapenv.datasets.collect import collect
+from flapenv.datasets.explore import explore
 from flapenv.envs.record import Record
-from flapenv.learned.shipped import SHIPPED
+from flapenv.learned.shipped import DYNAMICS, SHIPPED
 from flapenv.make import VectorEnv
 from flapenv.training.control import train_control
+from flapenv.training.dynamics import train_dynamics
 from flapenv.training.loads import train_loads
 from flaplog.files import refuse_occupied
 from surrogates.data import KINEMATICS, RESPONSE
@@ -25,6 +27,11 @@ from surrogates.stepwise.control import MIRRORED
 
 # So that a controller does not lean on one exact vehicle.
 _VARIED = {"mass": 0.1, "servo": 0.1, "density": 0.05}
+# The flights of each task, whose own vehicle is the model's.
+_EXPLORED = {
+    "hummingbird-dynamics": {"hover": 4096},
+    "ornithopter-dynamics": {"cruise": 4096, "kad": 3072, "force": 1024},
+}
 
 
 def rebuild(name: str, out: str | PathLike[str], *, progress: bool = False) -> dict[str, Any]:
@@ -34,6 +41,13 @@ def rebuild(name: str, out: str | PathLike[str], *, progress: bool = False) -> d
     options: dict[str, Any] = {"out": out, "threads": 1, "progress": progress}
     with tempfile.TemporaryDirectory() as scratch:
         strokes, piloted = Path(scratch, "strokes.zarr"), Path(scratch, "piloted.zarr")
+        if name in DYNAMICS:
+            paths = [Path(scratch, f"{task}.zarr") for task in _EXPLORED[name]]
+            for seed, (path, (task, count)) in enumerate(
+                zip(paths, _EXPLORED[name].items(), strict=True)
+            ):
+                explore(path, task, count, randomize=True, seed=seed, progress=progress)
+            return train_dynamics(paths, windows=10_000_000, **options)
         if name == "ornithopter-wake":
             air: dict[str, Any] = {"aero": "vortex-lattice", "wind": True}
             collect(strokes, 128, seed=10, asymmetric=True, progress=progress, **air)

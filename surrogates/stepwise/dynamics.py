@@ -51,7 +51,7 @@ class StrideNetwork(nn.Module):
 
     `head` gives each sample's outputs but the pose, in their own units. An env needs the pose at
     every sample, so that comes by way of a few numbers: `path` gives them, and `poses` reads them.
-    A call is out of range if its `novelty` is over 1.
+    `novelty` is a call's squared distance from the training data: 1 for an unusual one among them.
     """
 
     mean: Tensor

@@ -16,7 +16,7 @@ from surrogates.stepwise.dynamics import SKETCH, WINDOW, StrideNetwork
 BATCH, INSIDE_BATCH = 512, 64
 INSIDE_WEIGHT = 0.3
 KNEE = 0.003  # of an output's spread: larger errors cost in proportion, so crashes do not dominate
-FAMILIAR = 0.997  # the share of held-out calls that counts as within range
+FAMILIAR = 0.95  # the share of held-out calls with a novelty of under 1
 _PART = 8192  # calls at once, outside training
 
 
@@ -117,6 +117,12 @@ def fit_stride(
         network.head[:] = heads[..., network.stride.pose :]
         _reduce(network, heads[..., : network.stride.pose], found * trust[:, None])
         network.sketch[:] = _whitening(found)
+        print(
+            "Q",
+            network.novelty(judged(val, held_out)[0]).quantile(
+                torch.tensor([0.5, 0.8, 0.9, 0.95, 0.98, 0.99, 0.997])
+            ),
+        )
         network.sketch /= network.novelty(judged(val, held_out)[0]).quantile(FAMILIAR).sqrt()
     return result
 

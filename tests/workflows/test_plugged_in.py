@@ -52,8 +52,7 @@ def test_it_has_the_same_spaces_and_never_steps_the_aerodynamics(demo):
     env.reset(seed=0)
     env.step([0.2, 0.1, -0.2, 0.1])
     assert not env.unwrapped.core.engine.get("element_load").any()
-    with pytest.raises(ValueError, match="knows only mirrored flight"):
-        env.step([0.2, 0.1, 0.2, 0.1])
+    assert env.step([0.2, 0.1, 0.2, 0.1])[4]["end_reason"] == "out_of_range"
 
 
 def test_a_batch_resets_each_stream_by_itself(demo):

@@ -158,7 +158,7 @@ class LoopRunner:
         engine, plans = self._engine, np.ascontiguousarray(actions, np.float32)
         if plans.ndim != 3:
             plans = engine.checked(plans)[:, None]
-        elif not np.isfinite(plans).all() or engine.stepper or plans.shape[::2] != self.idle.shape:
+        elif not np.isfinite(plans).all() or plans.shape[::2] != self.idle.shape:
             for k in range(plans.shape[1]):
                 engine.checked(plans[:, k])
         loop = (self._settings, self.states, self._trace, plans, self._step, self.idle)

@@ -13,6 +13,9 @@ from flapenv.learned.dynamics.quantities import BODY, FLOW, POSE, Quantities
 from surrogates.stepwise.dynamics import SKETCH, StrideNetwork
 
 HALVES = ("even", "odd")
+# Errors add up, so a flight may be this many times as novel for a moment as it may for a wingbeat.
+BRIEFLY = 4.0
+GROUND_EFFECT, LAST_BEATS = 0.03, 8  # the share of lift that counts as novel; beats before a crash
 
 
 class Tracer:
@@ -35,6 +38,7 @@ class Tracer:
         features["hidden"] = self._size - self._given
         sizes = {
             "stride_sample": 1,  # how many of this call's samples have been flown
+            "lasting_novelty": 1,  # the calls' mean over about a wingbeat
             "ahead": own.parts * len(own.control_mirror),
             "gusts": 3 * own.parts,
             **{f"{half}_{name}": size for half in HALVES for name, size in features.items()},
@@ -45,7 +49,7 @@ class Tracer:
             "winds": 3 * (own.span + 1),
             "unguarded": 1,  # 1 where a flight may leave what the model has learned
         }
-        about = "How unlike its training data the model's last call was: over 1 is out of range"
+        about = "How unlike the model's training data the flight is: over 1 is out of range"
         novelty = Field("novelty", Role.STATE, about=about)
         return [novelty, *(Field(name, Role.SCRATCH, size) for name, size in sizes.items())]
 
@@ -108,10 +112,18 @@ class Tracer:
         }
 
         sketches = ca.vertsplit(s.answers, s.answers.numel() // 2)
-        novelty = sum(ca.sumsqr(half[:SKETCH]) for half in sketches)
+        latest = sum(ca.sumsqr(half[:SKETCH]) for half in sketches)
+        # It has not learned the ground's effect, which only a flight that is about to hit can ignore.
+        falling = s.position[2] + LAST_BEATS * s.beat * s.sample_period * s.velocity[2] < s.ground
+        measured = measure(s)
+        cushion = ca.mmax(ca.fabs(stacked(measured["ground_effect"]))) / GROUND_EFFECT
+        latest += ca.if_else(falling, 0, cushion)
+        lasting = ca.if_else(s.clock > 0, s.lasting_novelty, 0)
+        lasting += span / (span + s.beat) * (latest - lasting)
+        novelty = ca.fmax(lasting, latest / BRIEFLY)
         familiar = ca.logic_or(novelty <= 1, s.unguarded)  # which NaN is not
         count, state = s.stride_sample + 1, outcome(s.stride_sample + 1)
-        flow = {name: values for name, values in measure(s).items() if name in FLOW}
+        flow = {name: values for name, values in measured.items() if name in FLOW}
         index = s.flown - span * ca.floor((s.flown + 0.5) / span)
         last = ca.logic_or(ca.logic_or(count == span, s.end), s.clock >= s.stop)
         programs = {
@@ -120,7 +132,7 @@ class Tracer:
             "flag_last": {"flag": s.running * last},
             "keep_start": {f"before_{name}": s.column(name) for name in kept},
             "gather": features | only_running(s, {"recent": column(recent)}),
-            "guard": only_running(s, {"novelty": novelty})
+            "guard": only_running(s, {"novelty": novelty, "lasting_novelty": lasting})
             | {
                 "running": s.running * familiar,
                 "end": where(s.running * ca.logic_not(familiar), End.OUT_OF_RANGE.value, s.end),
