@@ -24,6 +24,7 @@ from flapenv.learned.dynamics.quantities import recorded
 from flapenv.make import TaskLike, build, task_id
 from flapenv.tasks.chance import Random, Seeds
 from flapenv.tasks.flight import Cruise, Hover, Track
+from flapenv.vehicles.vehicle import Vehicle
 
 # All are our choices.
 EPISODES = {"wingbeat": 4096, "angles": 3072}
@@ -58,11 +59,13 @@ def explore(
     of the flights meet gusts, which `wind` makes stronger. The dataset depends on the seed alone.
     """
     checks.whole("seed", seed, 0, 2**28 - 1)
+    task, keywords = task_id(task), naming.given_keywords(keywords)
+    vehicles = build(task, 1, **keywords).engine.vehicles
     if randomize is True:
-        moderate = read_option(Randomization, "randomize", True)
+        moderate = read_option(Randomization, "randomize", True, vehicles)
         randomize = {name: WIDER * share for name, share in moderate}
-    task, keywords = task_id(task), naming.given_keywords(keywords) | {"randomize": randomize}
-    config = build(task, 1, wind=_weather(WEATHERS[wind][-1]), **keywords)
+    keywords["randomize"] = randomize
+    config = build(task, 1, wind=_weather(WEATHERS[wind][-1], vehicles[0]), **keywords)
     engine, vehicle = config.engine, config.engine.vehicles[0]
     keywords |= {"vehicle": vehicle, "action": engine.action, "mount": engine.mount}
     keywords |= {"duration": BEATS[engine.action] / vehicle.stroke.frequency}
@@ -91,9 +94,9 @@ def explore(
     return fill(path, episodes, seed, fly, size, core, tape, attrs, resume=resume, **places)
 
 
-def _weather(strength: float) -> Wind:
+def _weather(strength: float, vehicle: Vehicle) -> Wind:
     """With gusts so frequent that a short flight meets every part of one."""
-    moderate: Wind = read_option(Wind, "wind", True)
+    moderate: Wind = read_option(Wind, "wind", True, [vehicle])
     return moderate.replace(
         gust_speed=strength * moderate.gust_speed,
         turbulence=strength * moderate.turbulence,
@@ -137,7 +140,7 @@ def _fly(
 ) -> Flown:
     parts: list[flaplog.Episodes] = []
     for group, members in itertools.groupby(batch, lambda seed: seed // size):
-        own = keywords | {"wind": _weather(weathers[group % len(weathers)])}
+        own = keywords | {"wind": _weather(weathers[group % len(weathers)], keywords["vehicle"])}
         plan = _Plan(*tasks, own, np.array(list(members)), GAINS[group % len(GAINS)])
         parts += _fly_strokes(plan) if own["action"] == "wingbeat" else _fly_angles(plan)
     return [(part, np.full(len(part), "")) for part in parts]

@@ -30,7 +30,8 @@ class _Mirrored:
     def _whole(self, actions: Any) -> Any:
         if np.shape(actions)[-1:] != (len(self._halves),):
             raise ValueError(
-                f"a mirrored action has {', '.join(self.action_names)}, not shape {np.shape(actions)}"
+                f"a mirrored action has {', '.join(self.action_names)}, "
+                f"not shape {np.shape(actions)}"
             )
         return (actions @ self._halves).astype(np.float32)
 

@@ -119,7 +119,7 @@ def _in_flight(
 def _open_and_closed(
     model: Any, truth: Any, progress: bool, episodes: int, beats: int, seed: int
 ) -> tuple[dict[str, Any], Plotted]:
-    """A load model is flown in gusts, on asymmetric strokes, and a forward model as its data were."""
+    """A load model is flown in gusts on asymmetric strokes, and a forward model without."""
     network, origin = model if isinstance(model, LoadNetwork) else None, model.description
     rate, config = 1 / origin.sample_period, origin.config or {}
     vehicle = build("FlapKAD-v0", 1, surrogate=model, sample_rate=rate).engine.vehicles[0]

@@ -164,7 +164,7 @@ def _faults(rows: list[Row]) -> Iterator[str]:
         clear = better["truth"]["return"] > (1 + RETURN / 3) * worse["truth"]["return"]
         swapped = better["surrogate"]["return"] < worse["surrogate"]["return"]
         if clear and swapped and better["task"] == worse["task"]:
-            yield f"it ranks {worse['controller']} above {better['controller']}, and physics does not"
+            yield f"it ranks {worse['controller']} above {better['controller']}, unlike physics"
 
 
 def _ranked(rows: list[Row]) -> list[Row]:
@@ -200,7 +200,14 @@ def _margin_faults(delays: list[Row]) -> Iterator[str]:
         elif not math.isclose(
             row["surrogate_ms"], row["truth_ms"], abs_tol=MARGIN * row["truth_ms"]
         ):
-            yield f"it puts {which} at {row['surrogate_ms']:.3g} ms, for a true {row['truth_ms']:.3g}"
+            yield _margin_words(row)
+
+
+def _margin_words(row: Row) -> str:
+    return (
+        f"it puts the delay margin of {row['controller']} on {row['task']} at "
+        f"{row['surrogate_ms']:.4g} ms, for a true {row['truth_ms']:.4g}"
+    )
 
 
 def _merits(rows: list[Row], delays: list[Row]) -> list[str]:
@@ -211,11 +218,7 @@ def _merits(rows: list[Row], delays: list[Row]) -> list[str]:
         f"in {len(steered)} cases that training never saw, its returns are within {worst[0]:.1%} "
         f"of the truth and its RMS errors within {worst[1]:.1%}, and it ranks them alike",
         f"{left} of {flown} of those flights left what it has learned",
-        *(
-            f"it puts the delay margin of {row['controller']} on {row['task']} at "
-            f"{row['surrogate_ms']:.3g} ms, for a true {row['truth_ms']:.3g}"
-            for row in delays
-        ),
+        *map(_margin_words, delays),
     ]
 
 

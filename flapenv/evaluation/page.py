@@ -116,8 +116,8 @@ def write_report(
         figures.setdefault("Drift (m)" if "open_loop" in result else "Load error", []).append(
             (
                 _drift(drifts, beat),
-                f"Distance in {measure} from the true flight of the same seed: each episode and the "
-                "mean, for as long as every model flies.",
+                f"Distance in {measure} from the true flight of the same seed: each episode and "
+                "the mean, for as long as every model flies.",
             )
         )
     for heading, table in tables(result).items():

@@ -13,7 +13,7 @@ import flaplog
 from flapenv.engine.batch import Engine
 from flapenv.engine.fields import Role
 from flapenv.envs.conditions import Conditions
-from flapenv.envs.options import Randomization, Wind, read_option
+from flapenv.envs.options import Randomization, Wind
 from flapenv.learned.dynamics.quantities import Quantities, Read, recorded
 from flapenv.vehicles.files import load_vehicle
 from flaplog.reader import blocks
@@ -36,8 +36,8 @@ class Source:
             raise ValueError(f"{path} has a ground or a scene, and a dynamics model knows only air")
         self.vehicle = load_vehicle(self.data.attrs["vehicle"])
         self.sample_period: float = self.data.attrs["sample_period"]
-        self.randomize = read_option(Randomization, "randomize", self.config.get("randomize"))
-        wind = read_option(Wind, "wind", self.config.get("wind"))
+        self.randomize = Randomization.parse(self.config.get("randomize") or {}, "randomize")
+        wind = Wind.parse(self.config.get("wind") or {}, "wind")
         self.gusts = bool(wind.gust_speed or wind.turbulence)
         self.engine = engine = self._engine(1)
         self.strokes = engine.action == "wingbeat"

@@ -47,7 +47,7 @@ def rebuild(name: str, out: str | PathLike[str], *, progress: bool = False) -> d
                 zip(paths, _EXPLORED[name].items(), strict=True)
             ):
                 explore(path, task, count, randomize=True, seed=seed, progress=progress)
-            return train_dynamics(paths, windows=10_000_000, **options)
+            return train_dynamics(paths, **options)
         if name == "ornithopter-wake":
             air: dict[str, Any] = {"aero": "vortex-lattice", "wind": True}
             collect(strokes, 128, seed=10, asymmetric=True, progress=progress, **air)

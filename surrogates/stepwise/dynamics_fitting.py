@@ -117,12 +117,6 @@ def fit_stride(
         network.head[:] = heads[..., network.stride.pose :]
         _reduce(network, heads[..., : network.stride.pose], found * trust[:, None])
         network.sketch[:] = _whitening(found)
-        print(
-            "Q",
-            network.novelty(judged(val, held_out)[0]).quantile(
-                torch.tensor([0.5, 0.8, 0.9, 0.95, 0.98, 0.99, 0.997])
-            ),
-        )
         network.sketch /= network.novelty(judged(val, held_out)[0]).quantile(FAMILIAR).sqrt()
     return result
 

@@ -113,7 +113,7 @@ class Tracer:
 
         sketches = ca.vertsplit(s.answers, s.answers.numel() // 2)
         latest = sum(ca.sumsqr(half[:SKETCH]) for half in sketches)
-        # It has not learned the ground's effect, which only a flight that is about to hit can ignore.
+        # It has not learned the ground's effect, which only a flight about to crash can ignore.
         falling = s.position[2] + LAST_BEATS * s.beat * s.sample_period * s.velocity[2] < s.ground
         measured = measure(s)
         cushion = ca.mmax(ca.fabs(stacked(measured["ground_effect"]))) / GROUND_EFFECT
