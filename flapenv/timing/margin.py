@@ -117,6 +117,10 @@ def between(low: float, high: float, sample_ms: float, count: int) -> list[float
 def difference(verdicts: Verdicts, other: Verdicts) -> Sequence[float | None]:
     """The interval of one margin less the other, by a bootstrap of the seeds that they share."""
     most = max(len(each) for table in (verdicts, other) for each in table.values())
+    if PASSING_SHARE**most > _TAIL:  # too few to hold the quantile, which a bootstrap cannot see
+        own, theirs = read_margin(verdicts), read_margin(other)
+        least = None if theirs.high is None else own.low - theirs.high
+        return [least, None if own.high is None else own.high - theirs.low]
     weights = np.random.default_rng(0).standard_exponential((most, RESAMPLES), np.float32)
 
     def brackets(table: Verdicts) -> tuple[Any, Any]:

@@ -86,7 +86,7 @@ def test_the_command_writes_tables_and_a_page(tmp_path, capsys, open_page):
     low, high = result["delay_margin_interval_ms"]["=<b>$x^$"]
     assert low <= plain["delay_margin_ms"] < high
     assert 0 < plain["linear_delay_margin_ms"] < 40 and ahead["linear_delay_margin_ms"] is None
-    assert result["comparisons"][0]["margin_difference_interval_ms"][0] > 20
+    assert result["comparisons"][0]["margin_difference_interval_ms"] == [-high, None]
     rows = list(csv.DictReader((tmp_path / "out/timing.csv").read_text().splitlines()))
     assert rows[0]["controller"].startswith("'=")
     assert all(float(row["pass_rate"]) == 0 for row in rows if row["axis"] == "loss")
