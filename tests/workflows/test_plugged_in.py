@@ -89,6 +89,17 @@ def test_the_two_directions_cannot_be_swapped(demo):
         flapenv.controller(demo[0] / "forward", gym.make("FlapKAD-v0"))
 
 
+def test_the_controller_refuses_a_reference_and_takes_up_a_restored_flight(demo):
+    with pytest.raises(ValueError, match="cannot follow reference="):
+        flapenv.controller(demo[0] / "inverse", gym.make("FlapKAD-v0", reference=0.2))
+    env = gym.make("FlapKAD-v0").unwrapped
+    pilot, observation = flapenv.controller(demo[0] / "inverse", env), env.reset(seed=0)[0]
+    for _ in range(10):
+        observation = env.step(pilot(observation))[0]
+    saved, wanted = env.snapshot(), pilot(observation)
+    np.testing.assert_allclose(pilot(env.restore(saved)), wanted, atol=1e-6)
+
+
 def test_the_controller_flies_its_own_example_by_default(demo, record):
     flight = record("FlapKAD-v0", str(demo[0] / "inverse"))
     np.testing.assert_array_equal(flight.flap_right, -flight.flap_left)
