@@ -83,7 +83,7 @@ def _choose_lags(stretches: Sequence[Stretch], means: Doubles) -> Doubles:
         return np.hstack([terms(velocity, s.spin[:-1], velocity[:, :0]), *felt])
 
     flown = np.cumsum([len(s) * s.period for s in stretches])
-    groups = _equations(stretches[: 1 + np.searchsorted(flown, LAG_SEARCH_S)], candidates)
+    groups = _equations(stretches[: 1 + int((flown < LAG_SEARCH_S).sum())], candidates)
     pasts = [group.past(np.r_[4:10, first : first + count]) for group in groups]
 
     def misfit(choice: Any) -> float:
