@@ -5,7 +5,7 @@ checkpoint, notes what each program read, and runs the programs' adjoints in rev
 """
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -119,6 +119,20 @@ class Tape:
         self._share(work, blocks)
         values = blocks[:, plan.shadow : plan.shadow + self.size]
         return _unblocked(values, len(gradients)), _unblocked(given, len(gradients))
+
+    def snapshot(self, changes: Mapping[str, Numbers]) -> Numbers:
+        """The memory's blocks as they are now, but for these (vehicles, numbers) of some fields."""
+        blocks = self._memory.blocks[:, : self.size].copy()
+        for name, values in changes.items():
+            blocks[:, self._memory.rows_of(name)] = self._blocked(values)
+        return blocks
+
+    def pull_back(self, plan: Plan, snapshot: Numbers, gradients: Numbers) -> Numbers:
+        """Like `backward` for a plan's first script, which the memory ran from a snapshot."""
+        blocks = aligned((len(snapshot), self._code.rows, LANES))
+        blocks[:, : self.size] = snapshot
+        checkpoints = np.ascontiguousarray(snapshot[:, None, plan.changing])
+        return self.backward(Record(plan, blocks, checkpoints), gradients[:, None])[0]
 
     def _share(self, work: Callable[[int, int], None], blocks: Numbers) -> None:
         threads.share(work, len(blocks), min(self._memory.threads, len(blocks)))

@@ -40,7 +40,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--seed", type=int, metavar="S", help="default: 0")
     add("--seeds", type=int, nargs="+", metavar="S", help="train one for each, in DIR/seed-S")
     spreading.add_arguments(train)
-    add("--algorithm", type=str.lower, help="ppo (default) or sac")
+    add(
+        "--algorithm",
+        type=str.lower,
+        help="ppo (default), sac, or bptt, which learns by gradients through flight",
+    )
     add("--recipe", metavar="K=V,...", help="change the recipe, such as gamma=0.99,width=128")
     add("--resume", action="store_true", help="continue the run in DIR, with its own settings")
 

@@ -101,6 +101,10 @@ class Learner:
             )
         model.learn(self._round, reset_num_timesteps=False, log_interval=None)  # type: ignore[arg-type]
 
+    @property
+    def steps(self) -> int:
+        return self.model.num_timesteps
+
     def recent_return(self) -> float:
         """The env's own, a step, over the last hundred episodes with exploration noise."""
         episodes = self.model.ep_info_buffer or [{"r": math.nan, "l": 1}]

@@ -145,7 +145,10 @@ class Practice(VecEnvWrapper):
         network = self._network
         features, self._state = network.features(torch.from_numpy(observations), self._state)
         if self.adapting:
-            self.statistics.update(features.numpy())
-            network.mean[:] = torch.from_numpy(self.statistics.mean)
-            network.std[:] = torch.from_numpy(np.sqrt(self.statistics.var + self._smallest**2))
+            self.adapt(features.numpy())
         return network.normalise(features).numpy()
+
+    def adapt(self, features: NDArray[np.float32]) -> None:
+        self.statistics.update(features)
+        self._network.mean[:] = torch.from_numpy(self.statistics.mean)
+        self._network.std[:] = torch.from_numpy(np.sqrt(self.statistics.var + self._smallest**2))

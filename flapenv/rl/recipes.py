@@ -20,7 +20,7 @@ Count = Annotated[int, Field(ge=1, le=65_536)]
 class Recipe(Settings):
     """The defaults are PPO's for a hoverer."""
 
-    algorithm: Literal["ppo", "sac"] = "ppo"
+    algorithm: Literal["ppo", "sac", "bptt"] = "ppo"
     steps: Annotated[int, Field(ge=1)] = 2_000_000  # the budget, unless one is given
     num_envs: Count = 256
     rollout_steps: Count = 32  # of each env, between updates
@@ -60,6 +60,9 @@ _OWN = {"gamma": 0.98, "gae_lambda": 0.9, "precision": 0.0, "calm": 0.05}
 # Tuned on hover.
 _SAC = {"algorithm": "sac", "steps": 200_000, "learning_rate": 2e-3, "calm": 0.2}
 _SAC |= {"num_envs": 32, "rollout_steps": 8, "batch_size": 256, "passes": 8}
+_BPTT = {"algorithm": "bptt", "steps": 40_000, "learning_rate": 5e-3, "noise": (0.1, 0.02)}
+_BPTT |= {"num_envs": 32, "rollout_steps": 24}
+_ALGORITHMS: dict[str, Mapping[str, object]] = {"ppo": {}, "sac": _SAC, "bptt": _BPTT}
 
 
 def built_in(task: Task, method: str) -> bool:
@@ -69,17 +72,19 @@ def built_in(task: Task, method: str) -> bool:
 
 def recipe_for(task: Task, algorithm: str) -> Recipe:
     """For a task in its env."""
-    sac = checks.one_of("algorithm", algorithm, ("ppo", "sac")) == "sac"
+    own = _ALGORITHMS[checks.one_of("algorithm", algorithm, _ALGORITHMS)]
     settings: Mapping[str, object] = _OWN
     for name, kind in TASKS.items():
         if isinstance(task, kind) and built_in(task, "reward"):
             by_stroke = task.setup.action == "wingbeat" and task.action == "angles"
             settings = _CRUISE if by_stroke else _PPO[name]
-    recipe = Recipe.parse({**settings, **(_SAC if sac else {})}, "recipe")
+    recipe = Recipe.parse({**settings, **own}, "recipe")
     if task.setup.mount == "fixed" or settings is _PPO["FlapKAD-v0"]:
         return recipe
     # A vehicle that takes more steps to fall its wing's length must look more steps ahead.
     fall = math.sqrt(task.setup.vehicle.wing.length / 9.81) / task.setup.dt
     slower = max(1.0, fall / FALL_STEPS)
     discounts = {name: getattr(recipe, name) ** (1 / slower) for name in ("gamma", "gae_lambda")}
+    if algorithm == "bptt":
+        discounts["rollout_steps"] = round(recipe.rollout_steps * min(slower, LONGEST))
     return recipe.replace(steps=round(recipe.steps * min(slower, LONGEST)), **discounts)

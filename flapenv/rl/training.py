@@ -20,6 +20,7 @@ from flapenv.make import TaskLike, build, find_task, task_id
 from flapenv.rl.learner import Learner
 from flapenv.rl.recipes import recipe_for
 from flapenv.rl.run import STATE, Run, open_run
+from flapenv.rl.short_horizon import ShortHorizon, refuse_unused
 from flaplog.files import lock, refuse_occupied
 from surrogates.torch_state import torch_state
 
@@ -82,6 +83,8 @@ def train(
         budget_seconds=None if seconds is None else checks.positive("seconds", seconds),
         budget_steps=None if steps is None else checks.whole("steps", steps, 1, 2**53),
     )
+    if run.recipe.algorithm == "bptt":
+        refuse_unused(recipe or {})
     if earlier is not None:
         then, now = earlier.settings(), run.settings()
         if changed := [name for name in now if now[name] != then.get(name)]:
@@ -96,7 +99,11 @@ class _Session:
         self._folder, self._run, self._logger = folder, run, Logger(None, [])
         self._arena = build(task, VALIDATION_EPISODES, **keywords)
         core = build(task, run.recipe.num_envs, **keywords)
-        self._learner = Learner(core, run.recipe, run.seed, self._logger)
+        self._learner: Learner | ShortHorizon
+        if run.recipe.algorithm == "bptt":
+            self._learner = ShortHorizon(core, run.recipe, run.seed)
+        else:
+            self._learner = Learner(core, run.recipe, run.seed, self._logger)
 
     def finish(self, tensors: dict[str, Tensor] | None, progress: bool) -> dict[str, Any]:
         folder, run = self._folder, self._run
@@ -132,7 +139,7 @@ class _Session:
 
         def lap() -> float:
             before, run.seconds = run.seconds, time.perf_counter() - wall
-            run.steps, run.cpu_seconds = learner.model.num_timesteps, time.process_time() - cpu
+            run.steps, run.cpu_seconds = learner.steps, time.process_time() - cpu
             return run.seconds - before
 
         while not run.finished:

@@ -19,7 +19,7 @@ _Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 class PolicyDescription(StepwiseDescription, frozen=True):
     kind: Literal["policy"] = "policy"
-    algorithm: Literal["ppo", "sac"]
+    algorithm: Literal["ppo", "sac", "bptt"]
     step_samples: int = Field(ge=1)
     observations: _Names
     actions: _Names
@@ -116,14 +116,17 @@ class PolicyNetwork(Stepwise):
         stroke = self._carrier[0] + _waves(following[:, -1:]) @ self._carrier[1:]
         return (stroke + CARRIED_REACH * action).clamp(-1.0, 1.0)
 
-    def forward(self, observation: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        features, following = self.features(observation, state)
+    def outputs(self, features: Tensor) -> Tensor:
         x = self.normalise(features)
         for index, layer in enumerate(self.layers):
             x = layer(x)
             if index < LAYERS or self.description.algorithm == "sac":
                 x = torch.tanh(x)
-        return self.to_action(x, following), following
+        return x
+
+    def forward(self, observation: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        features, following = self.features(observation, state)
+        return self.to_action(self.outputs(features), following), following
 
 
 def _waves(beats: Tensor) -> Tensor:

@@ -100,7 +100,7 @@ def test_a_seed_and_a_step_budget_repeat(tmp_path):
         (["soar"], "choose from kad, hover, cruise"),
         (["hover", "--seconds", "0"], "seconds must be a positive number"),
         (["hover", "--seed", "-1"], "seed must be a whole number"),
-        (["hover", "--algorithm", "dqn"], "choose from ppo, sac"),
+        (["hover", "--algorithm", "dqn"], "choose from ppo, sac, bptt"),
         (["hover", "--wind", "gusts=2"], "unknown key 'gusts'"),
         (["hover", "--wind", "strong"], "KEY=VALUE"),
         (["hover", "--recipe", "gamma=2"], "gamma"),
