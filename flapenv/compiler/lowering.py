@@ -30,7 +30,7 @@ def hoist(graph: Graph, functions: list[Stores], first_row: int) -> dict[int, in
         node = graph.nodes[index]
         if not node.fixed:
             waiting += map(abs, node.inputs)
-        elif node.inputs:
+        elif node.inputs or (node.op == "constant" and node.value):  # a row needs no register
             rows[index] = first_row + len(rows)
     return rows
 
@@ -49,7 +49,9 @@ def lower(
     lines = [f"declare {vector} @llvm.{name}.{suffix}({vector})" for name in _INTRINSICS.values()]
     lines.append(f"declare {vector} @llvm.fmuladd.{suffix}({vector}, {vector}, {vector})")
     for name, (stores, ready) in functions.items():
-        lines.append(f"define void @{name}(ptr noalias align {4 * lanes} %block) #0 {{")
+        # LLVM reads a row again, rather than spill a copy of it, only if that cannot fault.
+        block = f"ptr noalias dereferenceable({2**30}) align {4 * lanes} %block"
+        lines.append(f"define void @{name}({block}) #0 {{")
         lines += _Function(graph, stores, ready, lanes).lines
         lines += ["ret void", "}"]
     # On a stack that is not aligned, spilled vectors straddle cache lines in some processes.
