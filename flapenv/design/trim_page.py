@@ -38,7 +38,7 @@ def page(flight: Trim, sentences: list[str]) -> Page:
 
 def _stroke(flight: Trim) -> Figure:
     figure, series, form = (
-        Figure((9, 6.5), layout="constrained"),
+        Figure((9, 7.5), layout="constrained"),
         flight.series,
         flight.vehicle.tree.form,
     )
@@ -46,22 +46,22 @@ def _stroke(flight: Trim) -> Figure:
     time = np.linspace(0, 1e3 * flight.linear.dt, len(flight.orbit), endpoint=False)
     mirrored = flight.vehicle.tree.symmetric and not flight.turn_rate
     for k, joint in enumerate(form.joints):
-        if not (mirrored and joint.name.endswith("_right")):
-            (line,) = angles.plot(time, np.degrees(series["angle"][:, k]), label=joint.name)
-            if k in form.drives:
-                torques.plot(
-                    time, series["torque"][:, form.drives.index(k)], color=line.get_color()
-                )
+        if mirrored and joint.name.endswith("_right"):
+            continue
+        if k not in form.cranks:
+            angles.plot(time, np.degrees(series["angle"][:, k]), label=joint.name)
+        if k in form.drives:
+            torques.plot(time, series["torque"][:, form.drives.index(k)], label=joint.name)
     for force, axis in zip(series["force"].T, ("x", "y", "z (up)"), strict=True):
         forces.plot(time, force, label=axis)
     forces.axhline(flight.vehicle.weight, color="grey", linestyle=":", label="weight")
-    body.plot(time, -np.degrees(flight.orbit[:, PITCH]))
+    body.plot(time, -np.degrees(flight.orbit[:, PITCH]).round(4))
     angles.set(ylabel="joint angle (degrees)")
     torques.set(ylabel="drive torque (N m)")
     forces.set(ylabel="force of the air on the wings (N)", xlabel="time (ms)")
     body.set(ylabel="body pitch, nose up (degrees)", xlabel="time (ms)")
-    for axes in (angles, forces):
-        axes.legend(fontsize="small", ncols=2)
+    for axes in (angles, torques, forces):
+        axes.legend(fontsize="small", ncols=3, loc="lower left", bbox_to_anchor=(0, 1))
     return figure
 
 
