@@ -90,7 +90,32 @@ def build(
     threads: int | None = None,
     **task_options: Any,
 ) -> Core:
-    """The batch behind an env. `docs/environments.md` describes the keywords."""
+    """The batch behind an env. Its keywords are those of `gym.make` and `gym.make_vec`.
+
+    Args:
+        task: An env's id, or for "FlapTask-v0" your own `Task`.
+        num_envs: The size of the batch.
+        vehicle: A preset's name, a TOML path or a `Vehicle`; or a list with one for each env, all
+            of the same parts and frequency. This and the next two default to the task's.
+        action: "angles" or "wingbeat".
+        mount: "free", "vertical" or "fixed". A mounted forward flier gets its nominal headwind.
+        engine: "fast" or "mujoco".
+        aero: "blade-element", "vortex-lattice", or a `LoadModel` of your own.
+        surrogate: A learned model to fly: a shipped name, a checkpoint's folder or a Torch module.
+        wind: True, a steady (x, y, z) in m/s, or the fields of `Wind` as a dict.
+        randomize: True, or the fields of `Randomization`.
+        sensors: True, or the fields of `Sensors`.
+        loop: The fields of `Loop`, a TOML file of them, or a list with one for each env.
+        ground: The floor's height in m.
+        scene: An MJCF file to add around the vehicle, for the MuJoCo engine.
+        duration: An episode's seconds, up to 16.7 million samples.
+        sample_rate: In Hz: by default 48 samples a nominal wingbeat, and at least 24.
+        control_rate: Env steps a second, which must divide the sample rate.
+        substeps: Physics steps in a sample. The default is the fewest that are stable, from the
+            vehicle's eigenvalues, and fewer are refused.
+        threads: For a vector env, by default every core.
+        **task_options: The task's own, such as `speed`, `path` or `reference`.
+    """
     kind, called = find_task(task)
     for name in task_options:
         checks.one_of(f"{called} keyword", name, _keywords(build) + _keywords(kind))

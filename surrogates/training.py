@@ -49,12 +49,36 @@ def train(
     threads: int | None = None,
     progress: bool = False,
 ) -> dict[str, Any]:
-    """Write a checkpoint to the new folder `out`; return its cost and its test errors.
+    """Write a forecaster's checkpoint to a new folder; return its cost and its test errors.
 
-    Training ends at the first budget reached: `seconds` (validation included; reading and final
-    scoring not), `epochs` or `windows`. `padded` adds windows that reach back before row 0, which
-    a model needs to fly from an episode's start; test scores never use them. `causal_pass` lets a
-    causal model learn from all the windows of an episode at once. `options` are the model's sizes.
+    Training ends at the first budget reached, or else after 3,000 steps. The learning rate warms up
+    and then falls to zero over that budget. Of eight validations, the one with the lowest MSE is
+    kept. The errors are MSE, MAE and E95 over every test window, pooled and by channel, in
+    normalised and in physical units.
+
+    Args:
+        data: A dataset. Windows have stride one, and stay inside an episode's valid rows. Channels
+            are standardised with the valid training rows.
+        out: The checkpoint's folder.
+        model: A built-in or a registered name.
+        task: "forward" or "inverse", which sets the default channels.
+        horizon: The rows to forecast, up to 4,096.
+        window: The rows of history, from 16 to 8,192.
+        inputs: Channels in place of the task's.
+        targets: Likewise.
+        seconds: A budget on the clock. It includes validation, but not reading or final scoring.
+        epochs: A budget in passes over the training windows.
+        windows: A budget in windows. This and `epochs` repeat exactly under a seed.
+        seed: Of the first weights and of the windows' order.
+        padded: Add windows that are left-padded with row 0, which a model needs to fly from an
+            episode's start. Test scores never use them.
+        causal_pass: Let a causal model learn from all the windows of an episode at once.
+        optimiser: "soap" or "adam".
+        learning_rate: The peak, in place of the default.
+        options: The model's sizes.
+        device: "auto" takes CUDA where there is one.
+        threads: For Torch.
+        progress: Show a progress bar.
     """
     budget, folder, place = Budget(seconds, epochs, windows), Path(out), pick_device(device)
     sizes = models.resolve_options(model, options or {})

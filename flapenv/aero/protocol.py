@@ -17,12 +17,19 @@ AERO_NAMES = ("blade-element", "vortex-lattice")
 
 @dataclass(frozen=True)
 class Loads:
-    """Aerodynamic loads on a batch of n vehicles, in world axes. Wings go as in `Motion`."""
+    """Aerodynamic loads on a batch of n vehicles, in world axes. Wings go as in `Motion`.
 
-    wing_force: Floats  # (n, W, 3)
-    wing_moment: Floats  # (n, W, 3), about each wing's hinge
-    tail_force: Floats  # (n, 3), on all the surfaces together; body drag is the engine's own
-    tail_moment: Floats  # (n, 3), about the body's centre of mass
+    Attributes:
+        wing_force: (n, W, 3) in N.
+        wing_moment: (n, W, 3) in N m, about each wing's hinge.
+        tail_force: (n, 3) in N, on all the surfaces together. Body drag is the engine's own.
+        tail_moment: (n, 3) in N m, about the body's centre of mass.
+    """
+
+    wing_force: Floats
+    wing_moment: Floats
+    tail_force: Floats
+    tail_moment: Floats
 
     def __getitem__(self, rows: Any) -> "Loads":
         return Loads(*(getattr(self, field.name)[rows] for field in fields(self)))
@@ -33,29 +40,51 @@ class Motion:
     """Where each of W wings and S surfaces is and how it moves at one sample, in world axes.
 
     A two-winged vehicle's wings go left, then right. A right wing's axes are left-handed.
+
+    Attributes:
+        active: (n,), the vehicles that have a new sample. Leave the others' state alone.
+        dt: Seconds since the last sample.
+        wings: Each wing's outline.
+        root_gaps: Each hinge's nominal distance in m from the plane of symmetry, or inf if its wing
+            has no mirror image.
+        surfaces: Each tail surface's description.
+        density: (n,) in kg/m³.
+        wind: (n, 3) in m/s.
+        wing_axes: (n, W, 3, 3). Its rows point to the leading edge, to the tip and out of the top.
+        hinge_position: (n, W, 3) in m.
+        hinge_velocity: (n, W, 3) in m/s.
+        wing_angular_velocity: (n, W, 3) in rad/s.
+        surface_axes: (n, S, 3, 3). Its rows are to the leading edge, the span and the normal.
+        surface_position: (n, S, 3) in m, of each centre of pressure.
+        surface_velocity: (n, S, 3) in m/s.
+        surface_angular_velocity: (n, S, 3) in rad/s.
+        body_axes: (n, 3, 3). Its rows point forward, left and up.
+        body_position: (n, 3) in m.
+        body_velocity: (n, 3) in m/s.
+        body_angular_velocity: (n, 3) in rad/s.
+        blade_element: The built-in model's answer, added mass included.
     """
 
-    active: Mask  # (n,): the vehicles that have a new sample. Leave the others' state alone.
-    dt: float  # seconds since the last sample
+    active: Mask
+    dt: float
     wings: tuple[Wing, ...]
-    # Each hinge's nominal distance from the plane of symmetry; inf if its wing has no mirror image.
     root_gaps: tuple[float, ...]
     surfaces: tuple[Surface, ...]
-    density: Floats  # (n,)
-    wind: Floats  # (n, 3)
-    wing_axes: Floats  # (n, W, 3, 3). Rows: to the leading edge, to the tip, out of the top side.
-    hinge_position: Floats  # (n, W, 3)
-    hinge_velocity: Floats  # (n, W, 3)
-    wing_angular_velocity: Floats  # (n, W, 3)
-    surface_axes: Floats  # (n, S, 3, 3). Rows: to the leading edge, along the span, the normal.
-    surface_position: Floats  # (n, S, 3), of each centre of pressure
-    surface_velocity: Floats  # (n, S, 3)
-    surface_angular_velocity: Floats  # (n, S, 3)
-    body_axes: Floats  # (n, 3, 3). Rows: forward, left, up.
-    body_position: Floats  # (n, 3)
-    body_velocity: Floats  # (n, 3)
-    body_angular_velocity: Floats  # (n, 3)
-    blade_element: Loads  # the built-in model's answer, added mass included
+    density: Floats
+    wind: Floats
+    wing_axes: Floats
+    hinge_position: Floats
+    hinge_velocity: Floats
+    wing_angular_velocity: Floats
+    surface_axes: Floats
+    surface_position: Floats
+    surface_velocity: Floats
+    surface_angular_velocity: Floats
+    body_axes: Floats
+    body_position: Floats
+    body_velocity: Floats
+    body_angular_velocity: Floats
+    blade_element: Loads
 
     @property
     def wing(self) -> Wing:
@@ -65,6 +94,11 @@ class Motion:
 
 @runtime_checkable
 class LoadModel(Protocol):
+    """What `aero=` takes: any object with these two methods, in an env or on the force stand.
+
+    An optional `info()` method adds `{name: one number for each env}` to each step's `info`.
+    """
+
     def reset(self, mask: Mask) -> None:
         """Forget the past of these vehicles. The mask's length is the size of the batch."""
 

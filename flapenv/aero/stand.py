@@ -24,15 +24,24 @@ from flapenv.vehicles.wing import Wing
 
 @dataclass(frozen=True)
 class StandLoads:
-    """Aerodynamic loads over T samples, in world axes. The wing's own inertia is not in them."""
+    """Aerodynamic loads over T samples, in world axes. The wing's own inertia is not in them.
 
-    # (T, wings, 3) in N: the wing given, then its mirror image; or those of `tree.form.wings`
+    Attributes:
+        wing_force: (T, wings, 3) in N: the wing given, then its mirror image; or a vehicle's wings.
+        wing_moment: (T, wings, 3) in N m, about each wing's own hinge.
+        moment: (T, 3) in N m, about the hinge, the point between mirrored ones, or a vehicle's
+            origin.
+        power: (T,) in W, the work of moving the wings against these loads.
+        terms: The parts that sum to `force`, such as that of added mass, (T, 3) each.
+        body_force: (T, 3) in N, of a vehicle's tail surfaces and body drag.
+    """
+
     wing_force: Floats
-    wing_moment: Floats  # (T, wings, 3) in N m, about each wing's own hinge
-    moment: Floats  # (T, 3) about the hinge, the point between mirrored ones, or a vehicle's origin
-    power: Floats  # (T,) in W: the work of moving the wings against these loads
-    terms: dict[str, Floats]  # (T, 3) each, summing to `force`
-    body_force: Floats  # (T, 3) in N, of a vehicle's tail surfaces and body drag
+    wing_moment: Floats
+    moment: Floats
+    power: Floats
+    terms: dict[str, Floats]
+    body_force: Floats
 
     @property
     def force(self) -> Floats:
@@ -61,16 +70,34 @@ def force_stand(
 ) -> StandLoads:
     """The loads on a wing or a vehicle in a prescribed motion, which starts with no wake behind it.
 
-    For a wing, give either the two unit axes, (T, 3) each, or joint angles in radians as in
-    `wing_axes`. `stroke_plane` defaults to a mounted wing's own, or else to beating up and down.
-    `mirrored` adds the wing's mirror image in the plane y = 0, in the same wind. The two feel
-    each other where their roots nearly meet or they clap, so put `hinge` where it really is.
+    Vectors are in world axes, with z up. An angle is in radians, and is a number or a series. A
+    motion of under 36 samples a wingbeat is computed between its samples too. One of under 12, or
+    too coarse to give the mean force within 2%, is refused.
 
-    For a vehicle, `angles` has each joint's angle in radians by name. A name with no side, such as
-    "flap", moves both sides as mirror images. The fluid is its air, or else sea level's.
+    Args:
+        wing: One wing, or a whole vehicle.
+        time: (T,) in seconds.
+        chord_axis: (T, 3), the unit vector to a wing's leading edge, in place of angles.
+        span_axis: (T, 3), the unit vector to its tip.
+        flap: In the stroke plane: tip up, or backwards when that plane is level.
+        twist: About the span, with the leading edge towards positive flap.
+        deviation: Out of the stroke plane, towards the leading edge.
+        angles: A vehicle's joints by name. A name with no side, such as "flap", moves both sides as
+            mirror images.
+        body_pitch: Nose up.
+        stroke_plane: From the body's x-y plane. By default it is a mounted wing's own, or else it
+            beats up and down.
+        wind: The fluid's velocity in m/s, (3,) or (T, 3).
+        density: In kg/m³. By default it is that of the vehicle's air, or of sea level.
+        kinematic_viscosity: In m²/s, likewise.
+        hinge: Its position in m, (3,) or (T, 3).
+        mirrored: Add the wing's mirror image in the plane y = 0, in the same wind. The two feel
+            each other where their roots nearly meet or they clap, so put `hinge` where it really
+            is.
+        aero: "blade-element", "vortex-lattice" or a `LoadModel`.
 
-    A motion of under 36 samples a wingbeat is computed between its samples too. One too coarse to
-    give the mean force within 2% is refused.
+    Returns:
+        A `StandLoads`.
     """
     if not isinstance(wing, Wing | Vehicle):
         raise ValueError(f"wing must be a flapenv.Wing or Vehicle, not {type(wing).__name__}")

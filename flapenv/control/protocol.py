@@ -17,6 +17,12 @@ STILL_CALLS = 3  # so is one that changes at this many calls in a row, while tha
 
 @runtime_checkable
 class Controller(Protocol):
+    """Any object with these two methods. Actions run from -1 to 1.
+
+    One that plans ahead may add `chunk(observations)`, which returns (envs, commands, actions) with
+    the commands one env step apart. A `Loop` can then play them.
+    """
+
     def reset(self, mask: ArrayLike | None = None) -> None:
         """The next observation of these envs, or of all, is the first of an episode."""
 

@@ -47,10 +47,22 @@ def collect(
     progress: bool = False,
     **keywords: Any,
 ) -> dict[str, Any]:
-    """Write `episodes` accepted episodes of FlapKAD-v0, made with the env's `keywords`.
+    """Write open-loop episodes of FlapKAD-v0 to a new dataset, and return a summary.
 
-    The dataset depends on the seed alone, not on where it is flown. `resume` continues a broken
-    run, or extends a whole one. `channels` and `observations` are those of `Record`.
+    The dataset depends on the seed and the keywords alone, not on where it is flown.
+
+    Args:
+        path: The dataset's folder.
+        episodes: How many must pass screening.
+        seed: Two seeds share no episode.
+        asymmetric: Give the left and the right wing different strokes.
+        resume: Continue a broken run, or extend a whole one.
+        channels: The channels to keep, as for `Record`.
+        observations: Record the observations too.
+        workers: A number of local processes.
+        scheduler: Or the address of a Dask scheduler.
+        progress: Show a progress bar.
+        **keywords: Those of `gym.make`.
     """
     checks.whole("episodes", episodes, 1, MAX_EPISODES)
     checks.whole("seed", seed, 0, 2**31 - 1)

@@ -42,10 +42,20 @@ def render(
     scene: str | PathLike[str] | None = None,
     progress: bool = False,
 ) -> dict[str, Any]:
-    """Write `seconds` of an episode, from `start`, to a new .mp4 or .gif.
+    """Write a film of one recorded episode. It needs OpenGL.
 
-    `speed` is simulated seconds to a second of film: by default about one wingbeat a second.
-    `vehicle` is for data that does not describe its own.
+    Args:
+        data: A dataset's folder.
+        out: A new .gif, or a new .mp4, which needs the `video` extra.
+        episode: Its index in the dataset.
+        speed: Simulated seconds to a second of film. The default shows about a wingbeat a second.
+        start: The simulated second at which the film begins.
+        seconds: Simulated seconds to show. The default is the rest of the episode, up to 30 s of
+            film.
+        size: Width and height in pixels.
+        vehicle: For data that does not describe its own.
+        scene: An MJCF file to draw around the vehicle.
+        progress: Show a progress bar.
     """
     path, dataset = Path(out), flaplog.open(data)
     suffix = checks.one_of("file type", path.suffix.lower(), MAX_FRAMES)

@@ -17,10 +17,15 @@ def import_files(
     *,
     dry_run: bool = False,
 ) -> dict[str, Any]:
-    """Write text, workbook, `.mat`, `.npz` or `.pt` files as a new dataset.
+    """Write a laboratory's files as a new dataset, and return what was understood of each.
 
     Files with the same channels become episodes; files with other channels are joined with them.
-    `mapping` is a TOML path or a dict. The result says what was understood of each file.
+
+    Args:
+        files: Text, workbook, LabVIEW, PX4, `.mat`, `.npz`, `.npy` or `.pt` files.
+        out: The dataset's folder.
+        mapping: A TOML path or a dict, with the keys of `ImportMapping`.
+        dry_run: Read and check everything, but write nothing.
     """
     readers = dict.fromkeys((".pt", ".pth"), _read_tensors)
     return importing.import_files(files, out, mapping, dry_run=dry_run, readers=readers)

@@ -31,11 +31,19 @@ def replay(
     observations: bool = False,
     **keywords: Any,
 ) -> dict[str, Any]:
-    """Write the whole file as one unscreened episode, with the env's `keywords`.
+    """Fly a file of wing angles as one unscreened episode, by default on the fixed mount.
 
-    The angles are interpolated onto the vehicle's sample clock, and the wings start settled on
-    the first. The result says, joint by joint, what the angle and torque limits took away.
-    `channels` and `observations` are those of `Record`.
+    The angles are interpolated onto the vehicle's sample clock without overshoot, and the wings
+    start settled on the first. The result gives each joint's share of rows outside the servo's
+    range and at full torque, and the RMS gap between the file and the realized angle.
+
+    Args:
+        commands: A file that `flaplog.read_commands` reads.
+        path: The new dataset's folder.
+        seed: Of the episode's reset.
+        channels: The channels to keep, as for `Record`.
+        observations: Record the observations too.
+        **keywords: Those of `gym.make`.
     """
     if keywords.get("action", "angles") != "angles" or keywords.keys() & {"duration", "reference"}:
         raise ValueError("a replay flies all of a file's angles: drop action, duration, reference")

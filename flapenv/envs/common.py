@@ -28,6 +28,16 @@ _CORES: weakref.WeakValueDictionary[int, Core] = weakref.WeakValueDictionary()
 
 
 class Common:
+    """What `env.unwrapped` offers, in a single env and in a vector env.
+
+    Attributes:
+        dt: Simulated seconds in one env step.
+        sample_period: Seconds between the rows of a recording.
+        action_names: The name of each entry of an action.
+        observation_names: Likewise of an observation.
+        end_reasons: Every reason for which an episode can end.
+    """
+
     def __init__(
         self, core: Core, render_mode: str | None, max_episode_steps: int | None = None
     ) -> None:

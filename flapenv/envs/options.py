@@ -24,15 +24,29 @@ AngleNoise = Annotated[Angle, Field(ge=0)]
 
 
 class Wind(Settings):
-    """The velocity of the air in m/s, in world axes. The parts add up."""
+    """The velocity of the air in world axes, for `wind=`. The parts add up.
 
-    steady: Triple | None = None  # None: still air, or the nominal headwind on a mount
-    random: Speed = 0.0  # each episode adds a level wind of up to this, from any side
-    gust_speed: Speed = 0.0  # the largest peak of a "1 - cosine" gust
-    gust_duration: Positive = 0.5  # s
-    gust_interval: Positive = 2.0  # s: each such interval holds one gust
-    turbulence: Speed = 0.0  # Dryden intensity: the standard deviation on each axis
-    length_scale: Positive = 3.0  # m: MIL-F-8785C's vertical scale at its lowest height, 10 ft
+    `wind=True` is a `gust_speed` of 1 m/s and a `turbulence` of 0.2 m/s, scaled to the vehicle's
+    size. These are our estimates for a small robot indoors.
+
+    Attributes:
+        steady: (x, y, z) in m/s. By default it is still air, or the nominal headwind on a mount.
+        random: Each episode adds a level wind of up to this many m/s, from any side.
+        gust_speed: The largest peak in m/s of a "1 - cosine" gust of random size and direction.
+        gust_duration: In seconds.
+        gust_interval: In seconds. Each such interval holds one gust.
+        turbulence: The standard deviation in m/s on each axis, with Dryden's spectra.
+        length_scale: Of the turbulence, in m. The default is MIL-F-8785C's vertical scale at its
+            lowest height, 10 ft.
+    """
+
+    steady: Triple | None = None
+    random: Speed = 0.0
+    gust_speed: Speed = 0.0
+    gust_duration: Positive = 0.5
+    gust_interval: Positive = 2.0
+    turbulence: Speed = 0.0
+    length_scale: Positive = 3.0
 
     @model_validator(mode="after")
     def _check_gusts(self) -> Self:
@@ -44,13 +58,23 @@ class Wind(Settings):
 
 
 class Randomization(Settings):
-    """Each episode scales these by its own uniform factor: 1 +- a share, or (lowest, highest)."""
+    """Each episode scales these by its own uniform factor: 1 ± a share, or (lowest, highest).
 
-    mass: Spread = 0.0  # of the body
-    inertia: Spread = 0.0  # of the body, each axis by itself
-    servo: Spread = 0.0  # each servo's gains and, apart from them, its torque limit
+    The values in brackets are those of `randomize=True`, which are our estimates.
+
+    Attributes:
+        mass: Of the body (0.1).
+        inertia: Of the body, each axis by itself (0.1).
+        servo: Each servo's gains and, apart from them, its torque limit (0.1).
+        density: Of the air (0.05).
+        wing_damage: One wing loses up to this share of its area, from the tip (0.03).
+    """
+
+    mass: Spread = 0.0
+    inertia: Spread = 0.0
+    servo: Spread = 0.0
     density: Spread = 0.0
-    wing_damage: Share = 0.0  # one wing loses up to this share of its area, from the tip
+    wing_damage: Share = 0.0
 
     def factors(self) -> NDArray[np.float64]:
         """The lowest and the highest factor on each field, the last on a wing's area."""
@@ -59,18 +83,36 @@ class Randomization(Settings):
 
 
 class Sensors(Settings):
-    """Standard deviations. Noise is drawn for each observation, and a bias for each episode."""
+    """Standard deviations. Noise is drawn for each reading, and a bias for each episode.
 
-    position_noise: NonNegative = 0.0  # motion capture, m
+    They act on the state that a task observes. The values in brackets are those of `sensors=True`,
+    which are our estimates for motion capture and a small IMU, and are scaled to the vehicle's
+    size.
+
+    Attributes:
+        position_noise: In m (0.001).
+        position_bias: In m (0.001).
+        velocity_noise: In m/s (0.02).
+        attitude_noise: In radians (0.5°).
+        attitude_bias: In radians (0.5°).
+        gyro_noise: On `angular_velocity`, in rad/s (0.05).
+        gyro_bias: In rad/s (0.02).
+        accelerometer_noise: On `specific_force`, in m/s² (0.3).
+        accelerometer_bias: In m/s² (0.1).
+        force_noise: On `force`, as a share of the vehicle's weight (0.01).
+        force_bias: Likewise (0.01).
+    """
+
+    position_noise: NonNegative = 0.0
     position_bias: NonNegative = 0.0
-    velocity_noise: NonNegative = 0.0  # m/s
+    velocity_noise: NonNegative = 0.0
     attitude_noise: AngleNoise = 0.0
     attitude_bias: AngleNoise = 0.0
-    gyro_noise: NonNegative = 0.0  # IMU, rad/s
+    gyro_noise: NonNegative = 0.0
     gyro_bias: NonNegative = 0.0
-    accelerometer_noise: NonNegative = 0.0  # m/s2
+    accelerometer_noise: NonNegative = 0.0
     accelerometer_bias: NonNegative = 0.0
-    force_noise: NonNegative = 0.0  # load cell, as a share of the vehicle's weight
+    force_noise: NonNegative = 0.0
     force_bias: NonNegative = 0.0
 
 

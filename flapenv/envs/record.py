@@ -30,14 +30,19 @@ def Record(
     channels: Sequence[str] | None = None,
     observations: bool = False,
 ) -> Any:
-    """Wrap a single or a vector env so that its episodes go to a new dataset at `path`.
+    """Wrap a single or a vector env so that its episodes go to a new dataset.
 
-    `envs` chooses which of a vector env to record, and `resume` adds to an earlier recording of
-    the same env. `close()` writes the episodes that are still running, and finishes.
-    Finished episodes are saved without it.
+    Finished episodes are saved by themselves. `close()` writes those that are still running.
 
-    `channels` keeps only these: names, patterns such as "*_torque", or "default" for all that are
-    kept otherwise. `observations` adds what the controller saw, as `observation_NAME`.
+    Args:
+        env: A single env, a native vector env, or a `SyncVectorEnv` of alike envs.
+        path: The dataset's folder.
+        envs: The indices to record, of a vector env. The default is all.
+        resume: Add to an earlier recording of the same env.
+        channels: Keep only these: names, patterns such as `*_torque`, or "default" for all that are
+            kept otherwise.
+        observations: Add what the controller saw, with its noise and delay, as `observation_NAME`.
+            A row holds the latest observation, so the next row's action follows from it.
     """
     wrapper = _RecordedVectorEnv if isinstance(env, VectorEnv) else _RecordedEnv
     return wrapper(env, Recording(cores_of(env), path, envs, resume, channels, observations))

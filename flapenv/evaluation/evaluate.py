@@ -55,10 +55,15 @@ def evaluate(
 ) -> dict[str, Any]:
     """Whether a surrogate is `faithful` under feedback, the `reasons`, its errors and its speed.
 
-    `surrogate` is a checkpoint's folder, a shipped model's name or a loaded checkpoint. The truth
-    is `aero`, by default that of the training data. Each controller flies `episodes` seeds: by
-    default 32 of a dynamics model, and 8 of a load model or a forward model, which are also flown
-    open loop. The new folder `out` gets `report.html` and `evaluation.json`.
+    Args:
+        surrogate: A checkpoint's folder, a shipped model's name or a loaded checkpoint.
+        out: A new folder for `report.html` and `evaluation.json`.
+        aero: The truth, by default that of the training data.
+        episodes: The seeds that each controller flies: by default 32 of a dynamics model, and 8 of
+            a load model or a forward model, which are also flown open loop.
+        beats: The length of a flight, in wingbeats.
+        seed: The first seed.
+        progress: Show a progress bar.
     """
     model = surrogate
     if isinstance(surrogate, str | PathLike):

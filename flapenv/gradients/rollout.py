@@ -87,15 +87,18 @@ class Rollout:
     ) -> dict[str, Tensor]:
         """Each of `outputs` as (vehicles, 1 + steps, ...): at the start, and after each step.
 
-        actions: (vehicles, steps, actions), clipped to [-1, 1].
-        start: any of `state_names`, or their channels such as `flap_left`. The rest is as after a
-            reset: level and still at the origin, at the end of the stroke.
-        parameters: numbers by their names in the vehicle file, such as `wing.span`.
-        wind: m/s in world axes, held through each step: it broadcasts to (vehicles, steps, 3).
-        outputs: fields of `State` and channels of a recording, and means over the step such as
-            `mean_force`.
-
         Each start and parameter is one value for all vehicles, or has a row for each.
+
+        Args:
+            actions: (vehicles, steps, actions), clipped to [-1, 1].
+            start: Any of `state_names`, or their channels such as `flap_left`. The rest is as after
+                a reset: level and still at the origin, at the end of the stroke. The outputs
+                `state_names` of one flight continue it exactly.
+            parameters: Numbers by their names in the vehicle file, such as `wing.span`.
+            wind: In m/s and world axes, held through each step. It broadcasts to (vehicles, steps,
+                3).
+            outputs: Fields of `State`, channels of a recording, and means over the step such as
+                `mean_force`.
         """
         engine, inputs = self._engine, _tensor("actions", actions)
         if inputs.ndim != 3 or inputs.shape[2] != len(self.action_names):

@@ -35,9 +35,19 @@ def make_sb3_env(
     max_episode_steps: int | None = None,
     **keywords: Any,
 ) -> "FlapVecEnv":
-    """`keywords` are those of `gym.make`. The episodes of `record_envs`, by default the first
-    four, go to a new dataset at `record`, which `close()` finishes. `record_channels` and
-    `record_observations` are the `channels` and `observations` of `Record`.
+    """A Stable-Baselines3 `VecEnv` that sits directly on the native batch.
+
+    Args:
+        task: An env's id, a short name such as "hover", or your own `Task`.
+        num_envs: The size of the batch.
+        seed: Env i gets `seed + i`.
+        record: A new dataset's folder, which `close()` finishes.
+        record_envs: The envs to record, by default the first four.
+        record_channels: The `channels` of `Record`.
+        record_observations: Its `observations`.
+        render_mode: "rgb_array" or "human".
+        max_episode_steps: An episode's length in env steps.
+        **keywords: Those of `gym.make`.
     """
     given = {
         "envs": record_envs,

@@ -42,13 +42,41 @@ def timing_study(
     scheduler: str | None = None,
     progress: bool = False,
 ) -> dict[str, Any]:
-    """Sweep a study's loop delays for each of its controllers. `out` is a new folder.
+    """Sweep a study's loop delays for each of its controllers.
 
-    `study` is a shipped name, a TOML file, a dict, or the output of an earlier study to repeat.
-    `vehicle`, the first `seed` and the number of `seeds` take the place of the study's. Swept
-    periods then move to that vehicle's nearest env step.
-    `measure` times each controller on this machine, in place of the study's compute time. A `scale`
-    in the study still applies. `resume` finishes the same study where it was interrupted in `out`.
+    Args:
+        study: A shipped name, a TOML file or a dict with the keys of `Study`, or the output of an
+            earlier study to repeat.
+        out: A new folder for `timing.html`, `timing.csv`, `timing.json` and `study.toml`.
+        vehicle: In place of the study's. Swept periods move to its nearest env step.
+        seed: The first seed, in place of the study's.
+        seeds: Their number, likewise.
+        measure: Time each controller on this machine, from observation to command, in place of the
+            study's compute time. A `scale` in the study still applies.
+        resume: Finish the same study where it was interrupted in `out`.
+        workers: A number of local processes.
+        scheduler: Or the address of a Dask scheduler.
+        progress: Show a progress bar.
+
+    Returns:
+        A dict. Under `controllers` it has each one's results, and under `points` those of each
+            delay.
+
+        - `delay_margin_ms` is the largest added delay up to which 90% of flights pass. It is None
+            if the smallest delay fails, and `margin_is_lower_bound` says that none is known to.
+        - `delay_margin_interval_ms` is its 95% interval, with None for an end that the sweep does
+            not reach.
+        - `linear_delay_margin_ms` is the added delay at which small motions about the nominal
+            vehicle's trim begin to grow, at the worst phase of the stroke. It exists for a
+            controller that feeds back only the body's motion, without a predictor.
+        - `comparisons` has each controller's margin and error less the first one's, with intervals
+            from paired seeds.
+        - `truth` has the physics' flights near a surrogate's margin, and whether it `agrees`.
+        - `pass_rate`, `crash_rate` and `unknown_rate` are shares of the seeds, with Wilson's
+            interval. A flight that leaves a surrogate's range is unknown.
+        - `rms_error` is the survivors' mean, with Student's interval.
+        - `age_median_ms` and `age_p99_ms` run from a reading to its command's taking force.
+        - `stage_ms` has each stage's mean, and `forward_ms` the bare forward pass.
     """
     if resume and out is None:
         raise ValueError("resume needs out, the folder of the interrupted study")

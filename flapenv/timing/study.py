@@ -25,14 +25,26 @@ PATH_KEYS = ("source", "predictor", "vehicle", "surrogate", "scene")
 
 
 class Pilot(Settings):
-    source: str | Path | Callable[[Any], Any]  # as for `flapenv.controller`, or env -> controller
+    """One table under a study's `controllers`.
+
+    Attributes:
+        source: As for `flapenv.controller`, or a function from the env to a controller.
+        options: Its keywords.
+        tune: Values to try for some options. Those with the largest margin on other seeds are
+            flown.
+        predictor: True to predict with the physics, or a surrogate to predict with.
+        compute: A `Compute` in place of the loop's. With neither, the controller takes no time.
+        forward_ms: The bare forward pass, which is only shown beside the stages.
+        env: Keywords in place of the study's, such as `surrogate`.
+    """
+
+    source: str | Path | Callable[[Any], Any]
     options: dict[str, Any] = Field(default={})
-    # Values to try for some options. Those that give the largest margin on other seeds are flown.
     tune: dict[str, Annotated[tuple[Any, ...], Field(min_length=1)]] = Field(default={})
-    predictor: bool | str | Path = False  # True predicts with physics, or give a forward model
-    compute: Compute | None = None  # in place of the loop's
-    forward_ms: Milliseconds | None = None  # the bare forward pass, shown beside the stages
-    env: dict[str, Any] = Field(default={})  # in place of the study's, such as `surrogate`
+    predictor: bool | str | Path = False
+    compute: Compute | None = None
+    forward_ms: Milliseconds | None = None
+    env: dict[str, Any] = Field(default={})
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -50,11 +62,19 @@ class Pilot(Settings):
 
 
 class Sweep(Settings):
-    """Every delay is flown in the study's loop, and again at each value of each other axis."""
+    """Every delay is flown in the study's loop, and again at each value of each other axis.
 
-    delay_ms: Annotated[tuple[Milliseconds, ...], Field(min_length=1)]  # added to the downlink
-    jitter_ms: tuple[Milliseconds, ...] = ()  # on both links
-    loss: tuple[Annotated[float, Field(ge=0, le=1)], ...] = ()  # on both links
+    Attributes:
+        delay_ms: Added to the downlink.
+        jitter_ms: On both links.
+        loss: On both links, as a probability.
+        period_ms: Of the scheduler.
+        chunk_length: The most commands that are sent.
+    """
+
+    delay_ms: Annotated[tuple[Milliseconds, ...], Field(min_length=1)]
+    jitter_ms: tuple[Milliseconds, ...] = ()
+    loss: tuple[Annotated[float, Field(ge=0, le=1)], ...] = ()
     period_ms: tuple[Period, ...] = ()
     chunk_length: tuple[Annotated[int, Field(ge=1, le=4096)], ...] = ()
 
@@ -66,17 +86,32 @@ class Point(NamedTuple):
 
 
 class Study(Settings):
-    task: str | type[Task]  # an env's id, or a user's own class or its `module:name`
+    """The keys of a study's file. Paths in it are taken from its own folder.
+
+    Attributes:
+        task: An env's id, or your own `Task`, as a class or as `file.py:name`.
+        controllers: A `Pilot` under each name.
+        sweep: A `Sweep`.
+        loop: The `Loop` to which the delays are added, or the path of its file.
+        env: Keywords of `gym.make`.
+        seed: The first seed. Each point flies the same ones.
+        seeds: Their number. By default each point has 50, and up to 6,400 are flown near the
+            margin, until it is known to 10%.
+        error_bound: A flight passes if it survives with an RMS error, over every sample, under
+            this. The default is a wing length in hover, cruise and track. Other tasks must end
+            within their own `tolerance`, if they have one.
+        passing_ends: Reasons to end early that are no crash, such as a landing.
+    """
+
+    task: str | type[Task]
     controllers: Annotated[dict[str, Pilot], Field(min_length=1, max_length=100)]
     sweep: Sweep
     loop: Loop = Loop()
-    env: dict[str, Any] = Field(default={})  # keywords of `gym.make`
-    seed: Annotated[int, Field(ge=0, le=VALIDATION_SEEDS - MAX_EPISODES)] = 0  # the first one
-    # Each point flies the same ones. None: as many as the margin needs.
+    env: dict[str, Any] = Field(default={})
+    seed: Annotated[int, Field(ge=0, le=VALIDATION_SEEDS - MAX_EPISODES)] = 0
     seeds: Annotated[int, Field(ge=2)] | None = None
-    # On an episode's RMS error. None: a wing length in flight, or else the task's own success.
     error_bound: Positive | None = None
-    passing_ends: tuple[str, ...] = ()  # reasons to end early that are no crash, such as a landing
+    passing_ends: tuple[str, ...] = ()
 
     @property
     def first_seeds(self) -> int:

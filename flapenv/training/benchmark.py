@@ -23,7 +23,11 @@ def benchmark(
     scheduler: str | None = None,
     **options: Any,
 ) -> dict[str, Any]:
-    """Start or resume a benchmark in `out`. The options are `surrogates.benchmark.run_grid`'s."""
+    """Start or resume the FlapKAD benchmark of the dataset `data` in the folder `out`.
+
+    `workers` is a number of local processes, and `scheduler` a Dask address. The options are those
+    of `surrogates.benchmark.run_grid`, and match the flags of `flapenv benchmark`.
+    """
     if options.get("models"):
         options["models"] = [own_models.register(name) for name in options["models"]]
     if workers or scheduler:

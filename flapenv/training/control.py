@@ -49,11 +49,17 @@ def train_control(
     threads: int | None = None,
     progress: bool = False,
 ) -> dict[str, Any]:
-    """Write a control model to the new folder `out`; return its cost and its errors in flight.
+    """Write a control model to a new folder; return its cost and its errors in flight.
 
-    Flights on a fixed mount give a model for FlapForce-v0, and any others one for FlapKAD-v0. It
-    practises on the dataset's vehicle and randomisation, with the blade elements or the load
-    model `surrogate`. Budgets are those of `surrogates.train`; a window is one sample of practice.
+    Args:
+        data: A dataset, whose vehicle and randomisation it practises on. Flights on a fixed mount
+            give a model for FlapForce-v0, and any others one for FlapKAD-v0.
+        out: The checkpoint's folder.
+        horizon: The commands in a chunk, one sample apart.
+        surrogate: A load model to practise on, in place of the blade elements.
+        width: Of the network's layers.
+        windows: A budget in samples of practice. The other keywords are those of
+            `surrogates.train`.
     """
     budget, folder = Budget(seconds, epochs, windows), Path(out)
     check_settings("soap", learning_rate, seed, threads)

@@ -55,11 +55,17 @@ def train_loads(
     threads: int | None = None,
     progress: bool = False,
 ) -> dict[str, Any]:
-    """Write a load model to the new folder `out`; return its cost and its test errors.
+    """Write a load model to a new folder; return its cost and its test errors.
 
-    `data` is one or more datasets. `vehicle`, by default their own, has the wing that was measured,
-    and `targets` picks among measured loads. Without `residual` the model gives the wings' whole
-    loads from their motion alone. Budgets are those of `surrogates.train`; a window is one row.
+    Args:
+        data: One dataset or several, with up to 5 million rows of one pair of wings.
+        out: The checkpoint's folder.
+        vehicle: The one that has the measured wing, by default the data's own.
+        targets: The measured loads to learn, by default all. The blade elements give the others.
+        residual: Learn what the data add to the blade elements. Without it, the model gives the
+            wings' whole loads from their motion alone.
+        width: Of the network's layers.
+        windows: A budget in rows. The other keywords are those of `surrogates.train`.
     """
     budget, folder = Budget(seconds, epochs, windows), Path(out)
     check_settings("soap", learning_rate, seed, threads)

@@ -12,25 +12,43 @@ Efficiency = Annotated[float, Field(gt=0, le=1)]
 
 
 class ServoDrive(Settings):
-    """A position servo. Its gains follow from the joint's inertia, added mass included."""
+    """A position servo. Its gains follow from the joint's inertia, added mass included.
 
-    bandwidth: Positive  # natural frequency in Hz; the -3 dB point at the default damping
+    Attributes:
+        bandwidth: Its natural frequency in Hz, which is the -3 dB point at the default damping.
+        max_torque: In N m.
+        damping_ratio: By default 0.707.
+        efficiency: From electrical power to work. The default of 0.5 is our estimate.
+    """
+
+    bandwidth: Positive
     max_torque: Positive
     damping_ratio: Positive = math.sqrt(0.5)
-    efficiency: Efficiency = unless_given(0.5)  # from electrical power to work; our estimate
+    efficiency: Efficiency = unless_given(0.5)
 
 
 class Gearmotor(Settings):
-    """A DC motor without inductance, and its gear. The figures are at the motor's own shaft."""
+    """A DC motor without inductance, and its gear. The figures are at the motor's own shaft.
+
+    Attributes:
+        max_voltage: In V.
+        resistance: In ohms.
+        torque_constant: In N m / A, which is 9.549 over Kv in rpm a volt.
+        rotor_inertia: In kg m².
+        viscous_friction: In N m s / rad.
+        friction: In N m.
+        gear: Turns of the motor for one of the joint.
+        efficiency: Of the gear.
+    """
 
     max_voltage: Positive
     resistance: Positive
-    torque_constant: Positive  # N m / A, or 9.549 / Kv in rpm a volt
+    torque_constant: Positive
     rotor_inertia: NonNegative = 0.0
-    viscous_friction: NonNegative = 0.0  # N m s / rad
-    friction: NonNegative = 0.0  # N m
-    gear: Positive = 1.0  # turns of the motor for one of the joint
-    efficiency: Efficiency = 1.0  # of the gear
+    viscous_friction: NonNegative = 0.0
+    friction: NonNegative = 0.0
+    gear: Positive = 1.0
+    efficiency: Efficiency = 1.0
 
     @property
     def stall_torque(self) -> float:
@@ -57,10 +75,18 @@ class VoltageAuthority(Settings):
 
 
 class Waveform(Settings):
-    """The nominal voltage: a sinusoid that leads the stroke by a quarter beat, as at resonance."""
+    """The nominal voltage: a sinusoid that leads the stroke by a quarter beat, as at resonance.
 
-    max_voltage: Positive  # commands are clipped to this, either way
-    amplitude: Positive | None = None  # V. None: it takes a steady voltage.
+    Attributes:
+        max_voltage: In V. Commands are clipped to this, either way.
+        amplitude: In V. Without it, the drive takes a steady voltage.
+        bias: In V.
+        authority: What an action of 1 adds to the `amplitude` and `bias`, in V, and to the
+            `split_cycle`, in beats.
+    """
+
+    max_voltage: Positive
+    amplitude: Positive | None = None
     bias: Number = 0.0
     authority: VoltageAuthority = VoltageAuthority()
 
@@ -79,27 +105,48 @@ class Waveform(Settings):
 
 
 class Motor(Waveform, Gearmotor):
-    """A motor that turns its joint to and fro, most often against the joint's spring."""
+    """A motor that turns its joint to and fro, most often against the joint's spring.
+
+    It takes the keys of `Gearmotor` and of `Waveform`.
+    """
 
 
 class Piezo(Waveform):
-    """A bending actuator, as its tip feels it. Volts count from the middle of the drive's range."""
+    """A bending actuator, as its tip feels it. Volts count from the middle of the drive's range.
 
-    force_per_volt: Positive  # N / V, with the tip held
-    stiffness: Positive  # N / m
-    transmission: Positive  # radians of the joint for a metre of the tip
-    mass: NonNegative = 0.0  # that moves with the tip
-    capacitance: NonNegative = 0.0  # F. The driver does not recover its charge.
+    It takes the keys of `Waveform` too.
+
+    Attributes:
+        force_per_volt: In N / V, with the tip held.
+        stiffness: In N / m.
+        transmission: Radians of the joint for a metre of the tip.
+        mass: In kg, of what moves with the tip.
+        capacitance: In F. The driver does not recover its charge.
+    """
+
+    force_per_volt: Positive
+    stiffness: Positive
+    transmission: Positive
+    mass: NonNegative = 0.0
+    capacitance: NonNegative = 0.0
 
 
 class Battery(Settings):
-    """Its voltage falls in a line as it empties, and sags under load. Its mass is the body's."""
+    """Its voltage falls in a line as it empties, and sags under load. Its mass is the body's.
 
-    voltage: Positive  # full, with no load
-    empty_voltage: Positive | None = None  # by default 80% of that, as for lithium polymer
+    Attributes:
+        voltage: In V, when full and with no load.
+        empty_voltage: By default 80% of that, as for lithium polymer.
+        capacity_ah: In ampere hours.
+        resistance: In ohms.
+        idle_power: In W, of the electronics.
+    """
+
+    voltage: Positive
+    empty_voltage: Positive | None = None
     capacity_ah: Positive
     resistance: NonNegative = 0.0
-    idle_power: NonNegative = 0.0  # W, of the electronics
+    idle_power: NonNegative = 0.0
 
     @property
     def lowest_voltage(self) -> float:

@@ -61,30 +61,53 @@ def check_range(limits: tuple[float, float] | None) -> None:
 
 
 class Body(Settings):
-    """The root of the tree. The vehicle's position is that of its origin, where its drag acts."""
+    """The root of the tree. The vehicle's position is that of its origin, where its drag acts.
+
+    Attributes:
+        mass: In kg, without the other parts.
+        inertia: In kg m² about the centre of mass: three moments, or the tensor's three rows.
+        drag_area: The drag coefficient times the area, in m².
+        center_of_mass: In m, from the origin.
+        volume: In m³. A part with none is taken to be solid plastic in a liquid, and in a gas to
+            have been weighed there.
+        center_of_volume: In m, by default that of mass.
+    """
 
     mass: Positive
     inertia: Inertia
-    drag_area: NonNegative = 0.0  # drag coefficient x area
+    drag_area: NonNegative = 0.0
     center_of_mass: Triple = unless_given((0.0, 0.0, 0.0))
-    # A part with none is taken to be solid plastic in a liquid, and in a gas to be weighed there.
     volume: NonNegative | None = unless_given(None)
-    center_of_volume: Triple | None = unless_given(None)  # by default that of mass
+    center_of_volume: Triple | None = unless_given(None)
 
 
 class Joint(Settings):
-    """A hinge, as on the left side. Without a drive it is passive."""
+    """A hinge, as on the left side. Without a drive it is passive.
 
-    range: OptionalRange = None  # stops stand there, and a servo's commands are clipped to it
-    armature: NonNegative = 0.0  # the drive's inertia, as the joint feels it
-    spring: NonNegative = 0.0  # N m / rad, towards `rest`
+    Attributes:
+        range: In radians. Elastic stops stand there, and a servo's commands are clipped to it.
+        armature: The drive's inertia as the joint feels it, in kg m².
+        spring: In N m / rad, towards `rest`.
+        rest: In radians.
+        damping: In N m s / rad.
+        servo: A `ServoDrive`.
+        motor: Or a `Motor`.
+        piezo: Or a `Piezo`.
+        follows: Or the name of a crank or another joint, which moves it through a linkage. A pair
+            of joints that follows one joint about y moves alike, and one about x or z oppositely.
+        ratio: Of its angle to that joint's, 1 by default.
+    """
+
+    range: OptionalRange = None
+    armature: NonNegative = 0.0
+    spring: NonNegative = 0.0
     rest: Angle = 0.0
-    damping: NonNegative = 0.0  # N m s / rad
+    damping: NonNegative = 0.0
     servo: ServoDrive | None = None
     motor: Motor | None = unless_given(None)
     piezo: Piezo | None = unless_given(None)
-    follows: Name | None = unless_given(None)  # a crank, or another joint, through a linkage
-    ratio: Number | None = unless_given(None)  # of its angle to that joint's; 1 by default
+    follows: Name | None = unless_given(None)
+    ratio: Number | None = unless_given(None)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -122,15 +145,23 @@ class Wave(Settings):
 
 
 class Crank(Part):
-    """A motor that turns round, once a wingbeat. Each joint that `follows` it runs through its
-    own stroke, with the crank's angle as the phase.
+    """A motor that turns round, once a wingbeat, and slows under load.
+
+    Each joint that `follows` it runs through its own stroke, with the crank's angle as the phase.
+    The first crank's angle is `stroke_phase`.
+
+    Attributes:
+        position: In m, for pictures. Its mass belongs to its parent.
+        motor: A `Gearmotor`.
+        throttle: The nominal one, as a share of `max_voltage`.
+        authority: What an action of 1 adds to that.
     """
 
     name: Name = "crank"
-    position: Triple | None = None  # for pictures. Its mass belongs to its parent.
+    position: Triple | None = None
     motor: Gearmotor
-    throttle: Annotated[float, Field(gt=0, le=1)] = 0.5  # nominal, as a share of max_voltage
-    authority: Annotated[float, Field(gt=0, le=1)] = 0.5  # what an action of 1 adds to that
+    throttle: Annotated[float, Field(gt=0, le=1)] = 0.5
+    authority: Annotated[float, Field(gt=0, le=1)] = 0.5
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -143,16 +174,28 @@ class Crank(Part):
 
 
 class Link(Part):
-    """A rigid part: a payload, or with a joint a tilting drive or the mount of a moving tail."""
+    """A rigid part: a payload, or with a joint a tilting drive or the mount of a moving tail.
+
+    Attributes:
+        position: Of its origin and joint, in m and its parent's axes.
+        rotation: Of its axes from its parent's: roll, pitch and yaw (Z-Y-X) in radians.
+        mass: In kg.
+        center_of_mass: In m and its own axes.
+        inertia: In kg m². Without it, the link is a point mass.
+        volume: In m³.
+        axis: Of its joint: "x", "y" or "z" of its own axes.
+        joint: A `Joint`.
+        stroke: The `amplitude`, `bias`, `phase` and `authority` of its command, in radians.
+    """
 
     name: Name
-    position: Triple | None = None  # of its origin and joint, in its parent's axes
-    rotation: OptionalRotation = None  # of its axes from its parent's: roll, pitch, yaw (Z-Y-X)
+    position: Triple | None = None
+    rotation: OptionalRotation = None
     mass: Positive | None = None
     center_of_mass: Triple = (0.0, 0.0, 0.0)
-    inertia: Inertia | None = None  # None: a point mass
+    inertia: Inertia | None = None
     volume: NonNegative | None = unless_given(None)
-    axis: Literal["x", "y", "z"] | None = None  # of its joint, in its own axes
+    axis: Literal["x", "y", "z"] | None = None
     joint: Joint | None = None
     stroke: Wave = Wave()
 
@@ -168,14 +211,23 @@ class Link(Part):
 
 
 class Surface(Settings):
-    """A flat plate, such as a tailplane or a fin. It moves if its parent does."""
+    """A flat plate, such as a tailplane or a fin. It moves if its parent does.
+
+    Attributes:
+        area: In m².
+        position: Of its centre of pressure, in m and its parent's axes.
+        lift_slope: Per radian.
+        orientation: "horizontal" or "vertical".
+        incidence: In radians: leading edge up, or to the left on a vertical surface.
+        zero_lift_drag: A coefficient. The default is our estimate.
+    """
 
     area: Positive
-    position: Triple  # of its centre of pressure, in its parent's axes
-    lift_slope: Positive  # per radian
+    position: Triple
+    lift_slope: Positive
     orientation: Literal["horizontal", "vertical"] = "horizontal"
-    incidence: Angle = 0.0  # leading edge up, or to the left on a vertical surface
-    zero_lift_drag: NonNegative = 0.02  # our estimate
+    incidence: Angle = 0.0
+    zero_lift_drag: NonNegative = 0.02
     parent: Name = unless_given("body")
 
     @property

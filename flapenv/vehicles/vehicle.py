@@ -66,8 +66,15 @@ class StrokeAuthority(Settings):
 class Stroke(Settings):
     """The nominal stroke, and the forward speed that it is meant for.
 
-    flap = bias + amplitude sin(phase)
-    twist = twist_offset + twist_amplitude sin(phase + twist_phase)
+    At each phase, `flap = bias + amplitude sin(phase)` and `twist = twist_offset + twist_amplitude
+    sin(phase + twist_phase)`, all in radians. For a wing that a voltage drives, give what you
+    expect.
+
+    Attributes:
+        frequency: In Hz.
+        speed: In m/s, where 0 hovers.
+        authority: What an action of 1 adds to each of the above: by default a quarter of the
+            `frequency`, 30° to `twist_phase`, and 15° to the others.
     """
 
     frequency: Positive
@@ -81,7 +88,26 @@ class Stroke(Settings):
 
 
 class Vehicle(Settings):
-    """A body, a main wing that sets its scales, and any other wings, links and surfaces."""
+    """A body, a main wing that sets its scales, and any other wings, links and surfaces.
+
+    Units are SI, and body axes are x forward, y left and z up. `mass` is in kg and `weight` in N.
+    `vehicle.replace(body={"mass": 0.2})` gives a checked copy.
+
+    Attributes:
+        name: Any text.
+        body: A `Body`.
+        wing: The main pair, a `MountedWing`.
+        servo: Its `flap` and `twist`, each a `ServoDrive` with the joint's `range` and `armature`.
+            This is short for a `Joint` with a servo.
+        stroke: The nominal `Stroke`.
+        surfaces: Each a `Surface`.
+        air: Its `density` in kg/m³, `kinematic_viscosity` in m²/s and `gravity` in m/s², by default
+            those of sea level.
+        wings: Others, each a `MountedWing`.
+        links: Each a `Link`. There can be 64 in all, and a wing takes two.
+        cranks: Each a `Crank`.
+        battery: A `Battery`.
+    """
 
     name: Annotated[str, Field(min_length=1, max_length=200)]
     body: Body

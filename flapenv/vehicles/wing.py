@@ -39,13 +39,23 @@ class Coefficients(Settings):
 
 
 class Wing(Settings):
-    """A rigid, flat wing. Edges are straight between stations, and lengths are in metres."""
+    """A rigid, flat wing. Edges are straight between stations, and lengths are in metres.
 
-    span: Stations  # along the twist axis, from the hinge
-    leading_edge: Stations  # from the twist axis, positive towards the leading edge
+    Attributes:
+        span: Stations along the twist axis, from the hinge.
+        leading_edge: Its distance ahead of the twist axis at each station.
+        trailing_edge: Likewise, so it is usually negative.
+        polar: "revolving" for hover, or "attached" for forward flight.
+        stall: False keeps an attached wing from stalling.
+        coefficients: Factors on the polar's `lift`, `drag`, `zero_lift_drag`, `rotation`,
+            `rotational_drag` and `added_mass`, which calibration fits.
+    """
+
+    span: Stations
+    leading_edge: Stations
     trailing_edge: Stations
     polar: Literal["revolving", "attached"]
-    stall: bool = True  # "attached" only
+    stall: bool = True
     coefficients: Coefficients = Coefficients()
 
     @staticmethod
@@ -147,20 +157,36 @@ class Flex(Settings):
 
 
 class MountedWing(Part, Wing):
-    """A wing on a vehicle, described as a left one. A right one is its mirror image."""
+    """A wing on a vehicle, described as a left one. A right one is its mirror image.
 
-    hinge: Triple  # from its parent's origin, in its parent's axes
-    stroke_plane: Angle  # from the body's x-y plane: 90 degrees beats up and down, 0 to and fro
+    It takes the keys of `Wing`, and a `name`, a `parent` and `sides`.
+
+    Attributes:
+        hinge: In m from its parent's origin, in its parent's axes.
+        stroke_plane: In radians from the body's x-y plane: 90° beats up and down, 0° to and fro.
+        mass: In kg.
+        center_of_mass: In m from the hinge, along the chord and along the span.
+        inertia: In kg m² about that centre, on those axes. Both default to a uniform plate's.
+        volume: In m³.
+        flap: A `Joint`. Without one, the wing is rigid that way.
+        twist: Likewise. With `flex`, it turns the root.
+        stroke: Where this wing's differs from the vehicle's, and the `phase` by which it leads.
+        spar: The `mass`, `center_of_mass` and `inertia` of what flaps but does not twist.
+        flex: Twist along the span, as 2 to 8 `panels` on springs, with the whole span's `stiffness`
+            in N m / rad and `damping` in N m s / rad. Loads are logged by panel.
+    """
+
+    hinge: Triple
+    stroke_plane: Angle
     mass: Positive
-    # Both default to those of a uniform plate.
-    center_of_mass: tuple[Number, Number] | None = None  # from the hinge: along chord, along span
-    inertia: tuple[Positive, Positive] | None = None  # about that centre: chord axis, span axis
+    center_of_mass: tuple[Number, Number] | None = None
+    inertia: tuple[Positive, Positive] | None = None
     volume: NonNegative | None = unless_given(None)
-    flap: Joint | None = unless_given(None)  # None: the wing is rigid that way
+    flap: Joint | None = unless_given(None)
     twist: Joint | None = unless_given(None)
     stroke: WingStroke | None = unless_given(None)
     spar: Spar | None = unless_given(None)
-    flex: Flex | None = unless_given(None)  # `twist`, if given, then turns its root
+    flex: Flex | None = unless_given(None)
 
     @model_validator(mode="after")
     def _check_mounting(self) -> Self:

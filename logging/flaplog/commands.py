@@ -18,9 +18,12 @@ Series = NDArray[np.float64]
 
 
 def read_commands(path: str | PathLike[str]) -> tuple[Series, dict[str, Series]]:
-    """Seconds since the first row, and the four wing angles in radians.
+    """Seconds since the first row, and the four wing angles in radians, from a text file.
 
-    An angle given without a side is mirrored: flap_right = -flap_left, twist_right = twist_left.
+    Every column names its unit: s, ms, us or ns, and deg or rad. `Flap (deg)`, `flapDeg` and a row
+    of units under the header all work. An angle given without a side is mirrored: flap_right =
+    -flap_left, twist_right = twist_left. Otherwise both sides are needed. A column such as
+    `flap_left_command_deg` takes precedence, and other columns are ignored.
     """
     table = read_table(path)
     clock = _find(table, "time")

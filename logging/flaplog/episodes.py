@@ -22,13 +22,21 @@ def split_of(index: ArrayLike) -> NDArray[np.str_]:
 
 @dataclass
 class Episodes:
-    """`n` episodes. Rows past an episode's length may hold anything and are never read."""
+    """`n` episodes. Rows past an episode's length may hold anything and are never read.
 
-    channels: dict[str, NDArray[Any]]  # each (n, rows); "action" is (n, rows, actions)
-    length: NDArray[np.integer[Any]]  # (n,) valid rows
-    end_reason: NDArray[Any]  # (n,) text
-    seed: NDArray[np.integer[Any]]  # (n,)
-    split: NDArray[Any] | None = None  # (n,) text; by default, `split_of` their place in a dataset
+    Attributes:
+        channels: Each as (n, rows), in its own units. "action" is (n, rows, actions).
+        length: (n,), the number of valid rows.
+        end_reason: (n,) text.
+        seed: (n,) integers.
+        split: (n,) text. By default it is `split_of` their place in a dataset.
+    """
+
+    channels: dict[str, NDArray[Any]]
+    length: NDArray[np.integer[Any]]
+    end_reason: NDArray[Any]
+    seed: NDArray[np.integer[Any]]
+    split: NDArray[Any] | None = None
 
     def __post_init__(self) -> None:
         self.channels = {name: np.asarray(values) for name, values in self.channels.items()}

@@ -30,7 +30,15 @@ def export(
     channels: Iterable[str] | None = None,
     progress: bool = False,
 ) -> dict[str, Any]:
-    """Write a dataset, or some of its channels, to a new `.npz` or `.csv` file."""
+    """Write the dataset at `path`, or some of its `channels`, to the new file `out`.
+
+    A `.npz` file holds every variable under its own name, padded, with `valid`, `split`, and
+    `attributes` as JSON text. It loads without `allow_pickle`.
+
+    A `.csv` file has a line for each valid row: `episode`, `split`, `end_reason`, `seed`, `step`,
+    and then the channels with units in their names, such as `flap_left_rad`. Numbers keep their
+    full precision. Text that a spreadsheet would run as a formula gets a leading apostrophe.
+    """
     from tqdm import tqdm
 
     out = Path(out)

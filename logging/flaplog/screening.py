@@ -12,11 +12,17 @@ from flaplog.episodes import Episodes
 
 @dataclass(frozen=True)
 class Screening:
-    """Limits that an accepted episode keeps. The paper names the criteria but not the limits."""
+    """Limits that an accepted episode keeps. The paper names the criteria but not the limits.
 
-    min_rows: int = 288  # the benchmark's 256 rows of history and its longest horizon, 32
-    max_wing_speed: float = math.inf  # m/s, on each wing's flow_speed
-    max_load: float = math.inf  # on |cz_total|
+    Attributes:
+        min_rows: By default the benchmark's 256 rows of history and its longest horizon, 32.
+        max_wing_speed: In m/s, on each wing's `flow_speed`.
+        max_load: On the magnitude of `cz_total`.
+    """
+
+    min_rows: int = 288
+    max_wing_speed: float = math.inf
+    max_load: float = math.inf
 
     def __post_init__(self) -> None:
         for name, limit in vars(self).items():

@@ -52,8 +52,9 @@ class Writer:
     An append is committed whole, together with its `progress`, or not at all. That happens within
     seconds, and before the process ends, whether or not the writer is closed.
 
-    `channels` names standard channels and `extra_...` ones, or maps any names to their `Channel`.
-    A full chunk waits for its commit until `buffer_bytes` are buffered, or those seconds are over.
+    `steps` is the most rows of an episode, and `attrs` should hold `sample_period` in seconds.
+    `channels` names standard channels and `extra_...` ones, or maps any names to their `Channel`. A
+    full chunk waits for its commit until `buffer_bytes` are buffered, or those seconds are over.
     """
 
     def __init__(

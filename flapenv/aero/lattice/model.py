@@ -30,14 +30,24 @@ class VortexLattice:
     """Wake-resolving loads on the wings and the tail surfaces. It assumes attached flow.
 
     Pass one as `aero=` to change the defaults of `aero="vortex-lattice"`. An option left at None
-    takes the default of the place where the lattice is used:
+    takes the default of the place where the lattice is used, and an env flies its own copy.
 
-    option      meaning                                        force stand   env
-    wake_rows   samples of wake that are kept                  8,192         one wingbeat
-    free_rows   of these, how many roll up (0: prescribed)     192           half of them
-    viscous     add the blade elements' profile drag           False         True
-    start       with no wake, or with a straight, steady one   "impulsive"   "steady"
-    scheme      "corrected", or "ptera" to compare with it     "corrected"   "corrected"
+    Args:
+        chordwise: Panels along a wing's chord.
+        spanwise: Panels along its span. A wing may have 1,024 in all.
+        wake_rows: Samples of wake that are kept: one nominal wingbeat in an env, and 8,192, which
+            is the most, on the force stand.
+        free_rows: How many of those roll up, while older ones go with the wind: half of them in an
+            env, up to 192, and 192 on the stand.
+        viscous: Whether to add the blade elements' profile drag: True in an env, False on the
+            stand.
+        start: "steady", with a straight wake, as in an env; or "impulsive", with no wake and the
+            starting impulse in row 0, as on the stand.
+        scheme: "corrected", or "ptera" to reproduce Ptera Software 5.1 with its discretisation
+            error. They cost the same. "corrected" takes a surface's velocity at the sample rather
+            than as a mean over the last one, sets the side edges in by a quarter of a panel, and
+            counts only the three quarters of the last ring that lie on the wing, with a quarter of
+            the force on the vortex being shed. "ptera" never refines the samples.
     """
 
     def __init__(

@@ -24,10 +24,19 @@ Trips = Annotated[
 
 
 class Link(Settings):
+    """The uplink or the downlink. A message that has been overtaken is dropped.
+
+    Attributes:
+        delay_ms: What every message waits.
+        jitter_ms: Each message waits up to this much longer, uniformly.
+        loss: The chance that a message never arrives.
+        trace_ms: Of the downlink only: what each command in turn waits on top of those, or "lost",
+            as `flapenv serve` measures it. It repeats.
+    """
+
     delay_ms: Milliseconds = 0.0
-    jitter_ms: Milliseconds = 0.0  # each message waits up to this much longer, uniformly
-    loss: Annotated[float, Field(ge=0, le=1)] = 0.0  # the chance that a message never arrives
-    # What each command in turn waits on top of those, as `flapenv serve` measures it. It repeats.
+    jitter_ms: Milliseconds = 0.0
+    loss: Annotated[float, Field(ge=0, le=1)] = 0.0
     trace_ms: Trips | None = unless_given(None)
 
     def span_ms(self) -> tuple[float, float]:
@@ -38,13 +47,22 @@ class Link(Settings):
 
 
 class Compute(Settings):
-    """A constant, plus a random part, plus a measured trace that repeats; all times `scale`."""
+    """The controller's time: a constant, plus a random part, plus a trace, all times `scale`.
+
+    Attributes:
+        time_ms: The constant.
+        jitter_ms: The uniform part's width, or the exponential part's mean.
+        distribution: "uniform" or "exponential".
+        trace_ms: Measured times, which repeat in order: a list, or the path of a table with a
+            column such as `compute_ms` or `compute_us`.
+        scale: For a board that is this many times slower.
+    """
 
     time_ms: Milliseconds = 0.0
-    jitter_ms: Milliseconds = 0.0  # the uniform's width, or the exponential's mean
+    jitter_ms: Milliseconds = 0.0
     distribution: Literal["uniform", "exponential"] = "uniform"
     trace_ms: Annotated[tuple[Milliseconds, ...], Field(max_length=MAX_TRACE)] | None = None
-    scale: Positive = 1.0  # for a board that is this many times slower
+    scale: Positive = 1.0
 
     @model_validator(mode="before")
     @classmethod
@@ -69,20 +87,45 @@ class Compute(Settings):
 
 
 class Loop(Settings):
-    sensor_period_ms: Period | None = None  # None: a reading at every sample
+    """The stages between a sensor and an actuator, for `loop=`. Each delay is 0 to 10,000 ms.
+
+    Attributes:
+        sensor_period_ms: Between readings, by default one sample. At a tick the controller gets the
+            newest reading that has arrived, and it starts with row 0.
+        sensor_delay_ms: From the state to its reading.
+        uplink: A `Link` from the sensor to the computer.
+        period_ms: Between the scheduler's ticks: whole samples to within 1%, by default one env
+            step. With "wingbeat" actions it becomes the env step, unless `control_rate` is given.
+            Actions between ticks are ignored.
+        overrun: A tick that finds the computer busy is dropped ("skip"), or waits up to four
+            periods ("queue"). Either counts as a missed deadline.
+        compute: A `Compute`.
+        command_ms: From the controller's answer to a message.
+        downlink: A `Link` from the computer to the vehicle.
+        actuator_delay_ms: From a command's arrival to its taking force.
+        random_delay_ms: Each episode adds up to this to the actuator's delay.
+        chunk: What a study sends of a controller's plan: its "first" command, all to "play" from
+            their arrival, or all "aligned" with the observation, less those that are stale.
+        chunk_length: The most commands that are sent.
+        fallback: When commands run out, "hold" the last, or go "idle": to the nominal stroke, or
+            the starting pose.
+        observed_actions: The observation gains this many issued actions, newest first, and
+            `observation_age` in seconds. The default is as many as can be under way.
+    """
+
+    sensor_period_ms: Period | None = None
     sensor_delay_ms: Milliseconds = 0.0
     uplink: Link = Link()
-    period_ms: Period | None = None  # of the scheduler. None: every env step.
-    overrun: Literal["skip", "queue"] = "skip"  # a tick that finds the computer busy
+    period_ms: Period | None = None
+    overrun: Literal["skip", "queue"] = "skip"
     compute: Compute = Compute()
-    command_ms: Milliseconds = 0.0  # from the controller's answer to a message
+    command_ms: Milliseconds = 0.0
     downlink: Link = Link()
     actuator_delay_ms: Milliseconds = 0.0
-    random_delay_ms: Milliseconds = 0.0  # each episode adds up to this to the actuator delay
+    random_delay_ms: Milliseconds = 0.0
     chunk: Literal["first", "play", "aligned"] = "first"
-    chunk_length: Annotated[int, Field(ge=1, le=4096)] = 64  # the most commands that are sent
-    fallback: Literal["hold", "idle"] = "hold"  # when the commands run out
-    # How many of the last issued actions the observation holds. None: as many as can be under way.
+    chunk_length: Annotated[int, Field(ge=1, le=4096)] = 64
+    fallback: Literal["hold", "idle"] = "hold"
     observed_actions: Annotated[int, Field(ge=0, le=4096)] | None = None
 
     @model_validator(mode="after")

@@ -73,15 +73,28 @@ class _Keys(BaseModel):
 
 
 class Column(_Keys):
-    """A channel is (reading - zero) x scale x sign, in `unit`."""
+    """One value under `columns`. The channel is (reading - zero) x scale x sign, in `unit`.
 
-    column: str | int | None = None  # a name, or a place counting from 1; by default, the channel
-    array: str | None = None  # the matrix that `column` is a place in
-    unit: str | None = None  # by default, the one in the column's name
+    A bare name or number stands for `column`, and `false` leaves the channel out.
+
+    Attributes:
+        column: A name, or a place counting from 1. By default it is the channel's name.
+        array: The matrix that `column` is a place in.
+        unit: By default the one in the column's name: s, ms, us, ns; deg, rad; m, cm, mm, inch, ft;
+            N, kN, mN, uN, gf, kgf, lbf, ozf; g; and their rates and moments.
+        sign: 1 or -1.
+        scale: A factor that leads to SI. It needs `unit` if the column's name has another.
+        zero: The reading that stands for zero.
+        range: Of an action: the readings that become -1 and 1. A command holds until the next row.
+    """
+
+    column: str | int | None = None
+    array: str | None = None
+    unit: str | None = None
     sign: int = 1
     scale: float | None = None
     zero: float = 0.0
-    range: tuple[float, float] | None = None  # of an action: the readings that become -1 and 1
+    range: tuple[float, float] | None = None
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -124,10 +137,36 @@ def _directions(axes: tuple[str, ...]) -> tuple[str, ...]:
 
 
 class FileOptions(_Keys):
-    """How to read one file. At the top of a mapping, these are every file's defaults."""
+    """How to read one file. At the top of a mapping, these are every file's defaults.
+
+    Attributes:
+        columns: A `Column` for each channel. At the top, each is taken from the files that have it.
+        constants: Channels that did not vary, in our axes, and in SI unless the key ends in a unit.
+        sheet: A workbook's sheet, a TDMS group or a PX4 topic, or a list that is read as files.
+        separator: Of a text file, where it leaves that open.
+        decimal: "." or ",", likewise.
+        header_row: Counting from 1, where 0 means no header.
+        skip_rows: Rows of numbers to drop first, such as a load cell's offsets.
+        episode_column: A column whose change starts an episode, by default `episode`.
+        split_at_gaps: Let a gap in time start an episode.
+        max_gap_s: The longest run of lost frames that is bridged: by default 0.1 s, but 2 to 10
+            frames.
+        spike_m: A position this far from the track of its neighbours is a lost frame.
+        rate_hz: The rate of a file with no time column.
+        time_offset_s: Added to one file's time.
+        low_pass_hz: A zero-phase filter, which halves the amplitude at this frequency.
+        tare_s: Subtract the loads' mean between two times, counted from the first row.
+        tare_file: Subtract the loads' mean in another file.
+        tare_run: Subtract, row by row, the same motion run without the fluid, which is the wing's
+            weight and inertia.
+        axes: Where the file's x, y and z point. Unity's are `["right", "up", "forward"]`. Moments
+            and attitudes follow its handedness. So do roll, pitch and yaw, unless the axes are
+            ours.
+        flap: "unmirrored" if both flap angles are positive upwards.
+    """
 
     columns: dict[str, Annotated[Column | None, BeforeValidator(_column)]] = {}
-    constants: dict[str, float] = {}  # by channel, in SI and our axes
+    constants: dict[str, float] = {}
     sheet: str | tuple[str, ...] = ()
     separator: Literal["\t", ";", "|", ",", " "] | None = None
     decimal: Literal[".", ","] | None = None
@@ -190,11 +229,23 @@ class FileOptions(_Keys):
 
 
 class ImportMapping(FileOptions):
+    """The top of a mapping, which also takes every key of `FileOptions`.
+
+    Attributes:
+        resample_hz: The dataset's rate, by default that of the slowest file.
+        align_starts: Joined files began together, whatever their clocks say.
+        airborne_above_m: The channel `airborne` is 1 above this height.
+        episode_rows: Cut long recordings into episodes. Training needs three whole ones, and a
+            remainder is never held out.
+        files: `FileOptions` by a pattern of file names, as in the shell. A sheet is matched as
+            "book.xlsx:Sheet".
+    """
+
     resample_hz: Hertz | None = None
     align_starts: bool = False
     airborne_above_m: float | None = None
     episode_rows: Annotated[int, Field(ge=2)] | None = None
-    files: dict[str, FileOptions] = {}  # by a pattern of file names, as in the shell
+    files: dict[str, FileOptions] = {}
 
     @model_validator(mode="after")
     def _check(self) -> Self:
