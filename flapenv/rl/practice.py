@@ -27,6 +27,7 @@ from surrogates.stepwise.policy import CLIP, PolicyDescription, PolicyNetwork
 ERROR_MEMORY_BEATS = 20
 SMALLEST_SPREAD = 0.01  # of a feature: one that never varied in training is not blown up later
 SHORTEST_EPISODE = 0.1  # of the task's
+GREATEST_MISS = 5.0  # tolerances: a larger error costs no more
 VALUE_SCALE = 4.0  # the value of a perfect flight
 
 
@@ -106,7 +107,9 @@ class Practice(VecEnvWrapper):
 
     def reset(self) -> NDArray[np.float32]:
         self._state[:], self._last[:] = 0, self.centre
-        return self._see(self._env.reset())
+        observations = self._env.reset()
+        self._slowness = self._lost_speed()
+        return self._see(observations)
 
     def step_async(self, actions: NDArray[Any]) -> None:
         change, size = np.square([actions - self._last, actions - self.centre]).sum(axis=2)
@@ -129,8 +132,20 @@ class Practice(VecEnvWrapper):
         shaped = (self._scaled(rewards, ended) if self.own_reward else rewards) + near
         # A cost in proportion to the reward never makes a crash look better than flying on.
         shaped -= abs(shaped) * self._cost / (1 + self._cost)
+        # Under a reward that levels off, one great jerk in each beat would be cheaper than a ripple.
+        miss = np.square(np.minimum(scores[:, ERROR] / self._tolerance, GREATEST_MISS))
+        shaped -= recipe.strictness * miss**2 / (1 + miss / 4)
+        if recipe.momentum:
+            before, self._slowness = self._slowness, self._lost_speed()
+            shaped += np.where(ended, 0, recipe.momentum * (before - self._slowness))
         shaped *= VALUE_SCALE * (1 - recipe.gamma) / (1 + recipe.precision)
         return self._see(observations), shaped.astype(np.float32), ended, infos
+
+    def _lost_speed(self) -> Any:
+        """As a share. Paying for its change tells at once of a stall beyond the horizon."""
+        get = self._env.core.engine.get
+        airspeed, nominal = (get("velocity") - get("mean_wind"))[:, 0], get("nominal_speed")
+        return (nominal - airspeed.clip(0, nominal)) / (nominal + 1e-30)
 
     def _scaled(self, rewards: Any, ended: Any) -> Any:
         """A user's reward, with returns as large as ours. A shift would change what it asks."""

@@ -34,6 +34,8 @@ class Recipe(Settings):
     precision: NonNegative = 2.0  # the weight of a reward that stays steep down to zero error
     calm: NonNegative = 0.2  # the weight of a cost on the squared change of the action
     restraint: NonNegative = 0.0  # likewise on the squared action, or its departure from a carrier
+    strictness: NonNegative = 0.0  # the weight of a cost that rises steeply with the error
+    momentum: NonNegative = 0.0  # what a forward flier's airspeed is worth, in steps of reward
 
 
 # Without restraint, some seeds spend twice the energy on smoothing the ride.
