@@ -108,7 +108,7 @@ class Practice(VecEnvWrapper):
     def reset(self) -> NDArray[np.float32]:
         self._state[:], self._last[:] = 0, self.centre
         observations = self._env.reset()
-        self._slowness = self._lost_speed()
+        self._stored = self._energy()
         return self._see(observations)
 
     def step_async(self, actions: NDArray[Any]) -> None:
@@ -136,16 +136,22 @@ class Practice(VecEnvWrapper):
         miss = np.square(np.minimum(scores[:, ERROR] / self._tolerance, GREATEST_MISS))
         shaped -= recipe.strictness * miss**2 / (1 + miss / 4)
         if recipe.momentum:
-            before, self._slowness = self._slowness, self._lost_speed()
-            shaped += np.where(ended, 0, recipe.momentum * (before - self._slowness))
+            before, self._stored = self._stored, self._energy()
+            shaped += np.where(ended, 0, recipe.momentum * (self._stored - before))
         shaped *= VALUE_SCALE * (1 - recipe.gamma) / (1 + recipe.precision)
         return self._see(observations), shaped.astype(np.float32), ended, infos
 
-    def _lost_speed(self) -> Any:
-        """As a share. Paying for its change tells at once of a stall beyond the horizon."""
-        get = self._env.core.engine.get
-        airspeed, nominal = (get("velocity") - get("mean_wind"))[:, 0], get("nominal_speed")
-        return (nominal - airspeed.clip(0, nominal)) / (nominal + 1e-30)
+    def _energy(self) -> Any:
+        """Airspeed up to the nominal, and height, in shares of that speed.
+
+        Paying for its change tells at once of a stall that lies beyond the horizon.
+        """
+        engine = self._env.core.engine
+        state, vehicle = engine.state(), engine.vehicles[0]
+        if not (speed := vehicle.stroke.speed) or engine.mount != "free":
+            return 0.0
+        airspeed = (state.velocity - state.mean_wind)[:, 0].clip(0, speed)
+        return airspeed / speed + vehicle.air.gravity * state.position[:, 2] / speed**2
 
     def _scaled(self, rewards: Any, ended: Any) -> Any:
         """A user's reward, with returns as large as ours. A shift would change what it asks."""

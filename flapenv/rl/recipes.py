@@ -44,8 +44,9 @@ _PPO: dict[str, Mapping[str, object]] = {
     "FlapHover-v0": {"steps": 1_000_000},
     "FlapCruise-v0": _CRUISE,
     "FlapTrack-v0": {},
-    # Without restraint it glides, which is smoother, until it stalls.
-    "FlapKAD-v0": {"gamma": 0.98, "noise": (0.2, 0.05), "precision": 0.0, "restraint": 2.0},
+    # Without momentum it glides, which is smoother, until it stalls.
+    "FlapKAD-v0": {"gamma": 0.96, "noise": (0.2, 0.05), "precision": 0.0, "restraint": 0.2}
+    | {"momentum": 1000.0, "strictness": 0.2},
     # Noise on a wing's angles makes far more force than the reference asks for.
     "FlapForce-v0": {
         "gamma": 0.8,

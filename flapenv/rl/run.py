@@ -45,8 +45,8 @@ class Run(BaseModel, ser_json_inf_nan="constants"):
         return min(1.0, max(by_time, self.steps / self.budget_steps if self.budget_steps else 0))
 
     def best(self) -> dict[str, float]:
-        """The validation with the highest return, and the later of equals."""
-        return max(reversed(self.validations), key=lambda validation: validation["return"])
+        """The validation with the most successes, then the highest return, then the latest."""
+        return max(reversed(self.validations), key=lambda v: (v["success_rate"], v["return"]))
 
     def save(self, folder: Path, tensors: dict[str, Tensor]) -> None:
         header = {"format_version": str(FORMAT_VERSION), "run": self.model_dump_json()}
