@@ -132,7 +132,7 @@ class Practice(VecEnvWrapper):
         shaped = (self._scaled(rewards, ended) if self.own_reward else rewards) + near
         # A cost in proportion to the reward never makes a crash look better than flying on.
         shaped -= abs(shaped) * self._cost / (1 + self._cost)
-        # Under a reward that levels off, one great jerk in each beat would be cheaper than a ripple.
+        # Under a reward that levels off, one great jerk a beat would be cheaper than a ripple.
         miss = np.square(np.minimum(scores[:, ERROR] / self._tolerance, GREATEST_MISS))
         shaped -= recipe.strictness * miss**2 / (1 + miss / 4)
         if recipe.momentum:

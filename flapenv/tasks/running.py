@@ -318,7 +318,7 @@ class _Tracer:
         start = task.start(state, Random(np.zeros(1, np.int64), streams.START, source))
         placed = {name: flat({"": v}) for name, v in _on_mount(start, task.setup.mount).items()}
         return {
-            "start": only_running(s, placed or {"clock": 0}),
+            "start": only_running(s, placed or {"clock": [0]}),
             "judge_sample": {
                 "end": where(ca.logic_and(s.running, s.end <= End.TIME_LIMIT.value), end, s.end),
                 "mean_error": where(s.running, sizes, s.mean_error),
