@@ -29,7 +29,11 @@ def flights(tmp_path_factory):
     return path
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.stem)
+# The tutorials build on each other, so they have their own tests.
+WITH_PYTHON = [p for p in PAGES if blocks(p, "python") and not p.stem.startswith("tutorial")]
+
+
+@pytest.mark.parametrize("page", WITH_PYTHON, ids=lambda page: page.stem)
 def test_a_pages_python_runs_from_top_to_bottom(page, flights, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(flights, "flights.zarr")
