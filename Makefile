@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint pytest floors bench
+.PHONY: demo test lint pytest floors bench docs
 
 demo: .venv/installed
 	$(BIN)/flapenv demo
@@ -28,6 +28,11 @@ floors:
 
 bench: .venv/installed
 	$(BIN)/python benchmarks/run.py
+
+# The manual as a site, from build/site/README.html. A broken link or docstring fails it.
+docs: .venv/installed
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[docs]"
+	$(BIN)/sphinx-build --quiet --fresh-env --fail-on-warning --conf-dir docs . build/site
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
