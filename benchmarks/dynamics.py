@@ -1,6 +1,6 @@
 """Dynamics models: their speed beside the physics, and whether they end flights in time.
 
-python benchmarks/dynamics.py [CHECKPOINT ...]
+`python benchmarks/dynamics.py CHECKPOINT` measures a model of your own.
 """
 
 import sys
@@ -39,10 +39,8 @@ def speeds(trial):
             for _ in range(3)
         ]
         physics, model = np.min(rounds, axis=0)
-        print(
-            f"  {trial.task}, {count or 1} env(s): physics {physics:.3g} us a step, "
-            f"model {model:.3g} us, {physics / model:.2f} times as fast"
-        )
+        yield f"{count or 1}_physics_us", physics
+        yield f"{count or 1}_model_us", model
 
 
 def leaving(trial):
@@ -68,21 +66,21 @@ def leaving(trial):
         error = np.linalg.norm(model.velocity - truth.velocity, axis=1)
         misled |= (model.clock == truth.clock) & ~(error < LARGE * scale)
     ended = cores[1].runner.end_names[cores[1].engine.end] == "out_of_range"
-    print(
-        f"  {trial.task}: of {(ended | misled).sum()} flights that left the data, "
-        f"{(ended & ~misled).sum()} were ended before their error was large"
-    )
+    yield "left_the_data", (ended | misled).sum()
+    yield "ended_in_time", (ended & ~misled).sum()
 
 
-def main(names):
+def measure(names=DYNAMICS) -> dict[str, float]:
+    result = {}
     for name in names:
-        print(name)
         model = surrogates.load_any(locate("surrogate", name, DYNAMICS))
         for trial in trials(model, "blade-element", 0):
-            speeds(trial)
-            if trial.shared["mount"] in (None, "free"):
-                leaving(trial)
+            free = trial.shared["mount"] in (None, "free")
+            found = [*speeds(trial), *(leaving(trial) if free else ())]
+            result |= {f"{name} {trial.task} {key}": value for key, value in found}
+    return result
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or DYNAMICS)
+    for key, value in measure(sys.argv[1:] or DYNAMICS).items():
+        print(f"{key:64} {value:10.2f}")

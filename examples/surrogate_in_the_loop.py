@@ -1,4 +1,4 @@
-"""Learned models in flight: wake-resolving loads, then a control model on top of them.
+"""Learned models in flight: as loads and as dynamics, then a control model on top of them.
 
 python examples/surrogate_in_the_loop.py
 """
@@ -39,6 +39,7 @@ def main():
         ("vortex lattice", {"aero": "vortex-lattice"}),
         ("load model", {"surrogate": "ornithopter-wake"}),
         ("blade elements", {}),
+        ("dynamics model", {"surrogate": "ornithopter-dynamics"}),
     ):
         mean, info = cruise(**physics)
         score = info.get("out_of_distribution")
@@ -47,7 +48,7 @@ def main():
 
     rates = [-0.4, 0.0, 0.4]
     print(f"Vertical velocity in m/s, when {rates} is wanted:")
-    for surrogate in (None, "ornithopter-wake", "ornithopter-forward"):
+    for surrogate in (None, "ornithopter-dynamics", "ornithopter-wake", "ornithopter-forward"):
         print(f"  {surrogate or 'blade elements':20} {climb(rates, surrogate=surrogate).round(2)}")
 
 

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 import flaplog
 from flapenv import checks, naming, streams
+from flapenv.aero.lattice.model import VortexLattice
 from flapenv.control.classic import ClassicController
 from flapenv.control.flying import steps
 from flapenv.datasets.collect import MAX_EPISODES, PLUG_IN_BATCH, Flown, fill
@@ -28,7 +29,7 @@ from flapenv.vehicles.vehicle import Vehicle
 
 # All are our choices.
 EPISODES = {"wingbeat": 4096, "angles": 3072}
-PLUG_IN_EPISODES = 192  # where the loads come from a plug-in, which is far slower
+LATTICE_EPISODES = 120  # it is far slower, so training adds flights in the blade elements
 BEATS = {"wingbeat": 16, "angles": 10}
 GROUP = 128  # flights that share their weather and their controller's gain
 GAINS = (0.15, 0.5, 1.4, 0.05, 4.0)  # of the classic controller. `evaluate` uses others.
@@ -73,9 +74,9 @@ def explore(
         keywords.setdefault("threads", 1)
     if keywords.get("surrogate") is not None:
         raise ValueError("explore flies the physics: give aero=, not surrogate=")
-    slow = engine.stepper is not None
+    slow = isinstance(getattr(engine.stepper, "model", None), VortexLattice)
     if episodes is None:
-        episodes = PLUG_IN_EPISODES if slow else EPISODES[engine.action]
+        episodes = LATTICE_EPISODES if slow else EPISODES[engine.action]
     checks.whole("episodes", episodes, 1, MAX_EPISODES)
     size = PLUG_IN_BATCH if slow else GROUP
     # A task of the user's own is explored by the nearest of ours, which `classic` can fly.

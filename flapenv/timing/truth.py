@@ -16,7 +16,8 @@ SLOW_SEEDS = 16  # in a truth other than the blade elements
 
 def truth_of(flier: Flier) -> Flier | None:
     """None without a surrogate, or if it learned from measurements or from a user's plug-in."""
-    if (surrogate := flier.config["surrogate"]) is None:
+    # Of a model that was given as an object, the config has only the name of its class.
+    if (surrogate := flier.config["surrogate"]) is None or surrogate.startswith("<"):
         return None
     import surrogates
 

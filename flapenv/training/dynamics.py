@@ -1,5 +1,6 @@
 """Train a dynamics model on simulated flights."""
 
+import tempfile
 from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
@@ -9,10 +10,12 @@ import numpy as np
 import torch
 
 from flapenv import checks
+from flapenv.datasets.explore import explore
 from flapenv.envs.options import Randomization
 from flapenv.evaluation.feedback import judge
 from flapenv.learned.dynamics.quantities import Quantities, Told, has_hidden_state
 from flapenv.learned.dynamics.stepper import stride_of
+from flapenv.make import TASKS
 from flapenv.training.dynamics_data import Source, read_calls
 from flaplog.files import refuse_occupied
 from surrogates.budget import Budget
@@ -25,6 +28,7 @@ from surrogates.training import check_settings
 Data = str | PathLike[str]
 WINDOWS, RATE = 6_000_000, 6e-3
 STEP_SHARE = 0.7  # of the budget, for the network that flies whole env steps
+ENOUGH_ROWS, ADDED_EPISODES = 1_000_000, 2048  # with fewer of a slow physics, so many are added
 LONGEST_STRIDE = 48  # samples
 # What errors cost. Those of the body's motion add up over a flight, and those of the loads do not.
 IMPORTANCE = {"position": 1.5, "attitude": 3, "velocity": 6, "angular_velocity": 6}
@@ -58,16 +62,21 @@ def train_dynamics(
     checks.one_of("model", model, BACKBONES)
     refuse_occupied(folder := Path(out))
     sources = [Source(path) for path in ([data] if isinstance(data, str | PathLike) else data)]
-    description, strides = _describe(sources, {"backbone": model, "width": width, "depth": depth})
+    plain = sources[0].config.get("aero") == "blade-element" and not sources[0].config.get(
+        "surrogate"
+    )
+    scarce = not plain and sum(source.rows for source in sources) < ENOUGH_ROWS
+    sizes = {"backbone": model, "width": width, "depth": depth}
+    description, strides = _describe(sources, sizes, plain, scarce)
+    with tempfile.TemporaryDirectory() as scratch:
+        added = _add_flights(sources, Path(scratch), seed) if scarce else []
+        calls = read_calls(sources + added, strides, model != "gated", seed)
     if not (seconds or epochs or windows):
         windows = WINDOWS if model == "gated" else WINDOWS // 8
     training = []
     # Its matrices are too small for a second thread to help.
     with torch_state(threads or 1, seed):
-        made, calls = (
-            DynamicsModel(description),
-            read_calls(sources, strides, model != "gated", seed),
-        )
+        made = DynamicsModel(description)
         for own in strides:
             share = 1 if len(strides) == 1 else STEP_SHARE if own.span > 1 else 1 - STEP_SHARE
             budget = Budget(seconds and share * seconds, epochs, windows and round(share * windows))
@@ -90,7 +99,7 @@ def train_dynamics(
 
 
 def _describe(
-    sources: Sequence[Source], sizes: dict[str, Any]
+    sources: Sequence[Source], sizes: dict[str, Any], plain: bool, scarce: bool
 ) -> tuple[DynamicsDescription, list[Quantities]]:
     first = sources[0]
     for other in sources:
@@ -107,8 +116,7 @@ def _describe(
     traits, gusts = [*randomize, *["mount"] * (len(mounts) > 1)], any(s.gusts for s in sources)
     spans = [_step_span(source) for source in sources if source.strokes][:1]
     layout, symmetric = first.engine.layout, first.vehicle.tree.symmetric
-    plain = first.config.get("aero") == "blade-element" and not first.config.get("surrogate")
-    told = Told(tuple(traits), gusts, has_hidden_state(layout) or not plain)
+    told = Told((*traits, *["physics"] * scarce), gusts, has_hidden_state(layout) or not plain)
     strides = [Quantities(layout, span, told, symmetric) for span in (*spans, 1)]
     fields = {
         "sample_period": first.sample_period,
@@ -124,6 +132,26 @@ def _describe(
     # A vehicle that is not symmetric leaves the odd half of each layer empty.
     sizes["width"] *= 1 if symmetric else 2
     return validated(DynamicsDescription, fields | sizes), strides
+
+
+def _add_flights(sources: Sequence[Source], folder: Path, seed: int) -> list[Source]:
+    """Most of what there is to learn is alike in any physics, and the blade elements are cheap."""
+    added = []
+    for k, source in enumerate(sources):
+        task = source.config["id"] if source.config.get("id") in TASKS else "FlapKAD-v0"
+        keywords = {name: source.config.get(name) for name in ("action", "mount", "control_rate")}
+        keywords |= {"vehicle": source.vehicle, "sample_rate": 1 / source.sample_period}
+        path, count = folder / f"{k}.zarr", ADDED_EPISODES // len(sources) + 1
+        explore(
+            path,
+            task,
+            count,
+            randomize=source.randomize,
+            seed=(seed + k) % 2**27 + 2**27,
+            **keywords,
+        )
+        added.append(Source(path, added=True))
+    return added
 
 
 def _step_span(source: Source) -> int:

@@ -25,10 +25,13 @@ FEWEST_CALLS = 50
 
 
 class Source:
-    """A dataset of simulated flights, with the env that made it."""
+    """A dataset of simulated flights, with the env that made it.
 
-    def __init__(self, path: str | PathLike[str]) -> None:
-        self.path, self.data = path, flaplog.open(path)
+    `added` ones are of the blade elements, to help where the true physics has given few.
+    """
+
+    def __init__(self, path: str | PathLike[str], added: bool = False) -> None:
+        self.path, self.data, self.added = path, flaplog.open(path), added
         self.config: dict[str, Any] = self.data.attrs.get("config") or {}
         if not (self.config and self.data.attrs.get("vehicle")):
             raise ValueError(f"{path} was not flown in an env: make one with collect --explore")
@@ -71,6 +74,7 @@ class Source:
             kinds = (Role.PARAMETER, Role.SETTING)
             names = [n for n, place in engine.layout.places.items() if place.field.role in kinds]
             fixed = {name: engine.get(name).reshape(engine.size, -1) for name in names}
+            fixed["loaded"] *= not self.added
             yield Part(rows, fixed, lengths, block["split"].values)
 
 
@@ -107,17 +111,22 @@ def read_calls(
     """For each stride, its calls by split. `in_order` keeps whole sequences, for a GRU or a TCN."""
     random = np.random.default_rng(seed)
     usable = [[each for each in sources if own.span == 1 or each.strokes] for own in strides]
-    shares, stores = [], []
-    for own, some in zip(strides, usable, strict=True):
-        most, rows = MAX_CALLS if own.span == 1 else MAX_STEP_CALLS, sum(s.rows for s in some)
-        shares.append((min(1.0, most / rows), min(1.0, MAX_DETAILED / min(most, rows))))
-        stores.append({split: _Store(own, most) for split in ("train", "val")})
+    mosts = [MAX_CALLS if own.span == 1 else MAX_STEP_CALLS for own in strides]
+    stores = [
+        {split: _Store(own, most) for split in ("train", "val")}
+        for own, most in zip(strides, mosts, strict=True)
+    ]
     for source in sources:
         for part in source.parts():
-            for own, some, share, splits in zip(strides, usable, shares, stores, strict=True):
-                for split, store in splits.items() if source in some else ():
+            for own, some, most, splits in zip(strides, usable, mosts, stores, strict=True):
+                # Added flights and true ones have half of the room each.
+                rows = sum(each.rows for each in some if each.added == source.added) or 1
+                kinds = len({each.added for each in some})
+                room, detail = most / kinds, MAX_DETAILED / kinds
+                shares = (min(1.0, room / rows), min(1.0, detail / min(room, rows)))
+                for split in ("train", "val")[: 2 - source.added] if source in some else ():
                     if len(episodes := np.flatnonzero(part.splits == split)):
-                        store.add(_calls(own, part, episodes, share, in_order, random))
+                        splits[split].add(_calls(own, part, episodes, shares, in_order, random))
     if any(store.count < FEWEST_CALLS for splits in stores for store in splits.values()):
         raise ValueError("too few or too short episodes: collect at least 20, of several wingbeats")
     return [{split: store.calls() for split, store in splits.items()} for splits in stores]

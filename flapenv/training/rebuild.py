@@ -30,7 +30,7 @@ _VARIED = {"mass": 0.1, "servo": 0.1, "density": 0.05}
 # The flights of each task, whose own vehicle is the model's.
 _EXPLORED = {
     "hummingbird-dynamics": {"hover": 4096},
-    "ornithopter-dynamics": {"cruise": 4096, "kad": 3072, "force": 1024},
+    "ornithopter-dynamics": {"cruise": 4096, "kad": 3072},
 }
 
 

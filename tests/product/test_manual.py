@@ -79,6 +79,7 @@ def test_the_manuals_study_reads(tmp_path):
         ("own_vehicle", r"ends by time_limit, \d\.\d cm"),
         ("own_aerodynamics", r"With it, it ends by"),
         ("surrogate_in_the_loop", r"ornithopter-forward +\[-0\.[345]"),
+        ("own_dynamics", r"own module +mean return \d"),
         ("timing_study", r"'predicted': 60"),
     ],
 )

@@ -64,6 +64,7 @@ def traits(layout: Layout, read: Read) -> dict[str, Columns]:
         "servo": [(read("gains")[:, ::2], each_drive), (read("max_torque"), each_drive)],
         "density": [(read("density"), np.eye(1))],
         "wing_damage": [(strips[:, :, 1].sum(axis=2), each_wing)],
+        "physics": [(read("loaded"), np.eye(1))],  # 1, but for flights that training has added
         "mount": [(read("free"), np.eye(1)), (read("sliding"), np.eye(1))],
     }
 

@@ -1,0 +1,140 @@
+"""Exploring, training and judging, at a small size."""
+
+import json
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+
+import flapenv
+import flaplog
+import surrogates
+from flapenv.cli.main import main
+from flapenv.evaluation.feedback import judge
+from flapenv.learned.dynamics.quantities import Quantities, Told, recorded
+from flapenv.learned.shipped import MODELS
+from flapenv.training.dynamics_data import Source, read_calls
+from surrogates.stepwise.dynamics_fitting import features
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    path = tmp_path_factory.mktemp("explored") / "flights.zarr"
+    flapenv.explore(path, "cruise", 140, randomize={"mass": 0.2})
+    return path
+
+
+def test_exploring_holds_crashes_delays_and_gusts_and_depends_on_the_seed_alone(data, tmp_path):
+    flights = flaplog.open(data)
+    assert {"time_limit", "tilt_limit"} <= set(flights.end_reason.values)
+    changes = np.diff(flights.action.values[:40], axis=1).any(axis=2)
+    assert len(set(np.nonzero(changes)[1] % 24)) == 24
+    gusty = flights.wind_x.std("step").values > 0
+    assert gusty.any() and not gusty.all()
+    flapenv.explore(tmp_path / "few.zarr", "cruise", 3, randomize={"mass": 0.2})
+    np.testing.assert_array_equal(
+        flaplog.open(tmp_path / "few.zarr").flap_left, flights.flap_left[:3]
+    )
+
+
+def test_a_barely_trained_model_says_that_it_is_not_faithful(data, tmp_path, capsys):
+    main(
+        [
+            "train",
+            str(data),
+            "--task",
+            "dynamics",
+            "--windows",
+            "6000",
+            "--out",
+            str(tmp_path / "m"),
+        ]
+    )
+    assert "NOT faithful" in capsys.readouterr().out
+    assert json.loads((tmp_path / "m/metrics.json").read_text())["faithful"] is False
+    with pytest.raises(ValueError, match="has learned density at 1 to 1"):
+        gym.make("FlapCruise-v0", surrogate=tmp_path / "m", randomize={"density": 0.05})
+
+
+@pytest.mark.parametrize("backbone", ["gated", "gru", "tcn"])
+def test_the_engine_computes_what_torch_does_from_the_recording(
+    backbone, data, tmp_path, monkeypatch
+):
+    """Its inputs, memory, kernels and outputs against training's, on a flight of its own."""
+    model = surrogates.load_any(MODELS / "ornithopter-dynamics")
+    if backbone != "gated":
+        monkeypatch.setattr("flapenv.training.dynamics.judge", lambda *_, **__: {})
+        flapenv.train_dynamics(data, out=tmp_path / "m", model=backbone, windows=5000)
+        model = surrogates.load_any(tmp_path / "m")
+    keywords = {"wind": True, "randomize": {"mass": 0.1}, "loop": {"random_delay_ms": 100}}
+    envs = gym.make_vec("FlapCruise-v0", 20, surrogate=model, duration=0.44, **keywords)
+    envs.core.engine.set("unguarded", 1)
+    recording = flapenv.Record(envs, tmp_path / "own.zarr")
+    recording.reset(seed=0)
+    for action in np.random.default_rng(0).uniform(-0.2, 0.2, (4, 20, 11)):
+        recording.step(action)
+    recording.close()
+
+    about, network = model.description, model.network(24)
+    own = Quantities(envs.core.engine.layout, 24, Told(about.traits, about.gusts, about.past), True)
+    monkeypatch.setattr("flapenv.training.dynamics_data.FEWEST_CALLS", 1)
+    calls = read_calls([Source(tmp_path / "own.zarr")], [own], True, 0)[0]["train"]
+    calls = calls._replace(inputs=network.normalise(calls.inputs.swapaxes(0, 1)).swapaxes(0, 1))
+    # Sequences begin at each of a step's 24 offsets, and only that at 0 has four calls.
+    chosen = (calls.age == 3).nonzero() - torch.arange(4)
+    assert len(chosen) > 10
+    found = network.outputs(features(network, calls, chosen.ravel()))[:, :, -1]
+    wanted = calls.ends[chosen.ravel()].swapaxes(0, 1)
+    power = sum(own.widths[: own.outputs.index("servo_power")])
+    found[0, :, own.output_halves[0, :, power].argmax()].clamp_(min=0)  # as the engine does
+    assert not ((found - wanted).abs().amax(1) > 0.002 * wanted.std(1) + 1e-5).nonzero().tolist()
+
+
+@pytest.mark.parametrize("vehicle", ["examples/four_wings.toml", "flapper"])
+@pytest.mark.parametrize("span", [1, 24])
+def test_the_mirror_image_of_a_flight_reverses_only_the_odd_halves(vehicle, span):
+    envs = gym.make_vec("FlapHover-v0", 2, vehicle=vehicle)
+    engine = envs.core.engine
+    mirror = engine.layout.form.mirror_actions("wingbeat")
+    action = np.random.default_rng(0).uniform(-0.3, 0.3, len(mirror))
+    actions = np.array([action, mirror @ action])
+    start = {"velocity": [[0.1, 0.2, 0], [0.1, -0.2, 0]], "attitude": [1, 0, 0, 0]}
+    envs.reset(seed=[0, 0], options=start | {"position": [0, 0, 0]})
+    names = [*recorded(engine.layout, "wingbeat"), "clock", "beat", "sample_period", "gravity"]
+    names += ["free", "sliding", "frequency_authority"]
+    reads = []
+    for _ in range(2):
+        envs.step(actions)
+        reads.append({name: engine.get(name).reshape(2, -1) for name in names}.__getitem__)
+    own = Quantities(engine.layout, span, Told((), False, False), True)
+    ahead = (actions if span > 1 else reads[1]("command"))[:, None].repeat(own.parts, axis=1)
+    inputs, outputs = own.inputs(reads[0], ahead, None, []), own.change(*reads, envs.dt)
+    for values, halves in ((inputs, own.input_halves), (outputs, own.output_halves)):
+        even, odd = values @ halves.mT
+        assert np.abs(odd).max() > 0.01
+        np.testing.assert_allclose(even[1], even[0], rtol=1e-3, atol=1e-5)
+        np.testing.assert_allclose(odd[1], -odd[0], rtol=1e-3, atol=1e-5)
+    back = own.outcome(reads[0], outputs, envs.dt)
+    for name in ("velocity", "attitude", "angular_velocity", "wing_force"):
+        np.testing.assert_allclose(back[name], reads[1](name), atol=1e-5)
+
+
+def test_the_verdict_tells_a_sound_model_from_a_spoiled_one(tmp_path):
+    result = flapenv.evaluate("hummingbird-dynamics", tmp_path / "report", episodes=8, beats=30)
+    assert result["faithful"] is True, result["reasons"]
+    assert result["delay_margins"][0]["truth_ms"] > 5
+    assert "Faithful" in (tmp_path / "report/report.html").read_text()
+    model = surrogates.load_any(MODELS / "hummingbird-dynamics")
+    model.network(24).head *= 1.1
+    spoiled = judge(model, episodes=4, beats=30, margins=False)
+    assert spoiled["faithful"] is False and spoiled["reasons"]
+
+
+def test_flights_that_cannot_teach_it_are_refused(tmp_path):
+    flapenv.collect(tmp_path / "few.zarr", 10, channels=["flap_left"])
+    with pytest.raises(ValueError, match="needs whole flights"):
+        flapenv.train_dynamics(tmp_path / "few.zarr", out=tmp_path / "m")
+    flapenv.explore(tmp_path / "one.zarr", "kad", 1)
+    with pytest.raises(ValueError, match="too few or too short"):
+        flapenv.train_dynamics(tmp_path / "one.zarr", out=tmp_path / "m")
