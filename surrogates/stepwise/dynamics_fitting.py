@@ -17,7 +17,7 @@ BATCH, INSIDE_BATCH = 512, 64
 INSIDE_WEIGHT = 0.3
 KNEE = 0.003  # of an output's spread: larger errors cost in proportion, so crashes do not dominate
 FAMILIAR = 0.95  # the share of held-out calls with a novelty of under 1
-_PART = 8192  # calls at once, outside training
+_PART, _VALIDATED = 1024, 8192  # calls at once outside training, and in each validation
 
 
 class Calls(NamedTuple):
@@ -103,7 +103,7 @@ def fit_stride(
     result = fit(
         learner,
         loss,
-        lambda: float(judged(val, held_out[:_PART])[1].mean()),
+        lambda: float(judged(val, held_out[:_VALIDATED])[1].mean()),
         budget,
         epoch=count,
         rate=rate,

@@ -65,7 +65,12 @@ def test_the_engine_computes_what_torch_does_from_the_recording(
     model = surrogates.load_any(MODELS / "ornithopter-dynamics")
     if backbone != "gated":
         monkeypatch.setattr("flapenv.training.dynamics.judge", lambda *_, **__: {})
-        flapenv.train_dynamics(data, out=tmp_path / "m", model=backbone, windows=5000)
+        with monkeypatch.context() as few:
+            for name in ("MAX_CALLS", "MAX_STEP_CALLS"):
+                few.setattr(f"flapenv.training.dynamics_data.{name}", 8000)
+            few.setattr("flapenv.training.dynamics_data.FEWEST_CALLS", 0)
+            few.setattr("flapenv.training.dynamics_data.MAX_DETAILED", 1000)
+            flapenv.train_dynamics(data, out=tmp_path / "m", model=backbone, windows=2000)
         model = surrogates.load_any(tmp_path / "m")
     keywords = {"wind": True, "randomize": {"mass": 0.1}, "loop": {"random_delay_ms": 100}}
     envs = gym.make_vec("FlapCruise-v0", 20, surrogate=model, duration=0.44, **keywords)
