@@ -6,19 +6,24 @@ from os import PathLike
 from typing import Any
 
 from flapenv import checks, naming
+from flapenv.control.belief import Dynamics
 from flapenv.control.protocol import Controller
 from flapenv.envs.common import core_of
+from flapenv.envs.core import Core
 from flapenv.envs.options import Randomization, Wind
+from flapenv.learned.physics import Physics, Surrogate
 from flapenv.learned.shipped import CONTROL_MODELS, MODELS, POLICIES, locate
+from flapenv.learned.standing_in import Use
 from flapenv.vehicles.placeholder import require_airframe
 
 
 def controller(source: str | PathLike[str], env: Any, **options: Any) -> Controller:
-    """A controller for a single or a vector env: "classic", "firmware", "inverse" or a model.
+    """For a single or a vector env: "classic", "mppi", "firmware", "inverse" or a model.
 
     A name that ends in "+predictor" is wrapped by `with_predictor`.
-    `options` go to `ClassicController` or `InverseController`. Your own is `module:name` or
-    `file.py:name`, of a class or a function that is called with `(env, **options)`.
+    `options` go to `ClassicController`, `MPPI` or `InverseController`. "mppi" plans on the
+    physics, or on the dynamics model `surrogate=`. Your own is `module:name` or `file.py:name`,
+    of a class or a function that is called with `(env, **options)`.
     """
     core = core_of(env)
     if isinstance(source, str) and source.endswith("+predictor"):
@@ -34,6 +39,10 @@ def controller(source: str | PathLike[str], env: Any, **options: Any) -> Control
         from flapenv.control.firmware import FirmwareController
 
         return _made(FirmwareController, source, options, core)
+    if source == "mppi":
+        from flapenv.control.mppi import MPPI
+
+        return _made(MPPI, source, options, core, _dynamics(core, options.pop("surrogate", None)))
     folder = source
     if source == "inverse":
         if core.config["id"] not in CONTROL_MODELS:
@@ -42,7 +51,7 @@ def controller(source: str | PathLike[str], env: Any, **options: Any) -> Control
                 f"not {core.config['id']}"
             )
         folder = MODELS / CONTROL_MODELS[core.config["id"]]
-    folder = locate("controller", folder, ("classic", "firmware", "inverse", *POLICIES))
+    folder = locate("controller", folder, ("classic", "mppi", "firmware", "inverse", *POLICIES))
     import surrogates
     from flapenv.learned.control import GoalController
     from flapenv.learned.inverse import InverseController
@@ -89,11 +98,15 @@ def with_predictor(
     The prediction comes from the physics or, with `surrogate`, from that trained model.
     """
     from flapenv.control.predictor import Predictor
-    from flapenv.learned.physics import Physics
-    from flapenv.learned.standing_in import Use
 
     if not callable(inner):
         raise ValueError(f"with_predictor wraps a controller, not {inner!r}")
-    core, physics = core_of(env), Physics("fast", "blade-element", surrogate, None, None)
+    core = core_of(env)
+    return Predictor(core, inner, _dynamics(core, surrogate).stepper)
+
+
+def _dynamics(core: Core, surrogate: Surrogate) -> Dynamics:
+    """What a controller takes the vehicle to be: the blade elements, or this model."""
+    physics = Physics("fast", "blade-element", surrogate, None, None)
     physics.check(type(core.task), core.engine.mount, Wind(), Randomization())
-    return Predictor(core, inner, lambda model: physics.stepper(model, Use(guarded=False)))
+    return Dynamics(lambda model: physics.stepper(model, Use(guarded=False)), physics.equip)

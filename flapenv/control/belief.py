@@ -1,0 +1,152 @@
+"""What a controller can know of its vehicles: a model that is told what the sensors saw."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from flapenv.control.protocol import Floats
+from flapenv.engine.batch import Engine
+from flapenv.engine.ends import End
+from flapenv.engine.fields import INTEGRATED
+from flapenv.engine.layout import Indices, Mask
+from flapenv.engine.state import quaternion
+from flapenv.engine.stepper import Stepper
+from flapenv.envs.core import Core
+
+MakeStepper = Callable[[Engine], Stepper | None]
+NUDGE = 1e-2  # to each part of the state, to learn how the observation follows it
+
+
+class Dynamics(NamedTuple):
+    """What a controller takes the vehicle to be."""
+
+    stepper: MakeStepper  # for a belief, which never ends
+    equip: Callable[[Core], None]  # for plans, which end where they leave a model's range
+
+
+def model_of(core: Core, envs: Sequence[int] | Indices, stepper: MakeStepper) -> Engine:
+    """The nominal vehicles of these envs in the steady wind, with the task's fields."""
+    real, own = core.engine, np.asarray(envs)
+    model = Engine(
+        [real.vehicles[k] for k in own],
+        action=real.action,
+        mount=real.mount,
+        sample_rate=real.sample_rate,
+        threads=real.threads,
+    )
+    model.set("mean_wind", core.steady_wind[own])
+    for name in ("step_samples", "trimmed_pitch", "floor"):
+        model.set(name, real.get(name, own))
+    core.runner.equip(model)
+    model.stepper = stepper(model)
+    return model
+
+
+def launch(model: Engine, mask: Mask) -> None:
+    """Start at the origin, in the nominal flight."""
+    envs = np.flatnonzero(mask)
+    model.restart(mask)
+    if model.mount == "free":
+        speed = np.outer(model.get("nominal_speed", envs), [1, 0, 0])
+        pitch = np.outer(model.get("trimmed_pitch", envs), [0, -1, 0])
+        model.set("velocity", model.get("mean_wind", envs) + speed, envs)
+        model.set("attitude", quaternion(pitch), envs)
+    model.launch(mask)
+
+
+class Belief:
+    """`model` is kept at the observation's sample, and corrected by what was observed there.
+
+    It knows nothing of gusts, randomisation, jitter or lost commands. Whatever the task does not
+    observe, such as the wings' angles, it reckons from the commands.
+    """
+
+    def __init__(self, core: Core, stepper: MakeStepper) -> None:
+        self._core, layout = core, core.engine.layout
+        self.model = model_of(core, range(core.size), stepper)
+        if core.task.goal is not None:
+            self.model.follow(core.task.goal.knots, core.task.goal.pieces)
+        self.keeps_state = bool(self.model.stepper and self.model.stepper.keeps_state)
+        # The model is told the parts of the state that the task's observation was made from.
+        entries, told = layout.places | layout.channels, (*INTEGRATED, *core.task.variables)
+        self.told = sorted(n for n in core.runner.observed if entries[n].field.name in told)
+
+    def update(self, fresh: Mask, errors: Floats | None = None) -> None:
+        """`errors` is what a user has added to the task's observations."""
+        core, model = self._core, self.model
+        if not self.keeps_state:
+            fresh = fresh | (model.end == End.DIVERGED)
+        if fresh.any():
+            self._begin(fresh)
+        model.set("end", core.ended)
+        self._fly_to(core.observed_at)
+        if self.keeps_state:
+            return
+        seen, observed = core.sight.memory if core.sight else core.engine, core.runner.observed
+        if "mean_velocity" in observed:
+            surprise = seen.get("mean_velocity") - model.get("mean_velocity")
+            model.set("velocity", model.get("velocity") + surprise)
+            model.set("mean_velocity", seen.get("mean_velocity"))
+        for name in self.told:
+            model.set(name, seen.get(name))
+        if "stroke_phase" in observed:
+            model.set("phase", seen.get("stroke_phase") / (2 * np.pi) * model.get("beat"))
+        if errors is not None and errors.any() and self.told:
+            self._disturb(errors)
+        model.set("running", 1)
+        (model.stepper or Stepper()).sense(model)
+        model.run(("clocks",))
+
+    @contextlib.contextmanager
+    def landed(self) -> Iterator[None]:
+        """Within this, the model has flown the queued commands, up to where a new one lands."""
+        kept = self.model.save()
+        try:
+            self._fly_to(self._core.lands_at)
+            yield
+        finally:
+            self.model.restore(kept)
+
+    def _disturb(self, errors: Floats) -> None:
+        """Change the state by as little as explains these changes of the observation."""
+        model, (before, after) = self.model, np.zeros((2, *errors.shape), np.float32)
+        parts = {name: model.get(name) for name in self.told}
+        slopes, nudges = [], []
+        self._core.runner.observe(model, before)
+        for name, values in parts.items():
+            for nudge in NUDGE * np.eye(values[0].size).reshape(-1, *values.shape[1:]):
+                model.set(name, values + nudge)
+                self._core.runner.observe(model, after)
+                slopes.append(after - before)
+                nudges.append((name, nudge))
+            model.set(name, values)
+        counts = np.matvec(np.linalg.pinv(np.stack(slopes, axis=2), rcond=NUDGE), errors)
+        for (name, nudge), count in zip(nudges, counts.T, strict=True):
+            parts[name] += np.multiply.outer(count, nudge)
+        if "attitude" in parts:
+            length = np.linalg.norm(parts["attitude"], axis=1, keepdims=True)
+            parts["attitude"] /= np.where(errors.any(axis=1, keepdims=True), length, 1)
+        for name, values in parts.items():
+            model.set(name, values)
+
+    def _begin(self, fresh: Mask) -> None:
+        core, model, envs = self._core, self.model, np.flatnonzero(fresh)
+        launch(model, fresh)
+        if not (taken := core.observed_at[envs]).any():
+            return
+        # In mid-flight, as after a restore, the loop no longer knows the episode's commands.
+        if self.keeps_state:
+            raise ValueError("a predictor on a forward model must fly an episode from its start")
+        real, beat = core.engine, model.get("beat", envs)
+        first = np.maximum(taken - beat.round(), 0)  # a beat earlier, for the wings to get going
+        model.set("phase", (real.get("phase", envs) - (real.clock[envs] - first)) % beat, envs)
+        model.set("clock", first, envs)
+        model.set("running", fresh)
+        model.run(("IF_RUNNING", "goal", "clocks"))
+
+    def _fly_to(self, samples: Indices) -> None:
+        count = int((samples - self.model.clock)[~self._core.ended].max(initial=0))
+        if count > 0:
+            self.model.play(self._core.commands(samples, count), samples)

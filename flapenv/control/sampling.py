@@ -1,0 +1,97 @@
+"""The plans that MPPI tries: smooth departures from a steady stroke, sized by their effect."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flapenv.control.belief import MakeStepper, launch, model_of
+from flapenv.control.protocol import Floats
+from flapenv.control.regulator import COSTLY_ERROR
+from flapenv.engine.trim import CannotFly, trim
+from flapenv.envs.core import Core
+from flapenv.tasks.flight import Flight
+from flapenv.vehicles.vehicle import Vehicle
+
+# All are our choices.
+KNOTS, CROWDING = 3, 1.5  # a departure is linear between knots, which crowd towards the present
+EFFORT = 0.8  # in costly errors: a full action that moves the body less than this is a weak one
+IDLE = 0.1  # a departure that does nothing gets this share of the noise
+REACH = {"wingbeat": 1.0, "angles": 0.1}  # of a unit departure: "angles" span a joint's whole range
+PROBE = 0.01  # the size of the departures whose effect is measured
+
+
+def own_time(vehicle: Vehicle) -> float:
+    """In seconds: the scale of the body's motion."""
+    return math.sqrt(vehicle.wing.length / (vehicle.air.gravity or 9.81))
+
+
+class Sampler:
+    """For the vehicle of one env. Plans are (steps, plans, actions)."""
+
+    def __init__(self, core: Core, env: int, steps: int, stepper: MakeStepper) -> None:
+        engine, vehicle = core.engine, core.engine.vehicles[env]
+        self._ends = core.step_samples * np.arange(1, steps + 1)
+        self._turn = math.tau * vehicle.stroke.frequency * engine.sample_period
+        # A departure from "angles" has a part that is steady, and two that swing with the stroke.
+        angles = engine.action == "angles"
+        self._stroke = vehicle.tree.stroke_actions() if angles else _steady(core, vehicle)[None]
+        knots = np.linspace(0, 1, min(KNOTS, steps)) ** CROWDING
+        times = np.linspace(0, 1, steps)
+        hats = [np.interp(times, knots, one) for one in np.eye(len(knots))]
+        self._hats = REACH[engine.action] * np.column_stack(hats)
+        size = len(knots) * self._stroke.size
+        effects = self._effects(core, env, stepper, size) if engine.mount != "fixed" else None
+        if effects is None:
+            self._mix = np.eye(size, dtype=np.float32) / 3
+            return
+        squares, directions = np.linalg.eigh(effects @ effects.T)
+        squares = squares.clip(min=0)
+        sizes = (np.sqrt(squares) + IDLE * EFFORT) / (squares + EFFORT**2)
+        self._mix = (directions * sizes @ directions.T).astype(np.float32)
+
+    def steady(self, start: int) -> Floats:
+        """(steps, actions) of the stroke that plans depart from, from this sample on."""
+        return np.asarray(self._waves(start) @ self._stroke, np.float32)
+
+    def draw(self, start: int, sizes: Floats, random: np.random.Generator) -> Floats:
+        """One departure of each size, which is about how many costly errors it moves the body."""
+        normal = random.standard_normal((len(sizes), len(self._mix)), np.float32)
+        return self._spread(start, sizes[:, None] * normal @ self._mix)
+
+    def _waves(self, start: int) -> NDArray[np.float64]:
+        phase = self._turn * (start + self._ends)
+        return np.column_stack([1 + 0 * phase, np.sin(phase), np.cos(phase)][: len(self._stroke)])
+
+    def _spread(self, start: int, weights: Floats) -> Floats:
+        """From (plans, knots x waves x actions) to plans."""
+        shapes = self._hats[:, :, None] * self._waves(start)[:, None]
+        shapes = shapes.reshape(len(shapes), -1).astype(np.float32)
+        each = weights.reshape(len(weights), shapes.shape[1], -1)
+        return np.asarray(np.tensordot(shapes, each, (1, 1)), np.float32)
+
+    def _effects(self, core: Core, env: int, stepper: MakeStepper, size: int) -> Floats:
+        """How far a unit of each weight moves the body along the horizon, in costly errors."""
+        model, vehicle = model_of(core, [env] * (size + 1), stepper), core.engine.vehicles[env]
+        length, time = vehicle.wing.length, own_time(vehicle)
+        costly = COSTLY_ERROR * np.repeat([length, length / time, 1, 1 / time], 3)
+        probes = PROBE * np.eye(size + 1, size, dtype=np.float32)
+        launch(model, np.ones(size + 1, bool))
+        state, seen = model.state(), []
+        for actions in self.steady(0)[:, None] + self._spread(0, probes):
+            model.advance(core.step_samples, actions)
+            body = (state.position, state.velocity, state.rotation, state.angular_velocity)
+            seen.append(np.hstack(body) / costly)
+        flown = np.nan_to_num(np.hstack(seen))
+        return np.asarray((flown[:-1] - flown[-1]) / (PROBE * math.sqrt(len(seen))))
+
+
+def _steady(core: Core, vehicle: Vehicle) -> Floats:
+    """The trimmed stroke or, for a vehicle that is held or cannot fly, the nominal one."""
+    speed = core.task.speed(vehicle) if isinstance(core.task, Flight) else None
+    try:
+        if core.engine.mount == "free":
+            return trim(vehicle, speed).action
+    except CannotFly:
+        pass
+    return np.zeros(len(core.engine.action_names), np.float32)
