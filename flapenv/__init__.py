@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from flapenv.datasets.importing import import_files as import_files
     from flapenv.datasets.replay import replay as replay
     from flapenv.design.optimize import optimize as optimize
+    from flapenv.embedding.embed import embed as embed
     from flapenv.engine.equations.export import casadi_model as casadi_model
     from flapenv.engine.state import State as State
     from flapenv.engine.trim import CannotFly as CannotFly
@@ -73,6 +74,7 @@ _HOMES = {
     "collect": "datasets.collect",
     "connect": "serving.client",
     "controller": "controllers",
+    "embed": "embedding.embed",
     "evaluate": "evaluation.evaluate",
     "evaluate_flights": "evaluation.flights",
     "explore": "datasets.explore",
@@ -95,7 +97,14 @@ _HOMES = {
     "to_mjcf": "vehicles.mjcf",
     "trim": "engine.trim",
 }
-ENV_IDS = ("FlapKAD-v0", "FlapHover-v0", "FlapCruise-v0", "FlapTrack-v0", "FlapForce-v0")
+ENV_IDS = (
+    "FlapKAD-v0",
+    "FlapHover-v0",
+    "FlapCruise-v0",
+    "FlapTrack-v0",
+    "FlapForce-v0",
+    "FlapAttitude-v0",
+)
 
 for _id in ENV_IDS:
     gymnasium.register(

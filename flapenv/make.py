@@ -21,6 +21,7 @@ from flapenv.envs.options import Randomization, Sensors, Wind, read_option
 from flapenv.envs.single import FlapEnv, steps_asked_of_make
 from flapenv.envs.vector import FlapVectorEnv
 from flapenv.learned.physics import Physics, Surrogate
+from flapenv.tasks.attitude import Attitude
 from flapenv.tasks.base import Task
 from flapenv.tasks.flight import Cruise, Hover, Track
 from flapenv.tasks.signals import Acquisition, Force
@@ -35,6 +36,7 @@ TASKS: dict[str, type[Task]] = {
     "FlapCruise-v0": Cruise,
     "FlapTrack-v0": Track,
     "FlapForce-v0": Force,
+    "FlapAttitude-v0": Attitude,
 }
 SHORT_NAMES = {task.removeprefix("Flap").removesuffix("-v0").lower(): task for task in TASKS}
 
@@ -140,7 +142,7 @@ def build(
         settings["mount"] = physics.trained_mount or kind.mount
     physics.check(kind, settings["mount"], settings["wind"], settings["randomize"])
     loops = None if loop is None else _each("loop", read_loop, loop, count)
-    if kind is Hover or not vehicles[0].stroke.speed:
+    if kind in (Hover, Attitude) or not vehicles[0].stroke.speed:
         _refuse_lattice(aero)
     settings |= physics.settings(settings | {"action": action}, loops or ())
     made = naming.call("task", called, kind, **task_options)
@@ -171,7 +173,7 @@ def find_task(task: TaskLike) -> tuple[type[Task], str]:
         raise ValueError(f"the task {task} must be a subclass of flapenv.Task, not {kind!r}")
     if missing := sorted(kind.__abstractmethods__):
         raise ValueError(f"the task {kind.__name__} needs {' and '.join(missing)}")
-    ours = [name for name, each in TASKS.items() if issubclass(kind, each)]
+    ours = [name for name, each in reversed(TASKS.items()) if issubclass(kind, each)]
     own = kind.__module__.startswith("flapenv.")
     return kind, ours[0] if ours and own else naming.name_of(kind)
 

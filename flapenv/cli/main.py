@@ -31,6 +31,7 @@ COMMANDS = {
     "render": "datasets.render_command",
     "timing": "timing.command",
     "serve": "serving.command",
+    "embed": "embedding.command",
     "rl": "rl.command",
     "optimize": "design.optimize_command",
 }

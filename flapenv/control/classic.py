@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from scipy.linalg import hadamard
 
 from flapenv import checks
+from flapenv.control.observer import Observer
 from flapenv.control.protocol import BatchController, Floats
 from flapenv.control.regulator import Design, Doubles, Regulator, regulators
 from flapenv.engine.batch import SAMPLES_PER_BEAT, Engine
@@ -18,7 +19,8 @@ from flapenv.engine.trim import Trim, trim
 from flapenv.engine.trim.beat import BODY, YAW
 from flapenv.engine.trim.stability import BODY_STATES
 from flapenv.envs.core import Core
-from flapenv.jit import kernel
+from flapenv.jit import inline, kernel
+from flapenv.tasks.attitude import Attitude
 from flapenv.tasks.flight import Flight
 from flapenv.vehicles.files import VehicleLike, load_vehicle
 from flapenv.vehicles.vehicle import Vehicle
@@ -36,7 +38,7 @@ class ClassicController(BatchController):
     It takes the trimmed flight's ripple from each observation, and acts on the mean of the last
     wingbeat. `gain` scales the cost of errors against effort. `vehicle` is the one that it is
     designed for: by default the env's first, before any randomisation. It refuses a vehicle that
-    it cannot stabilise.
+    it cannot stabilise. On FlapAttitude-v0 it acts on what an observer makes of the IMU.
     """
 
     def __init__(self, core: Core, gain: float = 1.0, vehicle: VehicleLike | None = None) -> None:
@@ -44,27 +46,35 @@ class ClassicController(BatchController):
         task, engine = core.task, core.engine
         if not isinstance(task, Flight) or engine.action != "wingbeat" or engine.mount != "free":
             raise ValueError(
-                "the classic controller flies FlapHover-v0, FlapCruise-v0 and FlapTrack-v0, with "
-                'action="wingbeat" and mount="free"'
+                "the classic controller flies FlapHover-v0, FlapCruise-v0, FlapTrack-v0 and "
+                'FlapAttitude-v0, with action="wingbeat" and mount="free"'
             )
         nominal = engine.vehicles[0] if vehicle is None else load_vehicle(vehicle)
         if nominal.tree.form.action_names("wingbeat") != engine.action_names:
             raise ValueError(f"{nominal.name} does not take the actions of this env's vehicle")
         self.trim = trim(nominal, engine.common(task.speed, "speed"))
-        names = core.observation_names
+        names, self.observer = core.observation_names, None
+        if isinstance(task, Attitude):
+            self.observer = Observer(self.trim, core.dt, self.size)
+            names = Observer.names
         states = tuple(k for k, name in enumerate(BODY_STATES) if name in names)
         gain, beats_per_step = checks.positive("gain", gain), core.dt / self.trim.linear.dt
         regulator, boldness = _choose(nominal, self.trim.speed, states)
         columns = [names.index(name) for name in [*np.take(BODY_STATES, states), "phase_sin"]]
         design = regulator.design(gain * boldness, beats_per_step)
+        if self.observer:  # an IMU does not tell the stroke's phase
+            design = design._replace(ripple=0 * design.ripple)
         self.law = Law(design, columns, beats_per_step, self.size)
 
     def act(self, observations: Floats, fresh: Mask) -> Floats:
-        return self.law(observations, fresh)
+        if not self.observer:
+            return self.law(observations, fresh)
+        self.observer.last[:] = actions = self.law(self.observer(observations, fresh), fresh)
+        return actions
 
     def forward_pass(self) -> None:
         """The control law's own arithmetic for one env, which timing studies report."""
-        self.law.design.gain.dot(self.law.memory[0])
+        self.law.design.gain.dot(self.law.memory[0, :-1])
 
 
 class Law:
@@ -75,12 +85,12 @@ class Law:
     ) -> None:
         self.design, self.columns, self.beats_per_step = design, np.array(columns), beats_per_step
         self.recent = np.zeros((size, max(1, round(1 / beats_per_step)), len(design.bound)))
-        self.memory = np.zeros((size, design.gain.shape[1]))  # as the gain's columns
-        self.turns = np.zeros(size, np.int64)
+        # As the gain's columns, and then how many of `recent` are filled.
+        self.memory = np.zeros((size, design.gain.shape[1] + 1))
 
     def __call__(self, observations: Floats, fresh: Mask) -> Floats:
         actions = np.empty((len(observations), len(self.design.action)), np.float32)
-        state = (self.recent, self.memory, self.turns)
+        state = (self.recent, self.memory)
         _act(self.design, self.columns, self.beats_per_step, observations, fresh, *state, actions)
         return actions
 
@@ -138,6 +148,47 @@ def _holds(
     return bool(np.sqrt(np.mean(late**2, axis=(0, 2))).max() < TRIAL_ERROR)
 
 
+@inline
+def regulate(
+    design: Design,
+    columns: NDArray[np.int64],
+    beats_per_step: float,
+    observation: Floats,
+    recent: Doubles,
+    memory: Doubles,
+    action: Floats,
+) -> None:
+    """One vehicle's step, from a `recent` and a `memory` that begin at zero.
+
+    `flapenv embed` runs this on symbols to write its C, so it must not branch on a value.
+    """
+    window, count, last = len(recent), recent.shape[1], len(memory) - 1
+    turn = math.atan2(observation[columns[-1]], observation[columns[-1] + 1]) / (2 * math.pi)
+    place = (turn - np.floor(turn)) * SAMPLES_PER_BEAT
+    before = int(min(SAMPLES_PER_BEAT - 1.0, max(0.0, place)))
+    share, memory[last] = place - before, min(memory[last] + 1, window)
+    for k in range(count):
+        ripple = (1 - share) * design.ripple[before, k] + share * design.ripple[before + 1, k]
+        total = newest = observation[columns[k]] - ripple
+        for slot in range(window - 1, 0, -1):
+            recent[slot, k] = recent[slot - 1, k]
+            total += recent[slot, k]
+        recent[0, k] = newest
+        memory[k] = min(max(total / memory[last], -design.bound[k]), design.bound[k])
+    largest = 0.0
+    for index in range(len(action)):
+        wanted = design.action[index]
+        for k in range(last):
+            wanted -= design.gain[index, k] * memory[k]
+        largest = max(largest, abs(wanted))
+        action[index] = min(max(wanted, -1.0), 1.0)
+    for k in range(len(design.lagged)):
+        index, at = design.lagged[k], count + len(design.integrated) + k
+        memory[at] += (1 - design.fading[k]) * (action[index] - design.action[index] - memory[at])
+    for k in range(len(design.integrated)):  # beyond twice their range, these would wind up
+        memory[count + k] += (largest < 2) * beats_per_step * memory[design.integrated[k]]
+
+
 @kernel
 def _act(
     design: Design,
@@ -147,38 +198,10 @@ def _act(
     fresh: Mask,
     recent: Doubles,
     memory: Doubles,
-    turns: NDArray[np.int64],
     actions: Floats,
 ) -> None:
-    _, window, count = recent.shape
     for n in range(len(observations)):
         if fresh[n]:
-            turns[n] = 0
-            for k in range(memory.shape[1]):
-                memory[n, k] = 0.0
-        sin, cos = observations[n, columns[-1]], observations[n, columns[-1] + 1]
-        place = (math.atan2(sin, cos) / (2 * math.pi) % 1) * SAMPLES_PER_BEAT
-        before = min(int(place), SAMPLES_PER_BEAT - 1) if place > 0 else 0
-        share, filled = place - before, min(turns[n] + 1, window)
-        for k in range(count):
-            ripple = (1 - share) * design.ripple[before, k] + share * design.ripple[before + 1, k]
-            recent[n, turns[n] % window, k] = observations[n, columns[k]] - ripple
-            total = 0.0
-            for slot in range(filled):
-                total += recent[n, slot, k]
-            memory[n, k] = min(max(total / filled, -design.bound[k]), design.bound[k])
-        turns[n] += 1
-        largest = 0.0
-        for index in range(actions.shape[1]):
-            action = design.action[index]
-            for k in range(memory.shape[1]):
-                action -= design.gain[index, k] * memory[n, k]
-            largest = max(largest, abs(action))
-            actions[n, index] = min(max(action, -1.0), 1.0)
-        for k in range(len(design.lagged)):
-            index, at = design.lagged[k], count + len(design.integrated) + k
-            change = actions[n, index] - design.action[index] - memory[n, at]
-            memory[n, at] += (1 - design.fading[k]) * change
-        if largest < 2:  # or else the integrals would wind up
-            for k in range(len(design.integrated)):
-                memory[n, count + k] += beats_per_step * memory[n, design.integrated[k]]
+            recent[n] = 0.0
+            memory[n] = 0.0
+        regulate(design, columns, beats_per_step, observations[n], recent[n], memory[n], actions[n])

@@ -10,7 +10,7 @@ from scipy.linalg import solve_discrete_are
 
 from flapenv.engine.batch import SAMPLES_PER_BEAT
 from flapenv.engine.trim import Trim, trim
-from flapenv.engine.trim.beat import BODY, YAW
+from flapenv.engine.trim.beat import BODY, PITCH, ROLL, YAW
 from flapenv.engine.trim.stability import Linear
 
 Doubles = NDArray[np.float64]
@@ -65,6 +65,7 @@ class Regulator:
 
         # Whatever should end at zero, as far as the actions can hold it there, and height first.
         wanted = [2, 3, YAW] if 0 not in states else [2, 0, 1] if flight.speed else [2, 0, 1, YAW]
+        wanted = wanted if 2 in states else [ROLL, PITCH, YAW]
         steady, held = np.hstack([carry - np.eye(len(kept)), push]), list[int]()
         for state in map(states.index, wanted):
             more = np.vstack([steady, np.eye(steady.shape[1])[state]])

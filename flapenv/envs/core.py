@@ -67,7 +67,7 @@ class Core:
             stiffen=functools.partial(make_stiffest, randomize),
         )
         self.size, self.task = engine.size, task
-        self.step_samples = samples_in_step(engine, control_rate, loops or ())
+        self.step_samples = samples_in_step(engine, control_rate, loops or (), task.steps_per_beat)
         self.dt = self.step_samples * engine.sample_period
         engine.set("step_samples", self.step_samples)
         if ground is not None:
@@ -243,13 +243,18 @@ class Core:
         return given
 
 
-def samples_in_step(engine: Engine, control_rate: float | None, loops: Sequence[Loop]) -> int:
+def samples_in_step(
+    engine: Engine,
+    control_rate: float | None,
+    loops: Sequence[Loop],
+    steps_per_beat: int = Task.steps_per_beat,
+) -> int:
     if control_rate is None and engine.action == "angles":
         return 1
     if control_rate is None and (period := common_period(loops, engine.sample_rate)):
         return period
     if control_rate is None:
-        control_rate = 2 * engine.common(
+        control_rate = steps_per_beat * engine.common(
             lambda v: v.stroke.frequency, "frequency", "give a control_rate"
         )
     samples = engine.sample_rate / checks.positive("control_rate", control_rate)

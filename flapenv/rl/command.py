@@ -32,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "task",
         metavar="TASK",
-        help="hover, cruise, track, kad, force, or your module:name",
+        help="hover, cruise, track, kad, force, attitude, or your module:name",
     )
     add("--out", required=True, metavar="DIR", help="a new folder")
     add("--seconds", type=float, metavar="S", help="the budget, on the clock")

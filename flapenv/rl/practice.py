@@ -1,5 +1,6 @@
 """The env as a recipe's learner sees it: a policy's features, and a shaped reward."""
 
+import math
 import warnings
 from typing import Any
 
@@ -18,6 +19,7 @@ from flapenv.envs.core import Core
 from flapenv.rl.recipes import Recipe, built_in
 from flapenv.rl.vec_env import FlapVecEnv
 from flapenv.tasks import scales
+from flapenv.tasks.attitude import Attitude
 from flapenv.tasks.flight import Flight
 from flapenv.tasks.running import END, ERROR
 from flapenv.tasks.signals import SignalTask
@@ -49,6 +51,11 @@ def describe_policy(core: Core, recipe: Recipe) -> PolicyDescription:
     if known and isinstance(core.task, Flight):
         errors = [{name: unit} for name in names if name.startswith("position_error")]
         remembered = names.index("specific_force_z") + 1
+    if known and isinstance(core.task, Attitude):
+        # The fading sums of these are the two halves of a complementary filter.
+        spin = math.sqrt(9.81 / engine.vehicles[0].wing.length)
+        errors = [{f"angular_velocity_{axis}": 1 / spin} for axis in "xyz"]
+        errors += [{f"specific_force_{axis}": 0.5 / 9.81} for axis in "xy"]
     if signal := known and isinstance(core.task, SignalTask):
         # The last two observations are the signal and its reference.
         errors = [{names[remembered - 2]: unit, names[remembered - 1]: -unit}]

@@ -44,6 +44,7 @@ _PPO: dict[str, Mapping[str, object]] = {
     "FlapHover-v0": {"steps": 1_000_000},
     "FlapCruise-v0": _CRUISE,
     "FlapTrack-v0": {},
+    "FlapAttitude-v0": {"steps": 800_000},
     # Without momentum it glides, which is smoother, until it stalls.
     "FlapKAD-v0": {"gamma": 0.96, "noise": (0.2, 0.05), "precision": 0.0, "restraint": 0.2}
     | {"momentum": 1000.0, "strictness": 0.2},

@@ -90,8 +90,7 @@ class Bridge:
     def _observation(self) -> bytes:
         core, values = self._core, self._core.observations[0]
         if self._preview and isinstance(core.task, SignalTask):
-            coming = core.engine.clock[0] + 1 + np.arange(self._preview)
-            values = np.append(values, core.task.reference[0].take(coming, mode="clip"))
+            values = np.append(values, core.task.coming(core.engine.clock, self._preview))
         return encode(Kind.OBSERVATION, self._count, self._time_us(self._count), 0, values)
 
     def _time_us(self, tick: int) -> int:

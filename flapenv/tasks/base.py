@@ -54,6 +54,7 @@ class Task(ABC):
     action: ClassVar[str] = "wingbeat"
     mount: ClassVar[str] = "free"
     duration: ClassVar[float] = 10.0
+    steps_per_beat: ClassVar[int] = 2  # of "wingbeat" actions, which gives the control_rate
 
     # The task's own memory, with its values at a reset. Each becomes a part of the state.
     variables: ClassVar[Mapping[str, ArrayLike]] = {}

@@ -23,7 +23,7 @@ MAX_TILT = math.radians(75)
 HEADING_SCALE, ACTION_SCALE = math.radians(15), 0.5
 
 
-def _squared(vectors: Any) -> Any:
+def squared(vectors: Any) -> Any:
     return (vectors * vectors).sum(axis=1)
 
 
@@ -79,12 +79,12 @@ class Flight(Task):
         length = state.wing_length
         reach = np.maximum(0.5 * scales.size(length), np.where(self.forward(state), 20, 7) * length)
         return {
-            "out_of_bounds": _squared(self._offset(state)) > reach * reach,
+            "out_of_bounds": squared(self._offset(state)) > reach * reach,
             "tilt_limit": state.body_axes[:, 2, 2] < math.cos(MAX_TILT),
         }
 
     def error(self, state: State) -> Any:
-        return np.sqrt(_squared(self._offset(state)))
+        return np.sqrt(squared(self._offset(state)))
 
     def reward(self, state: State) -> Named:
         length, share = state.wing_length, earned(state)
@@ -93,10 +93,10 @@ class Flight(Task):
             state.action - state.previous_action,
         )
         return {
-            "position": 0.55 * share * closeness(_squared(self._offset(state)), length / 2),
-            "velocity": 0.2 * share * closeness(_squared(slip), np.sqrt(9.81 * length) / 2),
+            "position": 0.55 * share * closeness(squared(self._offset(state)), length / 2),
+            "velocity": 0.2 * share * closeness(squared(slip), np.sqrt(9.81 * length) / 2),
             "heading": 0.15 * share * closeness(self._yaw(state) ** 2, HEADING_SCALE),
-            "smoothness": 0.1 * share * closeness(_squared(change), ACTION_SCALE),
+            "smoothness": 0.1 * share * closeness(squared(change), ACTION_SCALE),
         }
 
     def observe(self, state: State) -> Named:

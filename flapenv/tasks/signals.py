@@ -50,6 +50,11 @@ class SignalTask(Task):
         assert self.goal is not None
         return self.goal.pieces[..., 0]
 
+    def coming(self, clock: Indices, count: int) -> Block:
+        """(envs, count): the reference after each env's `clock`. Past the end it holds."""
+        rows = np.minimum(clock[:, None] + 1 + np.arange(count), self.reference.shape[1] - 1)
+        return np.take_along_axis(self.reference, rows, axis=1)
+
     def tolerance(self, vehicle: Vehicle) -> float:
         return float(self.unit(vehicle.tip_speed, vehicle.mass) / 2)
 

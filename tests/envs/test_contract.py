@@ -43,7 +43,8 @@ def test_both_checkers_pass_without_warnings(task, engine, action):
     assert env.observation_space.shape == (len(set(env.observation_names)),)
     assert env.action_space.shape == (len(set(env.action_names)),)
     beat = 1 / env.vehicle.stroke.frequency
-    assert env.dt == pytest.approx(beat / 48 if action == "angles" else beat / 2)
+    steps = 48 if action == "angles" else 6 if task == "FlapAttitude-v0" else 2
+    assert env.dt == pytest.approx(beat / steps)
 
 
 @every_kind

@@ -28,6 +28,16 @@ class CasadiModel:
     step: float  # s: the engine's own, at which the classical Runge-Kutta method is stable
 
 
+def with_values(engine: Engine, values: Mapping[str, SX]) -> Symbols:
+    """The first vehicle's present numbers, but for these fields."""
+    s = Symbols(engine.layout)
+    s.rows = ca.SX(engine.blocks[0, : engine.layout.size, 0].astype(float))
+    for name, value in values.items():
+        if rows := list(engine.rows_of(name)):
+            s.rows[rows] = ca.densify(stacked(value))
+    return s
+
+
 def casadi_model(vehicle: VehicleLike, *, mount: str = "free") -> CasadiModel:
     """The equations that the envs integrate, with this vehicle's numbers and a full battery."""
     engine = Engine([load_vehicle(vehicle)], mount=mount, threads=1)
@@ -35,20 +45,12 @@ def casadi_model(vehicle: VehicleLike, *, mount: str = "free") -> CasadiModel:
     engine.launch(np.ones(1, bool))
     layout, numbers = engine.layout, engine.blocks[0, :, 0].astype(float)
 
-    def with_values(values: Mapping[str, SX]) -> Symbols:
-        s = Symbols(layout)
-        s.rows = ca.SX(numbers[: layout.size])
-        for name, value in values.items():
-            if rows := list(engine.rows_of(name)):
-                s.rows[rows] = ca.densify(stacked(value))
-        return s
-
     integrated = [name for name in INTEGRATED if name != "set_point"]
     given = {
         name: ca.SX.sym(name, len(engine.rows_of(name)))
         for name in (*integrated, "set_point", "wind", "action")
     }
-    changes = derivatives(with_values(given | rates(with_values(given))))
+    changes = derivatives(with_values(engine, given | rates(with_values(engine, given))))
     state, phase = stacked([given[name] for name in integrated]), ca.SX.sym("phase")
     channels = {channel.row: name for name, channel in layout.channels.items()}
     places = [(name, *entry) for name in integrated for entry in enumerate(engine.rows_of(name))]
@@ -63,7 +65,7 @@ def casadi_model(vehicle: VehicleLike, *, mount: str = "free") -> CasadiModel:
         stroke=ca.Function(
             "stroke",
             [given["action"], phase],
-            [stacked(commands(with_values(given), "wingbeat", phase))],
+            [stacked(commands(with_values(engine, given), "wingbeat", phase))],
             ["action", "phase"],
             ["command"],
         ),

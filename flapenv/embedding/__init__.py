@@ -1,0 +1,1 @@
+"""Write a controller and its stroke generator as C, from the definitions that Python flies."""

@@ -1,0 +1,46 @@
+"""Write a controller and its stroke generator as C99, for a board."""
+
+import argparse
+from typing import Any
+
+_OPTIONS = ("task", "gain", "delay_ms", "vehicle", "sample_rate", "control_rate", "speed")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    about = "classic, inverse, a shipped policy, or the folder of a policy or a control model"
+    add("controller", metavar="CONTROLLER", help=about)
+    add("--out", metavar="DIR", help="a new folder (default: flapenv-embed)")
+    add("--task", help="hover, attitude, ..., or module:name (default: a model's own, or hover)")
+    add("--vehicle", help="a preset or a TOML file (default: a model's own, or the task's)")
+    add("--gain", type=float, help="of the classic controller (default: 1)")
+    add("--delay-ms", type=float, metavar="MS", help="that a control model should allow for")
+    add("--speed", type=float, metavar="M/S", help="of cruise")
+    add("--sample-rate", type=float, metavar="HZ", help="of the stroke generator")
+    add("--control-rate", type=float, metavar="HZ", help="of the controller")
+
+
+def run(args: argparse.Namespace) -> dict[str, Any]:
+    from flapenv.embedding.embed import embed
+
+    given = {name: value for name in _OPTIONS if (value := getattr(args, name)) is not None}
+    return embed(args.controller, args.out, **given)
+
+
+def describe(result: dict[str, Any]) -> str:
+    lines = []
+    for name, rate in (("step", result["control_rate"]), ("stroke", result["sample_rate"])):
+        counts = (
+            f"{n:,} {kind.replace('_', '-')}" for kind, n in result["operations"][name].items()
+        )
+        lines.append(f"Each {name}, at {rate:.6g} Hz: {', '.join(counts)}.")
+    if size := result["cortex_m4f"]:
+        verdict = "within" if size["fits"] else "OVER"
+        lines.append(
+            f"On a Cortex-M4F: {size['flash_bytes']:,} bytes of flash and {size['ram_bytes']:,} of "
+            f"RAM, {verdict} the budget of 64 kB and 8 kB."
+        )
+    else:
+        lines.append("Install arm-none-eabi-gcc to have the size on a Cortex-M4F measured.")
+    lines.append(f"Wrote flap.h, flap.c, vectors.h, check.c and client.c to {result['out']}")
+    return "\n".join(lines)

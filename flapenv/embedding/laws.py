@@ -1,0 +1,122 @@
+"""One step of each kind of controller, and one sample of the stroke generator, on symbols."""
+
+import math
+from collections.abc import Callable
+from types import FunctionType, SimpleNamespace
+from typing import Any, NamedTuple
+
+import casadi as ca
+import numpy as np
+
+from flapenv.control.classic import ClassicController, regulate
+from flapenv.control.observer import ESTIMATED, estimate
+from flapenv.control.regulator import Design
+from flapenv.embedding.listing import Array, Listing, Table, variables
+from flapenv.engine.batch import Engine
+from flapenv.engine.equations.export import with_values
+from flapenv.engine.equations.flight import issue
+from flapenv.engine.equations.measure import clocks
+from flapenv.engine.equations.symbols import SX
+from flapenv.envs.core import Core
+
+MEMORY = "state->memory"
+_ON_SYMBOLS: dict[str, Any] = {"min": ca.fmin, "max": ca.fmax, "abs": ca.fabs, "int": ca.floor}
+_ON_SYMBOLS |= dict.fromkeys(
+    ("math", "np"), SimpleNamespace(atan2=ca.atan2, floor=ca.floor, pi=math.pi)
+)
+
+
+class Law(NamedTuple):
+    observed: tuple[str, ...]  # the names of the C's `observation`
+    start: Array  # the memory at a reset
+    action: Array
+    memory: Array  # after the step
+    preview: int = 0  # the last so many of `observed` are the reference's coming samples
+
+
+def _on_symbols(function: Callable[..., None]) -> Callable[..., None]:
+    """The very code that Numba compiles, with CasADi's functions in place of Python's."""
+    return FunctionType(function.__code__, function.__globals__ | _ON_SYMBOLS)
+
+
+def classic(listing: Listing, pilot: ClassicController, core: Core) -> Law:
+    law, observer = pilot.law, pilot.observer
+    numbers: dict[str, Any] = {k: v.astype(object) for k, v in law.design._asdict().items()}
+    numbers["ripple"] = Table(listing, law.design.ripple)
+    design = Design(**numbers)
+    sizes = np.cumsum([law.recent[0].size, law.memory[0].size, len(ESTIMATED)])
+    start = np.append(np.zeros(sizes[2]), pilot.trim.action) if observer else np.zeros(sizes[1])
+    memory, action = variables(MEMORY, len(start)), np.empty(len(design.action), object)
+    recent, own, estimates, last = np.split(memory, sizes)  # views, which the steps write
+    seen = variables("observation", len(core.observation_names))
+    if observer:
+        imu, seen = seen, np.zeros(max(law.columns) + 2, object)
+        estimate(observer.change.astype(object), imu, last, estimates, seen)
+    recent = recent.reshape(law.recent.shape[1:])
+    _on_symbols(regulate)(design, law.columns, law.beats_per_step, seen, recent, own, action)
+    last[:] = action[: len(last)]
+    return Law(core.observation_names, start, action, memory)
+
+
+def policy(listing: Listing, network: Any, core: Core) -> Law:
+    """The actions that a loop would show it as issued are its own, so it remembers them."""
+    from flapenv.embedding.networks import forward
+
+    issued = core.loop.names()[:-1] if core.loop else ()
+    observed = tuple(name for name in core.observation_names if name not in issued)
+    start = np.zeros(network.blank(1)["state"].numel() + len(issued))
+    memory = variables(MEMORY, len(start))
+    past, state = np.split(memory, [len(issued)])
+    if core.loop:
+        start[: len(issued)] = np.resize(core.loop.idle[0], len(issued))
+    values = np.append(variables("observation", len(observed)), past)
+    picked = [(*observed, *issued).index(name) for name in network.description.observations]
+    action, state = forward(listing, network, values[picked], state)
+    return Law(observed, start, action, np.append(np.append(action, past)[: len(past)], state))
+
+
+def control_model(listing: Listing, network: Any, core: Core) -> Law:
+    """What the env tells the model in Python, the board keeps: the clock and the last commands."""
+    from flapenv.embedding.networks import forward
+    from surrogates.stepwise.control import LONG_AGO, QUEUED, WANTED
+
+    step, beat, count = core.step_samples, network.description.beat, len(core.observation_names)
+    lag = int(core.lands_at[0])
+    delay, preview = min(lag, QUEUED - 1), lag + WANTED
+    idle, kept = network.idle().double().numpy().astype(object), delay // step + 1
+    waiting = np.resize(core.loop.idle[0] if core.loop else idle, 4 * kept)
+    start = np.concatenate([[0, lag % beat], waiting, network.blank(1)["state"][0].numpy()])
+    (begun, clock), past, state = np.split(variables(MEMORY, len(start)), [2, 2 + 4 * kept])
+    seen = variables("observation", count + preview)
+
+    back = np.minimum(np.arange(QUEUED)[::-1], delay)
+    queued, timing = past.reshape(kept, 4)[back // step], np.empty(3, object)
+    for k in range(4):  # on the way to row 0
+        queued[back >= lag, k] = _filled(ca.if_else(begun, queued[0, k], idle[k]))
+    for k, value in enumerate((math.tau / beat * clock, delay, ca.if_else(begun, step, LONG_AGO))):
+        timing[k] = value
+    plan, state = forward(listing, network, seen[:count], queued, seen[-WANTED:], timing, state)
+    action, clock = plan[:step].sum(axis=0) / step, clock + step
+    clock -= beat * ca.floor(clock / beat)
+    memory = np.concatenate([_filled(1.0), _filled(clock), action, past[:-4], state])
+    names = (*core.observation_names, *(f"reference_{1 + k}_samples_on" for k in range(preview)))
+    return Law(names, start, action, memory, preview)
+
+
+def _filled(value: SX) -> Array:
+    array = np.empty(1, object)
+    array[0] = value
+    return array
+
+
+def stroke(engine: Engine) -> tuple[dict[str, SX], SX]:
+    """What the engine's own program assigns in one sample, and the stroke's phase in radians."""
+    actions = ca.vertcat(*variables("action", len(engine.action_names)))
+    given = {"running": 1, "phase": ca.SX.sym("state->phase")}
+    given["action"] = ca.fmin(ca.fmax(actions, -1), 1)
+    for name in ("angle", "rate"):  # of the joints, only the first crank is read
+        given[name] = ca.repmat(ca.SX.sym(f"state->crank_{name}"), len(engine.rows_of(name)))
+    s = with_values(engine, given)
+    issued = issue(s, engine.action)
+    results = {f"command[{k}]": v for k, v in enumerate(issued["command"].elements())}
+    return results | {"state->phase": issued["phase"]}, clocks(s)["stroke_phase"]
