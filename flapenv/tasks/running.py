@@ -280,9 +280,8 @@ class _Tracer:
             sys.modules[kind.__module__]
         )
         numbers = [(name, value) for name, value in values.items() if isinstance(value, float)]
-        return repr(
-            (kind.__name__, numbers, self._names, self._task.setup.mount, fingerprint(__file__))
-        )
+        setup = self._task.setup.mount, self._task.setup.action_names
+        return repr((kind.__name__, numbers, self._names, setup, fingerprint(__file__)))
 
     def __call__(self, s: Any) -> Programs:
         import casadi as ca
