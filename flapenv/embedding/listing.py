@@ -40,6 +40,7 @@ _FORMS = {
     ca.OP_NOT: "{0} == 0.0f ? 1.0f : 0.0f",
     ca.OP_IF_ELSE_ZERO: "{0} != 0.0f ? {1} : 0.0f",
 }
+_PLAIN: tuple[SX, Any, Any, int] = (None, None, None, 0)  # of a node that is no stand-in
 _MULTIPLY = """\
 /* y = W x. Each row of W has a span: its first column, and how many weights it has from there. */
 static void multiply(const float *w, const unsigned short *span, int rows, const float *x, float *y)
@@ -130,7 +131,7 @@ class Listing:
         self._lines, self._counts, self._names = list[str](), Counter[str](), dict[int, str]()
         roots = [ca.SX(value) for value in results.values()]
         for node in self._needed(roots, whole=False):
-            _, source, row, _ = self._stand_ins.get(node.element_hash(), (None,) * 4)
+            _, source, row, _ = self._stand_ins.get(node.element_hash(), _PLAIN)
             if isinstance(source, _Product):
                 source.rows[row] = node
         for node in self._needed(roots, whole=True):
@@ -142,18 +143,18 @@ class Listing:
     def _needed(self, roots: Iterable[SX], whole: bool) -> Iterator[SX]:
         """Each node after its operands. With `whole`, a product needs those of all its rows."""
         seen, stack = set[int](), [(root, False) for root in reversed(list(roots))]
-        used: dict[_Product, NDArray[np.bool_]] = {}
+        used: dict[_Product, Any] = {}
         while stack:
             node, ready = stack.pop()
             if ready:
                 yield node
             elif not node.is_constant() and (key := node.element_hash()) not in seen:
                 seen.add(key)
-                _, source, row, _ = self._stand_ins.get(key, (None,) * 4)
+                _, source, row, _ = self._stand_ins.get(key, _PLAIN)
                 if isinstance(source, _Product):
                     before = used.get(source, np.False_)
                     now = source.weights[list(source.rows) if whole else [row]].any(axis=0)
-                    operands, used[source] = source.inputs[now & ~before], now | before
+                    operands, used[source] = [*source.inputs[now & ~before]], now | before
                 else:
                     operands = [row] if source else [node.dep(k) for k in range(node.n_dep())]
                 stack += [(node, True), *((ca.SX(each), False) for each in operands[::-1])]
@@ -166,7 +167,7 @@ class Listing:
 
     def _write(self, node: SX) -> None:
         key = node.element_hash()
-        _, source, row, column = self._stand_ins.get(key, (None, None, None, 0))
+        _, source, row, column = self._stand_ins.get(key, _PLAIN)
         if isinstance(source, _Product):
             return self._multiply(source)
         if source:
@@ -192,7 +193,7 @@ class Listing:
             self.definitions.append(_MULTIPLY)
         n, rows = len(self.definitions), sorted(product.rows)
         columns = np.flatnonzero(product.weights[rows].any(axis=0))
-        weights = product.weights[np.ix_(rows, columns)]
+        weights = product.weights[rows][:, columns]
         spans = [(np.flatnonzero(row)[0], len(np.trim_zeros(row))) for row in weights]
         kept = np.concatenate([np.trim_zeros(row) for row in weights])
         self.definitions.append(

@@ -1,6 +1,7 @@
 """The other end of `serve`, for a controller in Python."""
 
 import contextlib
+from collections import deque
 from collections.abc import Callable
 from os import PathLike
 from time import perf_counter
@@ -9,8 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from flapenv import checks
-from flapenv.serving.messages import Kind, encode
-from flapenv.serving.ports import open_port
+from flapenv.serving.messages import WRAP, Kind, Message, encode
+from flapenv.serving.ports import Port, open_port
 
 HELLO_S = 0.25  # of silence, after which it says hello again
 
@@ -26,34 +27,41 @@ def connect(
 ) -> int:
     """Answer a server with `controller(observation)` until its flight ends, and count the answers.
 
-    The address is as for `serve`. Of the observations that are waiting it answers only the newest.
-    It gives up after `timeout` seconds of silence.
+    The address is as for `serve`. After a stall, a controller that is quick enough to catch up is
+    given every observation, and a slower one only the newest. It gives up after `timeout` seconds
+    of silence.
     """
     patience, count, answered, answer = checks.positive("timeout", timeout), 0, -1, b""
     with contextlib.closing(open_port(host, port, serial, baud, listen=False)) as link:
         link.send(encode(Kind.HELLO))
         heard = said = perf_counter()
+        busy = deque([0], maxlen=3)  # microseconds, of the last calls
         while perf_counter() - heard < patience:
-            newest, wait = None, HELLO_S
-            while messages := link.receive(wait):
-                for message in filter(None, messages):
-                    if message.kind == Kind.END and count:
-                        return count
-                    if message.kind == Kind.OBSERVATION and message.sequence >= answered:
-                        newest = (
-                            newest if newest and newest.sequence > message.sequence else message
-                        )
-                wait = 0.0
-            if newest is None:
-                if perf_counter() - max(heard, said) >= HELLO_S:
-                    link.send(encode(Kind.HELLO))
-                    said = perf_counter()
-                continue
-            if newest.sequence > answered:  # or else the last answer was lost
-                began, action = perf_counter(), controller(newest.values.copy())
-                busy_us = round(1e6 * (perf_counter() - began))
-                answer = encode(Kind.COMMAND, newest.sequence, newest.time_us, busy_us, action)
-                answered, count = newest.sequence, count + 1
-            link.send(answer)
-            heard = perf_counter()
+            messages = _waiting(link)
+            if count and any(message.kind == Kind.END for message in messages):
+                return count
+            seen = [m for m in messages if m.kind == Kind.OBSERVATION and m.sequence >= answered]
+            if len(seen) > 1 and 2 * min(busy) > (seen[1].time_us - seen[0].time_us) % WRAP:
+                seen = seen[-1:]
+            for message in seen:
+                if message.sequence > answered:  # or else the last answer was lost
+                    began, action = perf_counter(), controller(message.values.copy())
+                    busy_us = round(1e6 * (perf_counter() - began))
+                    answer = encode(
+                        Kind.COMMAND, message.sequence, message.time_us, busy_us, action
+                    )
+                    answered, count = message.sequence, count + 1
+                    busy.append(busy_us)
+                link.send(answer)
+                heard = perf_counter()
+            if perf_counter() - max(heard, said) >= HELLO_S:
+                link.send(encode(Kind.HELLO))
+                said = perf_counter()
     raise TimeoutError(f"the server at {link.address} was silent for {patience:g} s")
+
+
+def _waiting(link: Port) -> list[Message]:
+    found, wait = list[Message](), HELLO_S
+    while messages := link.receive(wait):
+        found, wait = [*found, *filter(None, messages)], 0.0
+    return found

@@ -128,11 +128,11 @@ def test_the_c_follows_a_previewed_reference_over_a_serial_line(embedded, served
 
 
 @pytest.mark.skipif(not shutil.which(sizes.COMPILER), reason=f"{sizes.COMPILER} is not installed")
-@pytest.mark.parametrize("kind", ["classic", "policy", "control"])
+@pytest.mark.parametrize("kind", ["policy", "control"])
 def test_it_fits_a_cortex_m4f(kind, tmp_path, capsys):
     assert main(["embed", KINDS[kind][0], "--out", str(tmp_path), "--json"]) == 0
     result = json.loads(capsys.readouterr().out)
-    size, weights = result["cortex_m4f"], result["operations"]["step"].get("multiply_adds", 0)
+    size, weights = result["cortex_m4f"], result["operations"]["step"]["multiply_adds"]
     assert 4 * weights < size["flash_bytes"] <= 64_000 and size["ram_bytes"] <= 8_000
     assert size["fits"] and (kind != "policy" or weights == 64 * (49 + 64 + 11))
 

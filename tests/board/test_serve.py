@@ -153,6 +153,20 @@ def test_a_slowed_flight_divides_delays_and_counts_its_own_stalls(served, monkey
     assert 5 <= np.nanmin(link["delay_ms"]) < np.nanmin(link["round_trip_ms"]) / 2
 
 
+@pytest.mark.parametrize("stalls", [{5}, range(99)], ids=["once", "always"])
+def test_our_client_catches_up_if_it_can_and_otherwise_skips(stalls, served):
+    calls = []
+
+    def pilot(observation):
+        calls.append(len(calls) in stalls and time.sleep(0.05))
+        return np.zeros(11)
+
+    result = served(lambda port: flapenv.connect(pilot, port=port), duration=0.6, mount="fixed")
+    link = np.genfromtxt(f"{result['out']}/link.csv", delimiter=",", names=True)
+    answered = link["sequence"][np.isfinite(link["delay_ms"])]
+    assert (np.diff(answered).max() == 1) == (len(stalls) == 1)
+
+
 def test_an_interrupted_flight_is_kept(served, monkeypatch, tmp_path):
     def step(bridge, flown=Bridge.step):
         if len(bridge.ticks) == 3:

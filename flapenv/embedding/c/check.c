@@ -8,11 +8,11 @@
 #include "flap.h"
 #include "vectors.h"
 
-/* The larger of `worst` and these errors, which are relative above 1. A NaN counts as infinite. */
+/* The larger of `worst` and these errors. A NaN counts as infinite. */
 static float compare(float worst, const float *found, const float *expected, int count)
 {
     for (int k = 0; k < count; k++) {
-        float error = fabsf(found[k] - expected[k]) / fmaxf(1.0f, fabsf(expected[k]));
+        float error = fabsf(found[k] - expected[k]);
         worst = isnan(error) ? INFINITY : fmaxf(worst, error);
     }
     return worst;
@@ -21,7 +21,8 @@ static float compare(float worst, const float *found, const float *expected, int
 int main(void)
 {
     FlapState state;
-    float action[FLAP_ACTIONS] = {0}, command[FLAP_COMMANDS], actions = 0.0f, commands = 0.0f;
+    float action[FLAP_ACTIONS] = {0}, command[FLAP_COMMANDS];
+    float actions = 0.0f, commands = 0.0f, size = 1.0f;
 
     flap_reset(&state);
     for (int k = 0; k < TEST_STEPS; k++) {
@@ -34,6 +35,10 @@ int main(void)
         flap_stroke(&state, test_applied + k * FLAP_ACTIONS, command);
         commands = compare(commands, command, test_commands + k * FLAP_COMMANDS, FLAP_COMMANDS);
     }
+    for (int k = 0; k < TEST_SAMPLES * FLAP_COMMANDS; k++) {
+        size = fmaxf(size, fabsf(test_commands[k]));
+    }
+    commands /= size; /* they may be hundreds of volts */
     printf("largest error: actions %.2e, commands %.2e\n", (double)actions, (double)commands);
-    return !(actions <= 1e-5f && commands <= 1e-4f);
+    return !(actions <= 1e-5f && commands <= 1e-5f);
 }

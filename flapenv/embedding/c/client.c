@@ -4,7 +4,7 @@
  *     ./client [PORT [HOST]]      UDP, by default 9870 on 127.0.0.1
  *     ./client /dev/ttyUSB0       a serial port, at the speed that `stty` has set
  *
- * On a board, call `receive` with each byte, `answer` when there is time, and send through a UART.
+ * On a board, call `receive` with each byte from a UART, and let `transmit` write to it.
  */
 #define _DEFAULT_SOURCE
 #include <arpa/inet.h>
@@ -31,8 +31,8 @@ typedef struct {
     float values[MOST_VALUES + 1]; /* the checksum follows the last */
 } Message;
 
-static int port, waiting, flying, ended;
-static Message newest, reply;
+static int port, flying, ended;
+static Message reply;
 static FlapState state;
 
 static void fail(const char *why)
@@ -67,7 +67,29 @@ static void transmit(Message *message)
     if (write(port, message, size + 4) < 0) return; /* lost, which the server counts */
 }
 
-/* Keeps the newest whole observation. After damage it looks for a message from the next byte on. */
+/* An observation that comes again means that its answer was lost, so it is not stepped twice. */
+static void answer(const Message *seen)
+{
+    if (seen->count != FLAP_SERVED) fail("serve this controller's task, vehicle and --preview");
+    if (seen->sequence == 1 && fabsf((float)seen->time_us * FLAP_CONTROL_HZ - 1e6f) > 1e4f) {
+        fail("serve this controller at its own --control-rate");
+    }
+    if (!flying || seen->sequence != reply.sequence) {
+        float observation[FLAP_OBSERVATIONS] = {0}; /* a fresh reading has an age of zero */
+        uint32_t began = microseconds();
+        memcpy(observation, seen->values, 4 * FLAP_SERVED);
+        flap_act(&state, observation, reply.values);
+        reply.kind = COMMAND;
+        reply.sequence = seen->sequence;
+        reply.time_us = seen->time_us;
+        reply.busy_us = microseconds() - began;
+        reply.count = FLAP_ACTIONS;
+    }
+    transmit(&reply);
+    flying = 1;
+}
+
+/* Answers each whole observation. After damage it looks for a message from the next byte on. */
 static void receive(unsigned char byte)
 {
     static Message message;
@@ -83,38 +105,14 @@ static void receive(unsigned char byte)
             if (!memcmp(&crc, bytes + size, 4)) {
                 used = size + 4;
                 ended |= flying && message.kind == END;
-                if (message.kind == OBSERVATION && message.sequence >= newest.sequence) {
-                    newest = message;
-                    waiting = 1;
+                if (message.kind == OBSERVATION && message.sequence >= reply.sequence) {
+                    answer(&message);
                 }
             }
         }
         held -= used;
         memmove(bytes, bytes + used, held);
     }
-}
-
-/* An observation that comes again means that its answer was lost, so it is not stepped twice. */
-static void answer(void)
-{
-    if (newest.count != FLAP_SERVED) fail("serve this controller's task, vehicle and --preview");
-    if (newest.sequence == 1 && fabsf((float)newest.time_us * FLAP_CONTROL_HZ - 1e6f) > 1e4f) {
-        fail("serve this controller at its own --control-rate");
-    }
-    if (!flying || newest.sequence != reply.sequence) {
-        float observation[FLAP_OBSERVATIONS] = {0}; /* a fresh reading has an age of zero */
-        uint32_t began = microseconds();
-        memcpy(observation, newest.values, 4 * FLAP_SERVED);
-        flap_act(&state, observation, reply.values);
-        reply.kind = COMMAND;
-        reply.sequence = newest.sequence;
-        reply.time_us = newest.time_us;
-        reply.busy_us = microseconds() - began;
-        reply.count = FLAP_ACTIONS;
-    }
-    transmit(&reply);
-    flying = 1;
-    waiting = 0;
 }
 
 static void open_port(const char *name, const char *host)
@@ -148,12 +146,10 @@ int main(int count, char **arguments)
     transmit(&hello);
     while (!ended) {
         struct pollfd watched = {.fd = port, .events = POLLIN};
-        int ready = poll(&watched, 1, waiting ? 0 : HELLO_MS);
+        int ready = poll(&watched, 1, HELLO_MS);
         ssize_t size = ready > 0 ? read(port, bytes, sizeof bytes) : 0;
         for (ssize_t k = 0; k < size; k++) receive(bytes[k]);
-        if (size > 0) continue;
-        if (waiting) {
-            answer();
+        if (size > 0) {
             silent_ms = 0;
             continue;
         }
