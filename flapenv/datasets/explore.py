@@ -122,7 +122,8 @@ class _Plan(NamedTuple):
 
     def starts(self, core: Core) -> dict[str, Any]:
         drawn = draw_starts(self.seeds, core)
-        own = build(self.asked, core.size, **self.keywords | {"aero": "blade-element"})
+        plain: dict[str, Any] = self.keywords | {"aero": "blade-element"}
+        own = build(self.asked, core.size, **plain)
         own.reset(own.everyone, self.seeds)
         taken = Random(self.seeds, streams.OWN_START).uniform(size=1) < OWN_STARTS
         return {name: np.where(taken, own.engine.get(name), drawn[name]) for name in drawn}

@@ -83,7 +83,7 @@ def evaluate(
             f"{name} did not learn from a built-in model, so its truth cannot be flown: give "
             "an aero to compare it with. Its held-out errors are in its metrics.json"
         )
-    sizes = {"episodes": episodes, "beats": beats, "seed": seed}
+    sizes: dict[str, Any] = {"episodes": episodes, "beats": beats, "seed": seed}
     result = {"surrogate": name, "truth": truth if isinstance(truth, str) else type(truth).__name__}
     study = _in_flight if dynamics else _open_and_closed
     figures, plotted = study(model, truth, progress, **sizes)
@@ -106,7 +106,9 @@ def _in_flight(
         env = trial.env(name, len(seeds), duration=duration)
         flights[name] = _piloted(env.core, seeds, cases(env)[0].pilot(env))
         many = 8 if slow and name == "truth" else 4 * MANY_ENVS
-        keywords = trial.shared | trial.physics[name] | {"task": trial.task, "wind": None}
+        keywords: dict[str, Any] = (
+            trial.shared | trial.physics[name] | {"task": trial.task, "wind": None}
+        )
         speed[name] = {"envs": many, "vehicle_step_us": step_cost(many, **keywords)}
         speed[name]["single_step_us"] = step_cost(None, **keywords)
     figures: dict[str, Any] = {"kind": "dynamics", "speed": speed}

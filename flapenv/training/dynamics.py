@@ -139,7 +139,9 @@ def _add_flights(sources: Sequence[Source], folder: Path, seed: int) -> list[Sou
     added = []
     for k, source in enumerate(sources):
         task = source.config["id"] if source.config.get("id") in TASKS else "FlapKAD-v0"
-        keywords = {name: source.config.get(name) for name in ("action", "mount", "control_rate")}
+        keywords: dict[str, Any] = {
+            name: source.config.get(name) for name in ("action", "mount", "control_rate")
+        }
         keywords |= {"vehicle": source.vehicle, "sample_rate": 1 / source.sample_period}
         path, count = folder / f"{k}.zarr", ADDED_EPISODES // len(sources) + 1
         explore(

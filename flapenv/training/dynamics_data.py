@@ -228,6 +228,6 @@ def _calls(
 
 def _halves(values: Any, halves: Any) -> Any:
     mixing = halves.reshape(-1, halves.shape[2]).T.astype(np.float32)
-    return torch.from_numpy(values.astype(np.float32, copy=False) @ mixing).unflatten(
-        1, halves.shape[:2]
+    return torch.unflatten(
+        torch.from_numpy(values.astype(np.float32) @ mixing), 1, halves.shape[:2]
     )

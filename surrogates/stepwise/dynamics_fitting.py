@@ -112,7 +112,7 @@ def fit_stride(
     with torch.no_grad():
         found, errors = judged(train, train.detailed)
         trust, inside = 1 / (errors + errors.median()), train.inside.swapaxes(0, 1)
-        heads = _solve(found, inside.flatten(2), trust).unflatten(2, inside.shape[2:])
+        heads = _solve(found, inside.flatten(2), trust).view(2, network.size, span, -1)
         heads[:, :, -1] = end.weights() * end.spread
         network.head[:] = heads[..., network.stride.pose :]
         _reduce(network, heads[..., : network.stride.pose], found * trust[:, None])
