@@ -1,6 +1,7 @@
 """How `make docs` builds the site. Its source is the repository, so links work in both."""
 
 import inspect
+import re
 from importlib import import_module
 
 from sphinx.application import Sphinx
@@ -25,7 +26,6 @@ extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon", "sphin
 html_theme = "furo"
 html_title = project
 myst_heading_anchors = 3
-nitpick_ignore = [("myst", "examples")]  # a folder, which the site has no page for
 default_role = "literal"
 napoleon_use_ivar = True
 autodoc_typehints = "none"
@@ -58,6 +58,11 @@ def _public_names(package: str) -> str:
 
 
 def _complete(app: Sphinx, page: str, source: list[str]) -> None:
+    def unlink_folder(link: re.Match[str]) -> str:
+        """The site has no page for a folder."""
+        return link[1] if ((app.srcdir / page).parent / link[2]).is_dir() else link[0]
+
+    source[0] = re.sub(r"\[([^]]+)]\(([^)]+)\)", unlink_folder, source[0])
     if page == root_doc:
         source[0] += "\n" + _contents()
     if page == "docs/reference":

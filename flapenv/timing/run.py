@@ -63,17 +63,17 @@ def timing_study(
             delay.
 
         - `delay_margin_ms` is the largest added delay up to which 90% of flights pass. It is None
-            if the smallest delay fails, and `margin_is_lower_bound` says that none is known to.
+          if the smallest delay fails, and `margin_is_lower_bound` says that none is known to.
         - `delay_margin_interval_ms` is its 95% interval, with None for an end that the sweep does
-            not reach.
+          not reach.
         - `linear_delay_margin_ms` is the added delay at which small motions about the nominal
-            vehicle's trim begin to grow, at the worst phase of the stroke. It exists for a
-            controller that feeds back only the body's motion, without a predictor.
+          vehicle's trim begin to grow, at the worst phase of the stroke. It exists for a controller
+          that feeds back only the body's motion, without a predictor.
         - `comparisons` has each controller's margin and error less the first one's, with intervals
-            from paired seeds.
+          from paired seeds.
         - `truth` has the physics' flights near a surrogate's margin, and whether it `agrees`.
         - `pass_rate`, `crash_rate` and `unknown_rate` are shares of the seeds, with Wilson's
-            interval. A flight that leaves a surrogate's range is unknown.
+          interval. A flight that leaves a surrogate's range is unknown.
         - `rms_error` is the survivors' mean, with Student's interval.
         - `age_median_ms` and `age_p99_ms` run from a reading to its command's taking force.
         - `stage_ms` has each stage's mean, and `forward_ms` the bare forward pass.

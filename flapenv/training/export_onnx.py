@@ -26,16 +26,16 @@ def export_onnx(model: str | PathLike[str], out: str | PathLike[str]) -> dict[st
     call's `state`, and its metadata holds the checkpoint's description.
 
     - A forecaster takes `row`, and gives the forecast. Its first state is row 0, repeated over the
-    window.
+      window.
     - A policy takes `observation`, and gives `action`. Its first state is zeros.
     - A load model takes `inputs`, and gives `residual` and `score`. Its first state is the first
-    inputs times `steady()`.
+      inputs times `steady()`.
     - A control model gives `commands`, which are "angles" actions. Its first state is zeros. It
-    takes the env's `observation` and three more inputs. `queued` is the 48 commands up to the
-    chunk's start, oldest first, where those before the observation repeat the one in force at it.
-    `wanted` is the reference over the 48 samples after the chunk's start. `timing` is the nominal
-    stroke's phase at the chunk's start, in radians from the episode's start; the samples from the
-    observation to that start; and the samples since the last observation, or 1e6 at the first.
+      takes the env's `observation` and three more inputs. `queued` is the 48 commands up to the
+      chunk's start, oldest first, where those before the observation repeat the one in force at it.
+      `wanted` is the reference over the 48 samples after the chunk's start. `timing` is the nominal
+      stroke's phase at the chunk's start, in radians from the episode's start; the samples from the
+      observation to that start; and the samples since the last observation, or 1e6 at the first.
 
     `autoformer`, `timesnet` and `beatnet` are refused: they need complex numbers, or shapes that
     depend on the data.
