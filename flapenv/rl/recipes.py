@@ -18,24 +18,44 @@ Count = Annotated[int, Field(ge=1, le=65_536)]
 
 
 class Recipe(Settings):
-    """The defaults are PPO's for a hoverer."""
+    """How a policy is trained. The defaults are PPO's for a hoverer.
+
+    Attributes:
+        algorithm: "ppo", "sac" or "bptt".
+        steps: The budget in env steps, unless one is given.
+        num_envs: The size of the batch.
+        rollout_steps: Of each env, between updates.
+        batch_size: Steps in one update.
+        passes: Each step is learned from this many times.
+        width: Of the network's layers.
+        learning_rate: It falls to zero over the budget.
+        gamma: The discount. A vehicle that beats fast for its size looks more steps ahead.
+        gae_lambda: Of the advantage's estimate.
+        noise: PPO's exploration: at first, and the most at last.
+        precision: The weight of a reward that stays steep down to zero error.
+        calm: The weight of a cost on the squared change of the action.
+        restraint: Likewise on the squared action, or its departure from the nominal stroke.
+        strictness: The weight of a cost that rises steeply with the error.
+        momentum: What a forward flier's airspeed is worth, in steps of reward. Without it, a policy
+            for FlapKAD-v0 glides until it stalls.
+    """
 
     algorithm: Literal["ppo", "sac", "bptt"] = "ppo"
-    steps: Annotated[int, Field(ge=1)] = 2_000_000  # the budget, unless one is given
+    steps: Annotated[int, Field(ge=1)] = 2_000_000
     num_envs: Count = 256
-    rollout_steps: Count = 32  # of each env, between updates
+    rollout_steps: Count = 32
     batch_size: Annotated[Count, Field(ge=2)] = 1024
-    passes: Count = 2  # each step is learned from this many times
+    passes: Count = 2
     width: Annotated[int, Field(ge=1, le=1024)] = 64
-    learning_rate: Positive = 2e-3  # falls to zero over the budget
+    learning_rate: Positive = 2e-3
     gamma: Fraction = 0.97
     gae_lambda: Fraction = 0.85
-    noise: tuple[Positive, Positive] = (0.4, 0.08)  # PPO's exploration: first, and the most at last
-    precision: NonNegative = 2.0  # the weight of a reward that stays steep down to zero error
-    calm: NonNegative = 0.2  # the weight of a cost on the squared change of the action
-    restraint: NonNegative = 0.0  # likewise on the squared action, or its departure from a carrier
-    strictness: NonNegative = 0.0  # the weight of a cost that rises steeply with the error
-    momentum: NonNegative = 0.0  # what a forward flier's airspeed is worth, in steps of reward
+    noise: tuple[Positive, Positive] = (0.4, 0.08)
+    precision: NonNegative = 2.0
+    calm: NonNegative = 0.2
+    restraint: NonNegative = 0.0
+    strictness: NonNegative = 0.0
+    momentum: NonNegative = 0.0
 
 
 # Without restraint, some seeds spend twice the energy on smoothing the ride.

@@ -43,19 +43,19 @@ class Random:
         size: Size = (),
         at: ArrayLike | None = None,
     ) -> Any:
-        """(envs, *size)."""
+        """An array of `(envs, *size)`."""
         return low + (high - np.asanyarray(low)) * self._draw(_UNIFORM, size, at)[..., 0]
 
     def normal(self, mean: Any = 0.0, deviation: Any = 1.0, size: Size = ()) -> Any:
-        """(envs, *size)."""
+        """An array of `(envs, *size)`."""
         return mean + deviation * self._draw(_NORMAL, size, None)[..., 0]
 
     def cube(self, size: Size = (), at: ArrayLike | None = None) -> Any:
-        """(envs, *size, 3), each from -1 to 1."""
+        """`(envs, *size, 3)`, each from -1 to 1."""
         return self._draw(_CUBE, size, at)
 
     def ball(self, radius: Any = 1.0, size: Size = ()) -> Any:
-        """(envs, *size, 3), uniform in a ball."""
+        """`(envs, *size, 3)`, uniform in a ball."""
         return np.asanyarray(radius)[..., None] * self._draw(_BALL, size, None)
 
     def _draw(self, kind: int, size: Size, at: ArrayLike | None) -> Any:

@@ -17,15 +17,23 @@ from flapenv.vehicles.files import VehicleLike, load_vehicle
 
 @dataclass(frozen=True)
 class CasadiModel:
-    """SI units and radians. The states have the names and frames of a recording's channels."""
+    """SI units and radians. The states have the names and frames of a recording's channels.
 
-    rates: ca.Function  # (state, command, wind in world axes) -> the state's rate of change
-    stroke: ca.Function  # ("wingbeat" action, stroke phase) -> command
+    Attributes:
+        rates: A CasADi function from (state, command, wind in world axes) to the state's rate.
+        stroke: One from ("wingbeat" action, stroke phase) to the command.
+        state_names: Of the state's entries, as `command_names` and `action_names` are of theirs.
+        start: The state after a reset: at rest, at a stroke phase of pi / 2.
+        step: The engine's own in seconds, at which the classical Runge-Kutta method is stable.
+    """
+
+    rates: ca.Function
+    stroke: ca.Function
     state_names: tuple[str, ...]
     command_names: tuple[str, ...]
     action_names: tuple[str, ...]
-    start: NDArray[np.float64]  # the state after a reset: at rest, at a stroke phase of pi / 2
-    step: float  # s: the engine's own, at which the classical Runge-Kutta method is stable
+    start: NDArray[np.float64]
+    step: float
 
 
 def with_values(engine: Engine, values: Mapping[str, SX]) -> Symbols:

@@ -28,32 +28,57 @@ class CannotFly(ValueError):
 
 @dataclass(frozen=True)
 class Trim:
+    """Steady, periodic flight, as `trim` finds it. Angles are in radians, and are a beat's means.
+
+    Attributes:
+        speed: In m/s over the ground.
+        climb: In m/s.
+        turn_rate: In rad/s, to the left.
+        action: The "wingbeat" action that flies it.
+        stroke: The same by name, in hertz, radians, volts and shares, as `stroke_units` says.
+        body_pitch: Nose up.
+        bank: Right wing down.
+        sideslip: Of the nose, to the left of the course.
+        aerodynamic_power: The mean, in W.
+        servo_power: The drives' positive work, in W.
+        electrical_power: In W, from a full battery. It is None if the file has only bare servos.
+        endurance: The seconds for which the battery gives that power.
+        peak_torque: In N m, by joint.
+        limits: Those that the flight has reached, in words.
+        residual: How far the orbit is from closing, with a force in weights.
+        modes: The body's, least stable first. Position and heading are neutral, and left out.
+        linear: The `Linear` model over one wingbeat.
+        periodic: The exact linearisation over each eighth of the beat.
+        orbit: (48, states) from the end of the stroke on: the position from the point that follows
+            the course and the velocity, in its axes; Z-Y-X angles; the body's spin; the hidden
+            states.
+        series: The engine's fields over the same beat, such as `angle`, `command` and `torque`.
+    """
+
     vehicle: Vehicle
-    speed: float  # m/s over the ground
-    climb: float  # m/s
-    turn_rate: float  # rad/s, to the left
-    action: NDArray[np.float32]  # the "wingbeat" action that flies it
-    stroke: dict[str, float]  # the same, in hertz, radians, volts and shares
+    speed: float
+    climb: float
+    turn_rate: float
+    action: NDArray[np.float32]
+    stroke: dict[str, float]
     stroke_units: dict[str, str]
-    body_pitch: float  # mean, nose up
-    bank: float  # mean, right wing down
-    sideslip: float  # mean, of the nose to the left of the course
-    aerodynamic_power: float  # mean, W
-    servo_power: float  # the drives' positive work
-    electrical_power: float | None  # from a full battery. None if the file has only bare servos.
-    endurance: float | None  # s, for which the battery gives that power
-    peak_torque: dict[str, float]  # N m
-    limits: tuple[str, ...]  # those that the flight has reached, in words
-    residual: float  # how far the orbit is from closing; a force is in weights
-    modes: tuple[Mode, ...]  # of the body, least stable first; position and heading are neutral
+    body_pitch: float
+    bank: float
+    sideslip: float
+    aerodynamic_power: float
+    servo_power: float
+    electrical_power: float | None
+    endurance: float | None
+    peak_torque: dict[str, float]
+    limits: tuple[str, ...]
+    residual: float
+    modes: tuple[Mode, ...]
     linear: Linear
     periodic: Periodic
-    # (48, states) from the end of the stroke on: the position from the point that follows the
-    # course and the velocity, in its axes; Z-Y-X angles; the body's spin; the hidden states.
     orbit: Floats
     series: dict[
         str, Floats
-    ]  # the engine's fields over the same beat: `angle`, `command`, `torque`, ...
+    ]
 
     @property
     def start(self) -> dict[str, Floats]:
