@@ -76,9 +76,7 @@ class Trim:
     linear: Linear
     periodic: Periodic
     orbit: Floats
-    series: dict[
-        str, Floats
-    ]
+    series: dict[str, Floats]
 
     @property
     def start(self) -> dict[str, Floats]:
