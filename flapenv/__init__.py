@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from flapenv.datasets.importing import import_files as import_files
     from flapenv.datasets.replay import replay as replay
     from flapenv.design.optimize import optimize as optimize
+    from flapenv.design.sizing import optimize_design as optimize_design
     from flapenv.embedding.embed import embed as embed
     from flapenv.engine.equations.export import casadi_model as casadi_model
     from flapenv.engine.state import State as State
@@ -89,6 +90,7 @@ _HOMES = {
     "load_vehicle": "vehicles.files",
     "demo": "tour.demo",
     "optimize": "design.optimize",
+    "optimize_design": "design.sizing",
     "render": "datasets.film",
     "serve": "serving.serve",
     "timing_study": "timing.run",

@@ -42,6 +42,7 @@ class StrokeFamily:
     simulate: Callable[..., ArrayLike]
     notes: str = ""
     units: Mapping[str, float] | None = None  # "force_N" and "power_W" of one unit of those
+    weight: float | None = None  # in those units. A stroke with less lift is never the best.
 
 
 def butterfly_family(fixed_means: bool = False) -> StrokeFamily:
@@ -97,7 +98,14 @@ def vehicle_family(
         f"The cycles come from the force stand ({aero}): the wings alone, on a level body in a "
         "steady wind, following the stroke exactly. Power is aerodynamic."
     )
-    return StrokeFamily(nominal.name, vary, simulate, notes, units)
+    blades = [blade.outline.area for blade in nominal.tree.wings]
+    share = 2 * nominal.wing.area / sum(blades)  # the stand holds one pair of the main wing
+    if share < 0.999:
+        notes += (
+            f" This pair has {share:.0%} of the wings' area, and bears that share of the weight."
+        )
+    weight = share * nominal.weight / units["force_N"]
+    return StrokeFamily(nominal.name, vary, simulate, notes, units, weight)
 
 
 def _phase(steps: int) -> Floats:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.optimize import differential_evolution
+from scipy.optimize import NonlinearConstraint, differential_evolution
 from tqdm import tqdm
 
 from flapenv import checks
@@ -22,6 +22,7 @@ from surrogates.wingbeat import WingbeatModel
 from surrogates.wingbeat_cycles import MAX_CASES, Cycles, Floats, read_cycles
 
 OWN_CYCLES = "These are your own cycles: in SI where a column names its unit, or else as given."
+CORRECTIONS, SPARE_LIFT = 4, 1e-3  # of the model's lift, to aim at that share over the weight
 Means = dict[str, Floats]
 GOALS: dict[str, Callable[[Means], Floats]] = {
     "lift": lambda means: means["vertical_force"],
@@ -91,6 +92,9 @@ def optimize(
         },
         "best": best,
     }
+    if family and family.weight is not None:
+        most = cycles.curves[..., cycles.quantities.index("vertical_force")].mean(axis=1).max()
+        result |= {"weight": family.weight, "most_sampled_lift": float(most)}
     with new_folder(folder) as draft:
         model.save(draft / "model.safetensors")
         (draft / "results.json").write_text(to_json(result))
@@ -140,7 +144,15 @@ def _scores(predicted: Floats, truth: Floats, cycles: Cycles) -> dict[str, dict[
     }
 
 
-def _search(model: WingbeatModel, goal: Callable[[Means], Floats]) -> Floats:
+def _search(
+    model: WingbeatModel, goal: Callable[[Means], Floats], lift: float | None = None
+) -> Floats:
+    """Among the strokes that the model gives at least this `lift`."""
+
+    def lifts(x: Floats) -> Floats:
+        return model.means(x.T)["vertical_force"][None]
+
+    limits = {"constraints": NonlinearConstraint(lifts, lift, np.inf), "polish": False}
     found = differential_evolution(
         lambda x: -goal(model.means(x.T)),
         model.bounds.T,
@@ -149,10 +161,37 @@ def _search(model: WingbeatModel, goal: Callable[[Means], Floats]) -> Floats:
         seed=0,
         vectorized=True,
         updating="deferred",
+        **({} if lift is None else limits | {"maxiter": 200}),
     )
     low, high = model.bounds
     share = np.round((found.x - low) / (high - low), 5)  # so that an optimum at a bound is on it
     return np.asarray(low * (1 - share) + high * share)
+
+
+def _carrying(
+    model: WingbeatModel, goal: Callable[[Means], Floats], family: StrokeFamily, cycles: Cycles
+) -> Floats | None:
+    """The best stroke that carries the weight in the simulator, and not only in the model."""
+    assert family.weight is not None
+
+    def simulated(point: Floats) -> Means:
+        curves = family.simulate(**dict(zip(cycles.names, point.tolist(), strict=True)))
+        return dict(zip(cycles.quantities, np.mean(curves, axis=0), strict=True))
+
+    sampled = dict(zip(cycles.quantities, cycles.curves.mean(axis=1).T, strict=True))
+    carries = sampled["vertical_force"] >= family.weight
+    found = list(zip(goal(sampled)[carries], cycles.parameters[carries], strict=True))
+    point = _search(model, goal)
+    for attempt in range(CORRECTIONS + 1):
+        means = simulated(point)
+        spare = means["vertical_force"] / family.weight - 1
+        if spare >= 0:
+            found.append((goal(means), point))
+        if attempt == CORRECTIONS or (spare >= 0 and (not attempt or spare < 3 * SPARE_LIFT)):
+            break
+        error = model.means(point)["vertical_force"] - means["vertical_force"]
+        point = _search(model, goal, float((1 + SPARE_LIFT) * family.weight + error))
+    return max(found, key=lambda each: each[0])[1] if found else None
 
 
 def _best_strokes(
@@ -176,12 +215,18 @@ def _best_strokes(
     for name, goal in GOALS.items():
         if name == "lift_per_power" and min(least, sampled["power"].min()) <= 0:
             continue  # where the wind drives the wings, the ratio has a pole and no maximum
-        point = _search(model, goal)
+        weight = family.weight if family else None
+        point = (
+            _carrying(model, goal, family, cycles) if family and weight else _search(model, goal)
+        )
+        if point is None:
+            continue
+        counted = goal(sampled)[sampled["vertical_force"] >= (weight or -math.inf)]
         stroke = dict(zip(cycles.names, point.tolist(), strict=True))
         best[name] = {
             "parameters": stroke,
             "on_boundary": bool((point == model.bounds).any()),
-            "best_sampled": float(goal(sampled).max()),
+            "best_sampled": float(counted.max()) if counted.size else None,
             "predicted": summary(model.means(point)),
             "simulated": None,
         }

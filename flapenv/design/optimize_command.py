@@ -1,7 +1,9 @@
-"""Learn whole wingbeats with a Fourier network, and find the stroke of most lift or lift per power.
+"""Find the design of least power or longest flight, or learn wingbeats and find the best stroke.
 
-With no arguments this is the butterfly study of the Fourier-network paper, on our force stand.
-Give a table of your own CFD cycles, or a vehicle and the parameters of its stroke to vary.
+With --objective, it varies numbers of the vehicle's file while it stays trimmed, flies the best
+design and writes its file. Without, a Fourier network learns whole wingbeats and finds the stroke
+of most lift or lift per power: from your own CFD cycles, from a vehicle's stroke on the force
+stand, or by default from the butterfly study of the Fourier-network paper.
 """
 
 import argparse
@@ -9,18 +11,24 @@ import re
 from textwrap import fill
 from typing import Any
 
+_OF_DESIGN = ("objective", "margin", "speed")
+_OF_STUDY = ("parameters", "grid", "order", "units", "folds", "epochs", "seed")
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("cycles", nargs="?", metavar="CYCLES.csv", help="your own cycles, a block of rows a case")
     add("--parameters", nargs="+", metavar="COLUMN", help="of that table (default: found from it)")
-    add("--vehicle", help="a preset or a TOML file, whose own stroke is varied")
-    add(
-        "--vary", nargs="+", action="extend", metavar="NAME=LOW:HIGH", help="as amplitude_deg=10:30"
-    )
+    add("--vehicle", help="a preset or a TOML file, whose numbers or stroke are varied")
+    vary = "as wing.length=0.05:0.09 for a design, or amplitude_deg=10:30 for a stroke alone"
+    add("--vary", nargs="+", action="extend", metavar="NAME=LOW:HIGH", help=vary)
+    goal = "of a design: the least power (default for a NAME with a dot), or the longest flight"
+    add("--objective", choices=("power", "endurance"), help=goal)
+    add("--margin", type=float, help="of a design: each drive's share left unused (default: 0.2)")
+    add("--speed", type=float, help="of a design, in m/s (default: the vehicle's stroke.speed)")
     add("--aero", help="for --vehicle: blade-element (default), vortex-lattice or module:name")
     add("--fixed-means", action="store_true", help="scale only the butterfly's oscillations")
-    add("--out", metavar="DIR", default="wingbeat-study", help="default: %(default)s")
+    add("--out", metavar="DIR", help="default: wingbeat-study, or design")
     add("--grid", type=int, help="values of each parameter to simulate (default: 5)")
     add("--order", type=int, help="of the Fourier series (default: 5)")
     add("--units", type=int, help="hidden units (default: 30 sigmoid, 40 ReLU)")
@@ -30,6 +38,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
+    vary = dict(map(_range, args.vary or ()))
+    if len(vary) < len(args.vary or ()):
+        raise ValueError("--vary names a parameter twice")
+    if args.objective or any("." in name for name in vary):
+        return _design(args, vary)
+    if given := _given(args, _OF_DESIGN):
+        raise ValueError(f"--{min(given)} is for a design: give --objective too")
     simulated = args.vehicle or args.vary or args.aero
     if args.cycles and (simulated or args.grid):
         raise ValueError("a table of cycles takes no --vehicle, --vary, --aero or --grid")
@@ -37,9 +52,6 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
         raise ValueError("give --vehicle and --vary together, such as --vary amplitude_deg=10:30")
     if args.fixed_means and (args.cycles or simulated):
         raise ValueError("--fixed-means is for the butterfly study alone")
-    vary = dict(map(_range, args.vary or ()))
-    if len(vary) < len(args.vary or ()):
-        raise ValueError("--vary names a parameter twice")
 
     from flapenv.design.families import butterfly_family, vehicle_family
     from flapenv.design.optimize import optimize
@@ -48,9 +60,24 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
         source = vehicle_family(args.vehicle, vary, args.aero or "blade-element")
     else:
         source = args.cycles or butterfly_family(args.fixed_means)
-    names = ("parameters", "grid", "order", "units", "folds", "epochs", "seed")
-    options = {name: getattr(args, name) for name in names if getattr(args, name) is not None}
-    return optimize(source, args.out, progress=True, **options)
+    return optimize(source, args.out or "wingbeat-study", progress=True, **_given(args, _OF_STUDY))
+
+
+def _design(args: argparse.Namespace, vary: dict[str, tuple[float, float]]) -> dict[str, Any]:
+    if args.cycles:
+        raise ValueError("a design takes no table of cycles: give the vehicle as --vehicle")
+    if given := [*_given(args, (*_OF_STUDY, "aero")), *["fixed-means"] * args.fixed_means]:
+        raise ValueError(f"--{given[0]} is for the wingbeat model, and a design does not use it")
+    if not (args.vehicle and vary):
+        raise ValueError("a design needs --vehicle and --vary, such as wing.length=0.05:0.09")
+
+    from flapenv.design.sizing import optimize_design
+
+    return optimize_design(args.vehicle, vary, out=args.out, **_given(args, _OF_DESIGN))
+
+
+def _given(args: argparse.Namespace, names: tuple[str, ...]) -> dict[str, Any]:
+    return {name: getattr(args, name) for name in names if getattr(args, name) is not None}
 
 
 def _range(text: str) -> tuple[str, tuple[float, float]]:
@@ -70,11 +97,17 @@ def describe(result: dict[str, Any]) -> str:
         frame = pd.DataFrame([row[1:] for row in rows], [row[0] for row in rows], header[1:])
         return str(frame.rename_axis(columns=header[0]).to_string())
 
+    if "objective" in result:
+        from flapenv.design.sizing_page import change_rows, sentences
+
+        text = "\n".join(fill(sentence, 100) for sentence in sentences(result))
+        wrote = f"Wrote {result['vehicle_file']} and {result['report']}"
+        return f"{table(*change_rows(result))}\n\n{text}\n{wrote}"
     parts = (
         fill(introduction(result), 100),
         table(*score_rows(result, "{pooled:.4f} ({case_mean:.4f})"))
         + "\nR2 is over all the curves together (and the mean of each curve's own).",
-        table(*best_rows(result)),
+        *([table(*best_rows(result))] if result["best"]["lift"] else []),
         fill(" ".join(cautions(result)), 100),
     )
     return "\n\n".join(parts) + f"\nReport: {result['report']}"

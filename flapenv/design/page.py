@@ -56,11 +56,21 @@ def best_rows(result: dict[str, Any]) -> Rows:
             if best and best[source]:
                 values = (*best["parameters"].values(), *best[source].values())
                 rows.append([f"most {_words(goal)}, {source}", *(f"{v:.4g}" for v in values)])
-    return ["means", *result["ranges"], *map(_words, result["best"]["lift"]["predicted"])], rows
+    return ["means", *result["ranges"], *map(_words, [*result["ceiling"], "lift_per_power"])], rows
 
 
 def cautions(result: dict[str, Any]) -> list[str]:
+    force, unit = (result["units"]["force_N"], " N") if result["units"] else (1, "")
+    weight = f"{force * result.get('weight', 0):.3g}{unit}"
+    if not result["best"]["lift"]:
+        return [
+            f"No stroke in these ranges carries the weight of {weight}, so none is offered: the "
+            f"most lift among them is {force * result['most_sampled_lift']:.3g}{unit}. Widen the "
+            "ranges, or let --objective power change the vehicle and its attitude too."
+        ]
     notes = [] if result["best"]["lift_per_power"] else [NO_RATIO]
+    if result.get("weight"):
+        notes.append(f"Only strokes that carry the weight of {weight} were considered.")
     edge = [_words(goal) for goal, best in result["best"].items() if best and best["on_boundary"]]
     if edge:
         notes.append(f"The best stroke for {' and for '.join(edge)} is on the edge of the range.")
@@ -79,14 +89,16 @@ def optimize_page(
     page, model = Page(f"Best strokes: {result['name']}"), fits["sigmoid"].model
     page.text(introduction(result))
     page.heading("The best strokes")
-    page.table(*best_rows(result))
+    if result["best"]["lift"]:
+        page.table(*best_rows(result))
     page.text(" ".join(cautions(result)))
     found = {name: best["parameters"] for name, best in result["best"].items() if best}
     points = {name: np.array(list(stroke.values())) for name, stroke in found.items()}
     caption = "Means over a beat, from the sigmoid network. Dots are the cases, and stars the best."
     if len(cycles.names) > 2:
         caption += " The other parameters are held at the best stroke's."
-    page.figure(_maps(model, cycles, goals, points), caption)
+    if points:
+        page.figure(_maps(model, cycles, goals, points), caption)
     for name, truth in checked.items():
         errors = ", ".join(f"{_words(k)} {v:.2g}" for k, v in result["best"][name]["mse"].items())
         page.figure(

@@ -9,6 +9,7 @@ import flapenv
 from flapenv.cli.main import main
 from flapenv.design.families import StrokeFamily, butterfly_family, vehicle_family
 from flapenv.design.optimize import optimize
+from flapenv.design.optimize_command import describe
 from flapenv.workflows import optimize_studies
 from surrogates.wingbeat import WingbeatModel
 from surrogates.wingbeat_cycles import read_cycles
@@ -81,6 +82,22 @@ def test_a_known_optimum_is_found_between_the_cases(tmp_path):
     assert best["lift"]["parameters"]["x"] == pytest.approx(0.6, abs=0.02)
     assert best["lift_per_power"]["parameters"]["x"] == pytest.approx(1.56**0.5 - 1, abs=0.04)
     assert not best["lift"]["on_boundary"]
+
+
+def test_the_best_stroke_carries_the_weight_or_none_is_offered(tmp_path):
+    def simulate(x):  # lift per power falls as lift rises, so the best just carries the weight
+        return np.column_stack([0 * WAVE, x + WAVE, WAVE, x**1.5 + WAVE])
+
+    def study(weight):
+        family = StrokeFamily("hover", {"x": (1, 3)}, simulate, weight=weight)
+        return optimize(family, tmp_path / str(weight), epochs=300)
+
+    assert 2.2 <= study(2.2)["best"]["lift_per_power"]["simulated"]["vertical_force"] < 2.21
+    heavy = study(3.5)
+    assert heavy["best"] == {"lift": None, "lift_per_power": None}
+    assert "carries the weight of 3.5" in describe(heavy)
+    moth = vehicle_family("hawkmoth", {})
+    assert moth.weight * moth.units["force_N"] == pytest.approx(1.65e-3 * 9.81, rel=0.01)
 
 
 def test_own_cycles_stay_text_and_a_power_through_zero_has_no_best_ratio(tmp_path, capsys):

@@ -67,7 +67,7 @@ def command_limits(tree: Tree) -> tuple[Floats, Floats, list[int]]:
 
 def search(beat: BeatMap, course: Course, least_power: bool) -> Found:
     """If no flight closes, the one that comes nearest."""
-    problem, nominal = _Problem(beat, course), Course(beat.vehicle.stroke.speed)
+    problem, nominal = Problem(beat, course), Course(beat.vehicle.stroke.speed)
     unknowns = np.zeros(len(problem.bounds.lb))
     for stage in np.linspace(course, nominal, 1 if course == nominal else 1 + _STAGES)[::-1]:
         problem.course = Course(*stage)
@@ -83,7 +83,7 @@ def search(beat: BeatMap, course: Course, least_power: bool) -> Found:
     return problem.found(unknowns)
 
 
-class _Problem:
+class Problem:
     """The unknowns move the point from that of the nominal stroke: first states, then controls."""
 
     def __init__(self, beat: BeatMap, course: Course) -> None:
