@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.optimize import NonlinearConstraint, differential_evolution
+from scipy.optimize import differential_evolution
 from tqdm import tqdm
 
 from flapenv import checks
@@ -23,6 +23,7 @@ from surrogates.wingbeat_cycles import MAX_CASES, Cycles, Floats, read_cycles
 
 OWN_CYCLES = "These are your own cycles: in SI where a column names its unit, or else as given."
 CORRECTIONS, SPARE_LIFT = 4, 1e-3  # of the model's lift, to aim at that share over the weight
+_UNFIT = 1e9  # the cost of too little lift, which is above that of any other stroke
 Means = dict[str, Floats]
 GOALS: dict[str, Callable[[Means], Floats]] = {
     "lift": lambda means: means["vertical_force"],
@@ -149,19 +150,20 @@ def _search(
 ) -> Floats:
     """Among the strokes that the model gives at least this `lift`."""
 
-    def lifts(x: Floats) -> Floats:
-        return model.means(x.T)["vertical_force"][None]
+    def cost(x: Floats) -> Floats:
+        means = model.means(x.T)
+        short = (lift or -math.inf) - means["vertical_force"]
+        return np.where(short > 0, _UNFIT * (1 + short), -goal(means))
 
-    limits = {"constraints": NonlinearConstraint(lifts, lift, np.inf), "polish": False}
     found = differential_evolution(
-        lambda x: -goal(model.means(x.T)),
+        cost,
         model.bounds.T,
         popsize=40,
         tol=1e-9,
         seed=0,
         vectorized=True,
         updating="deferred",
-        **({} if lift is None else limits | {"maxiter": 200}),
+        polish=lift is None,  # which needs a smooth cost
     )
     low, high = model.bounds
     share = np.round((found.x - low) / (high - low), 5)  # so that an optimum at a bound is on it

@@ -25,6 +25,7 @@ SPARE = 1e-3  # of margin, beyond what is asked, so that another trim of the res
 _NUDGE = 1e-6
 _REACH = 0.3  # of the trust region at most: about that share of each number
 _STEPS = 10  # of the optimiser in one region
+_NEWTON_STEPS = 16
 _GAIN = 5e-4  # the least share of the objective that is worth another region
 _PENALTY = 20.0  # on a missing margin, against the objective's logarithm
 _FAILED = 1e3
@@ -203,13 +204,14 @@ class Sizing(Problem):
         self._restep(unknowns)
         moving = self._variables.trimming & (np.arange(len(self._variables.all)) != held)
         free, met = np.append(np.ones(self._count, bool), moving), []
-        for left in range(10, -1, -1):
+        for left in range(_NEWTON_STEPS, -1, -1):
             values = self._measure(unknowns)
             faults = values[: self._equations]
             met.append((np.abs(faults).max(), left, unknowns, values))
-            if not left or not TOLERANCE < met[-1][0] < _FAILED or left < min(met)[1] - 2:
+            if not left or not TOLERANCE < met[-1][0] < _FAILED or left < min(met)[1] - 3:
                 break
-            slopes = self._derive(unknowns, moving)[: self._equations]
+            if len(met) == 1 or met[-1][0] > met[-2][0] / 4:  # or else the old slopes still serve
+                slopes = self._derive(unknowns, moving)[: self._equations]
             step = np.linalg.lstsq(slopes * free, -faults)[0]
             beyond = np.clip(unknowns + step, *self._ends) == unknowns
             step = np.linalg.lstsq(slopes * (free & ~beyond), -faults)[0]

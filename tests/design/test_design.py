@@ -1,5 +1,6 @@
 """`flapenv optimize --objective`: the best design, against what theory knows of it."""
 
+import dataclasses
 import json
 import math
 
@@ -75,12 +76,12 @@ def test_longer_wings_and_a_larger_battery_weigh_more():
 
 def test_the_longest_flight_has_a_battery_of_about_twice_the_rest():
     # Power goes as mass to the 3/2, so m / (rest + m)^1.5 is greatest at m = 2 rest.
-    moth = flapenv.load_vehicle("hummingbird")
+    bird = flapenv.load_vehicle("hummingbird")
     strong = {"flap": {"max_torque": 1.0}, "twist": {"max_torque": 0.2}}
-    moth = moth.replace(battery={"voltage": 4, "capacity_ah": 0.3}, servo=strong)
+    bird = bird.replace(battery={"voltage": 4, "capacity_ah": 0.3}, servo=strong)
     vary = {"battery.capacity_ah": (0.1, 2), "stroke.frequency": (20, 80)}
-    moth = with_numbers(moth, {"servo.flap.bandwidth": 300, "servo.twist.bandwidth": 300})
-    variables = Variables(moth, vary)
+    bird = with_numbers(bird, {"servo.flap.bandwidth": 300, "servo.twist.bandwidth": 300})
+    variables = Variables(bird, vary)
     problem = Sizing(variables, variables.start, endurance=True)
     best = variables.vehicle(problem.best(problem.first, 0.2, regions=8).places)
     battery = best.battery.capacity_ah * 3.6 / 130
@@ -89,7 +90,7 @@ def test_the_longest_flight_has_a_battery_of_about_twice_the_rest():
 
 def test_a_margin_holds_for_an_empty_battery_and_a_new_file_needs_no_action():
     sagging = PURDUE.replace(battery={"voltage": 18, "empty_voltage": 12, "capacity_ah": 0.1})
-    flight = flapenv.trim(sagging)
+    flight = dataclasses.replace(flapenv.trim(PURDUE), vehicle=sagging)
     needed = 1.5 * flight.stroke["voltage_amplitude"] / 18
     left = margins(flight, flight.electrical_power)["the voltage of flap"]
     assert left == pytest.approx(1 - needed, abs=0.005)
@@ -129,6 +130,7 @@ def test_bad_requests_name_their_cause_and_leave_nothing(
     words, message, tmp_path, capsys, monkeypatch
 ):
     monkeypatch.setattr(sizing, "REGIONS", 1)
+    monkeypatch.setattr(sizing, "MOST_STARTS", 2)
     options = ["--vehicle", "purdue-hummingbird", "--out", str(tmp_path / "out")]
     assert main(["optimize", *options, *words.split()]) == 1
     assert message in capsys.readouterr().err and not (tmp_path / "out").exists()
