@@ -178,7 +178,7 @@ def _carrying(
 
     def simulated(point: Floats) -> Means:
         curves = family.simulate(**dict(zip(cycles.names, point.tolist(), strict=True)))
-        return dict(zip(cycles.quantities, np.mean(curves, axis=0), strict=True))
+        return dict(zip(cycles.quantities, np.asarray(curves, float).mean(axis=0), strict=True))
 
     sampled = dict(zip(cycles.quantities, cycles.curves.mean(axis=1).T, strict=True))
     carries = sampled["vertical_force"] >= family.weight
@@ -221,6 +221,8 @@ def _best_strokes(
         point = (
             _carrying(model, goal, family, cycles) if family and weight else _search(model, goal)
         )
+        if point is None and best["lift"]:  # the one stroke that is known to carry it
+            point = np.array(list(best["lift"]["parameters"].values()))
         if point is None:
             continue
         counted = goal(sampled)[sampled["vertical_force"] >= (weight or -math.inf)]

@@ -174,7 +174,7 @@ def _first_that_flies(
     problem: Sizing, variables: Variables, best: Candidate, front: list[Candidate], margin: float
 ) -> tuple[Candidate, Trim, dict[str, Any], list[str]]:
     """The best design, or else the next with more margin. Also why each other was rejected."""
-    rejected = []
+    rejected: list[str] = []
     for each in [best, *(other for other in front if other.margin > best.margin)]:
         try:
             flight = trim(_vehicle(variables, each))

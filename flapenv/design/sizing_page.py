@@ -45,8 +45,8 @@ def change_rows(result: dict[str, Any]) -> tuple[list[str], list[list[str]]]:
         unit = best["stroke_units"][name]
         factor, unit = {"rad": (180 / math.pi, "degrees"), "1": (100, "%")}.get(unit, (1, unit))
         old = before.get("stroke", {}).get(name)
-        rounded = (v if v is None else round(factor * v, 2) + 0.0 for v in (old, value))
-        rows.append(row(f"trimmed {name} ({unit})", *rounded))
+        old, new = (v if v is None else round(factor * v, 2) + 0.0 for v in (old, value))
+        rows.append(row(f"trimmed {name} ({unit})", old, new))
     for label, key, factor in (
         ("mass (g)", "mass_kg", 1e3),
         (f"{result['power_kind']} power (W)", "power_w", 1),

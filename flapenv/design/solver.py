@@ -219,7 +219,7 @@ class Sizing(Problem):
         residual, _, unknowns, values = min(met)
         states, places = np.split(unknowns, [self._count])
         action, margin = self._point(states)[self._beat.actions], 1 - values[self._equations : -2]
-        return Candidate(unknowns, places, action, residual, *values[-2:], margin.min())
+        return Candidate(unknowns, places, action, residual, values[-2], values[-1], margin.min())
 
     def sweep(self, start: Candidate, variable: int, count: int) -> list[Candidate]:
         """Across the bounds of one variable, trimmed again at each value that flies."""

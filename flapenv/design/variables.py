@@ -87,7 +87,7 @@ class Variables:
         self.high = np.array([each.place(each.high) for each in self.all])
         self.start = np.array([each.place(self.given(each.names[0])) for each in self.all])
         # Those that set a command take the place of an action, and trim may move them.
-        effects = [sum(wave_effect(base, name) for name in each.names) for each in self.all]
+        effects = [np.sum([wave_effect(base, name) for name in v.names], axis=0) for v in self.all]
         self.waves = np.any(effects, axis=0)
         self.trimming = np.any(effects, axis=1)
         self.trimming[len(self.asked) :] = True
