@@ -38,8 +38,9 @@ def client(address, terminal, sleep, keywords):
         for message in stream.feed(os.read(terminal, 4096)):
             if message.kind == Kind.END:
                 return
-            action = act(message.values)
-            os.write(terminal, encode(Kind.COMMAND, message.sequence, message.time_us, 0, action))
+            began, action = time.perf_counter(), act(message.values)
+            busy_us = round(1e6 * (time.perf_counter() - began))
+            os.write(terminal, encode(Kind.COMMAND, *message[1:3], busy_us, action))
 
 
 def flight(out, serial, sleep, duration, **keywords):
@@ -57,6 +58,8 @@ def flight(out, serial, sleep, duration, **keywords):
     started[0].join()
     os.close(ours)
     os.close(theirs)
+    if not result["commands"]:
+        raise SystemExit(f"no command came before the flight ended; ignored: {result['ignored']}")
     return result
 
 
@@ -82,8 +85,9 @@ def main():
             slept = flight(f"{scratch}/slept", serial, SLEEP_S, 2.0)
             print(
                 f"{name}: a client that sleeps {1000 * SLEEP_S:g} ms is measured at "
-                f"{slept['round_trip_ms']['median']:.2f} ms (target: within 0.5), with "
-                f"{slept['lost']} lost; the replay is the same flight: {replays(slept)}"
+                f"{slept['round_trip_ms']['median']:.2f} ms (target: within 0.5), and by its own "
+                f"clock at {slept['busy_ms']['median']:.2f}; the replay is the same flight: "
+                f"{replays(slept)}"
             )
             paced = flight(f"{scratch}/paced", serial, 0, 6.0, **FAST)
             print(

@@ -121,7 +121,7 @@ def test_a_slow_and_lossy_link_is_measured_and_replayed(transport, fly, record, 
     assert min(trip for trip in trace if trip != "lost") >= 8 and trace[12] >= 25
     loop = tmp_path / "run/loop.toml"
     assert_same_flight(result, record("FlapHover-v0", "classic", seed=1, loop=loop, **ROUGH))
-    study = 'task = "hover"\nloop = "run/loop.toml"\ncontrollers.a.source = "classic"\n'
+    study = 'task = "FlapHover-v0"\nloop = "run/loop.toml"\ncontrollers.a.source = "classic"\n'
     (tmp_path / "study.toml").write_text(study + "sweep.delay_ms = [0]")
     assert read_study(tmp_path / "study.toml").loop.downlink.trace_ms == trace
 
