@@ -13,7 +13,8 @@ from flapenv.engine.batch import Engine, spread
 from flapenv.engine.ends import End
 from flapenv.envs.core import Core
 from flapenv.envs.options import Randomization, Sensors, Wind
-from flapenv.tasks.running import REWARD, TracedRunner
+from flapenv.tasks.running import REWARD
+from flapenv.tasks.traced import TracedRunner
 
 LAST_SHARE = 0.25  # of the horizon: for so long again, the last reward is taken to go on
 

@@ -132,7 +132,8 @@ class Memory:
         offsets, shape = self._place(name)
         if envs is not None or self.size <= FEW:
             places = (self.origins if envs is None else self.origins[envs])[:, None] + offsets
-            return self.blocks.take(places).reshape(len(places), *shape)
+            picked: Block = self.blocks.take(places)
+            return picked.reshape(len(places), *shape)
         rows = self.rows_of(name)
         span = self.blocks[:, rows.start : rows.stop].transpose(0, 2, 1)
         return span.copy().reshape(self.block_count * LANES, *shape)[: self.size]

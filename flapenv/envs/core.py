@@ -21,8 +21,9 @@ from flapenv.envs.options import Randomization, Sensors, Wind
 from flapenv.envs.sensors import Instruments
 from flapenv.tasks.base import Setup, Task
 from flapenv.tasks.chance import Seeds
-from flapenv.tasks.running import START_FIELDS, run_task
+from flapenv.tasks.running import START_FIELDS
 from flapenv.tasks.scales import trimmed_pitch
+from flapenv.tasks.traced import run_task
 from flapenv.vehicles.vehicle import Vehicle
 
 

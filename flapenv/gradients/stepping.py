@@ -14,7 +14,8 @@ from flapenv.engine.ends import LAST_TRUNCATION
 from flapenv.engine.fields import INTEGRATED
 from flapenv.engine.tape import SAMPLE, Tape
 from flapenv.envs.core import Core
-from flapenv.tasks.running import END, TracedRunner
+from flapenv.tasks.running import END
+from flapenv.tasks.traced import TracedRunner
 
 _CARRIED = (*INTEGRATED, "command", "phase")
 

@@ -16,8 +16,8 @@ from flapenv.envs.options import Randomization, Wind
 from flapenv.learned.shipped import SURROGATES, locate
 from flapenv.learned.standing_in import StandIn, Use
 from flapenv.tasks.base import Task
-from flapenv.tasks.running import TracedRunner
 from flapenv.tasks.signals import Acquisition
+from flapenv.tasks.traced import TracedRunner
 from flapenv.vehicles.placeholder import require_airframe
 
 ENGINES = ("fast", "mujoco")

@@ -1,6 +1,5 @@
-"""Run a task on a batch: by calling its NumPy, or as programs traced from that same NumPy."""
+"""Run a task on a batch, by calling its NumPy."""
 
-import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,28 +7,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flapenv import checks, streams
-from flapenv.compiler.library import fingerprint
-from flapenv.engine import step
 from flapenv.engine.batch import Engine
 from flapenv.engine.ends import End
 from flapenv.engine.fields import Field, Role
 from flapenv.engine.layout import Block, Indices
-from flapenv.engine.memory import Memory, Script
-from flapenv.engine.programs import Programs
+from flapenv.engine.memory import Memory
 from flapenv.engine.state import State
 from flapenv.tasks.base import Named, Task
-from flapenv.tasks.chance import Random, Seeds, draw
+from flapenv.tasks.chance import Random, Seeds
 
 Scores = NDArray[np.float64]  # (envs, 3 + terms): `End`, reward, RMS error over the step, terms
 END, REWARD, ERROR, TERMS = range(4)
 START_FIELDS = ("position", "attitude", "velocity", "angular_velocity")
-_AIM = ("IF_RUNNING", "goal", "clocks")
-
-
-def run_task(task: Task, engine: Engine) -> "Runner":
-    """Only our own tasks are traced: another's may keep state that a trace would freeze."""
-    ours = type(task).__module__.startswith(f"{__package__}.")
-    return (TracedRunner if ours else Runner)(task, engine)
+AIM = ("IF_RUNNING", "goal", "clocks")
 
 
 class Runner:
@@ -80,10 +70,10 @@ class Runner:
         """Write the start of these envs, which have just been restarted."""
         engine, state = self._engine, self._engine.state(envs)
         self.task.draw_goal(state, Random(seeds, streams.GOAL))
-        engine.run(_AIM)
+        engine.run(AIM)
         given = self.task.start(state, Random(seeds, streams.START))
         checked = self.read_start(given, len(envs), f"start in {self._name}")
-        for name, values in (self._initial | _on_mount(checked, engine.mount)).items():
+        for name, values in (self._initial | on_mount(checked, engine.mount)).items():
             engine.set(name, values, envs)
 
     def read_start(self, given: Named, envs: int, what: str) -> dict[str, NDArray[np.float64]]:
@@ -212,125 +202,7 @@ class Runner:
         return names.index(name)
 
 
-class TracedRunner(Runner):
-    """Ends and errors are judged at every sample, and a whole env step is one call."""
-
-    def __init__(self, task: Task, engine: Engine) -> None:
-        super().__init__(task, engine)
-        # A trial start tells which random numbers the traced one will need.
-        plans, seeds = [np.zeros((0, 3), np.int64)], np.zeros(1, np.int64)
-        noted = Random(seeds, streams.START, lambda plan: plans.append(plan) or draw(seeds, plan))  # type: ignore[func-returns-value]
-        task.start(engine.state(seeds), noted)
-        self._plan = np.concatenate(plans)
-        sizes = {"observation": self.observations.shape[1], "scores": self.scores.shape[1]}
-        sizes["drawn"] = self._plan.size
-        self._outputs = [Field(name, Role.SCRATCH, size) for name, size in sizes.items()]
-        self._equip(engine)
-        engine.define(judge=("judge_sample",))
-        engine.point(step.SCORED, engine.rows_of("scores"))
-        engine.scores = self.scores
-
-    def equip(self, model: Engine) -> None:
-        super().equip(model)
-        self._equip(model)
-
-    def _equip(self, memory: Memory) -> None:
-        memory.attach(_Tracer(self.task, self.observation_names), self._outputs)
-        memory.point(step.OBSERVED, memory.rows_of("observation"))
-
-    def sensed_rows(self) -> list[int]:
-        return [row for name in self.observed for row in self._engine.rows_of(name)]
-
-    def start(self, envs: Indices, seeds: Seeds) -> None:
-        engine = self._engine
-        self.task.draw_goal(engine.state(envs), Random(seeds, streams.GOAL))
-        engine.set("drawn", draw(seeds, self._plan).reshape(len(envs), -1), envs)
-        engine.run((*_AIM, "start"))
-
-    def launch(self, mask: NDArray[np.bool_], observe: bool) -> None:
-        self._engine.launch(mask, self._then(observe))
-
-    def advance(self, samples: int, actions: Any, observe: bool) -> None:
-        self._engine.advance(samples, actions, self._then(observe))
-
-    def _then(self, observe: bool) -> Script:
-        if not observe:
-            return _SCORE
-        if self._engine.observations is not self.observations:
-            self._engine.observations = self.observations
-        return _BOTH
-
-    def observe(self, memory: Memory, observations: Block) -> None:
-        if memory.observations is not observations:
-            memory.observations = observations
-        memory.run(_OBSERVE)
-
-
-_SCORE, _OBSERVE = ("score", "COPY_SCORES"), ("observe", "COPY_OBSERVATIONS")
-_BOTH = (*_SCORE, *_OBSERVE)
-
-
-class _Tracer:
-    def __init__(self, task: Task, observation_names: tuple[str, ...]) -> None:
-        self._task, self._names = task, observation_names
-
-    def __repr__(self) -> str:
-        kind = type(self._task)
-        values = {name: getattr(kind, name) for name in dir(kind)} | vars(
-            sys.modules[kind.__module__]
-        )
-        numbers = [(name, value) for name, value in values.items() if isinstance(value, float)]
-        setup = self._task.setup.mount, self._task.setup.action_names
-        return repr((kind.__name__, numbers, self._names, setup, fingerprint(__file__)))
-
-    def __call__(self, s: Any) -> Programs:
-        import casadi as ca
-
-        from flapenv.compiler.arrays import symbols
-        from flapenv.engine.equations.symbols import only_running, stacked, where
-
-        def read(name: str) -> Any:
-            if name not in s.layout.places:
-                return symbols(s.rows[s.layout.channels[name].row], (1,))
-            place, column = s.layout.places[name], s.column(name)
-            if place.field.per == "action":
-                return symbols(column[: len(task.setup.action_names)], (1, -1))
-            return symbols(column, (1, *place.shape))
-
-        def flat(values: Named) -> list[Any]:
-            return [element for value in values.values() for element in np.asarray(value).flat]
-
-        task = self._task
-        state, end = State(s.layout, read), s.end
-        for code, holds in enumerate(flat(task.end(state)), len(End)):
-            end = ca.if_else(holds, code, end)
-        share, (error,) = 1 / ca.fmax(s.flown, 1), flat({"": task.error(state)})
-        sizes = (1 - share) * s.mean_error + share * ca.fabs(error)
-        squares = (1 - share) * s.mean_square_error + share * error**2
-        terms, diverged = flat(task.reward(state)), s.end == End.DIVERGED.value
-        scores = [sum(terms), ca.sqrt(s.mean_square_error), *terms]
-        drawn = iter(ca.vertsplit(s.drawn))
-
-        def source(plan: Any) -> Any:
-            return symbols(ca.vertcat(*(next(drawn) for _ in plan.flat)), (1, -1, 3))
-
-        start = task.start(state, Random(np.zeros(1, np.int64), streams.START, source))
-        placed = {name: flat({"": v}) for name, v in _on_mount(start, task.setup.mount).items()}
-        return {
-            "start": only_running(s, placed or {"clock": [0]}),
-            "judge_sample": {
-                "end": where(ca.logic_and(s.running, s.end <= End.TIME_LIMIT.value), end, s.end),
-                "mean_error": where(s.running, sizes, s.mean_error),
-                "mean_square_error": where(s.running, squares, s.mean_square_error),
-            },
-            "score": {"scores": [s.end, where(diverged, 0, scores)]},
-            "observe": {
-                "observation": where(diverged, s.observation, stacked(flat(task.observe(state))))
-            },
-        }
-
-
-def _on_mount(start: Named, mount: str) -> dict[str, Any]:
+def on_mount(start: Named, mount: str) -> dict[str, Any]:
     """As much of a start as the mount allows."""
     if mount == "free":
         return dict(start)
