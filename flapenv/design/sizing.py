@@ -80,6 +80,7 @@ def optimize_design(
         }
 
     values = _values(variables, chosen)
+    shares = (chosen.places - variables.low) / (variables.high - variables.low)
     result = {
         "vehicle": base.name,
         "objective": objective,
@@ -88,9 +89,7 @@ def optimize_design(
         "power_kind": "electrical" if base.tree.form.electric else "mechanical",
         "bounds": {each.label: [each.low, each.high] for each in variables.asked},
         "at_bounds": [
-            each.label
-            for k, each in enumerate(variables.asked)
-            if min(chosen.places[k] - variables.low[k], variables.high[k] - chosen.places[k]) < 1e-4
+            each.label for k, each in enumerate(variables.asked) if not 0.002 < shares[k] < 0.998
         ],
         "before": {
             "parameters": {each.label: variables.given(each.names[0]) for each in variables.asked},
