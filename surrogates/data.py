@@ -17,6 +17,7 @@ Source = str | os.PathLike[str] | xr.Dataset
 
 KINEMATICS = ("flap_left", "twist_left")
 RESPONSE = ("cz_left", "cz_right", "cz_total", "vertical_velocity")
+LEVEL_FORCE = "force_left_x"
 TASKS = {"forward": (KINEMATICS, RESPONSE), "inverse": (RESPONSE, KINEMATICS)}
 
 
@@ -112,7 +113,7 @@ def read_task(
     """Read a task's channels; `inputs` and `targets` replace the task's own."""
     _check_task(task)
     dataset = source if isinstance(source, xr.Dataset) else flaplog.open(source)
-    inputs = _channel_names(dataset, TASKS[task][0] if inputs is None else inputs)
+    inputs = _channel_names(dataset, _own_inputs(dataset, task) if inputs is None else inputs)
     targets = _channel_names(dataset, TASKS[task][1] if targets is None else targets)
     if not ({"length", "split"} <= set(dataset.variables) and "sample_period" in dataset.attrs):
         raise ValueError("not an episode dataset: it needs length, split and sample_period")
@@ -145,6 +146,16 @@ def read_task(
         for name, chosen in members.items()
     }
     return TaskData(task, inputs, targets, *scalers, splits, examples, dict(dataset.attrs))
+
+
+def _own_inputs(dataset: xr.Dataset, task: str) -> tuple[str, ...]:
+    """A hoverer's fore and back strokes lift alike, so only a level force tells which is which."""
+    vehicle = dataset.attrs.get("vehicle")
+    stroke = vehicle.get("stroke") if isinstance(vehicle, dict) else None
+    hovers = isinstance(stroke, dict) and not stroke.get("speed")
+    return TASKS[task][0] + (LEVEL_FORCE,) * (
+        task == "inverse" and hovers and LEVEL_FORCE in dataset
+    )
 
 
 def _check_task(task: str) -> None:
