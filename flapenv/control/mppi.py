@@ -38,7 +38,7 @@ class MPPI(BatchController):
         self,
         core: Core,
         dynamics: Dynamics,
-        samples: int = 128,
+        samples: int = 96,
         horizon: int | None = None,
         noise: float = 1.0,
         temperature: float = 0.3,
