@@ -104,7 +104,7 @@ def judge(
                 for k in trial.physics
             ]
             rows.append({"task": trial.task, "controller": case.name, "steers": case.steers})
-            rows[-1] |= _compare(*pair)
+            rows[-1] |= compare(*pair)
         if margins and not slow and found[0].steers:
             delays.append(
                 _margins(trial, found[0], core, _duration(core, min(beats, MARGIN_BEATS)))
@@ -125,7 +125,7 @@ def _duration(core: Core, beats: int) -> float:
     return float(wanted if isinstance(core.task, Flight) else min(wanted, own))
 
 
-def _compare(truth: Flights, surrogate: Flights) -> Row:
+def compare(truth: Flights, surrogate: Flights) -> Row:
     """Means over the seeds that the surrogate flew to their end."""
     known = ~surrogate.unknown
     row: Row = {"flights": len(known), "out_of_range": int((~known).sum())}

@@ -29,7 +29,7 @@ def timing_page(result: dict[str, Any]) -> Page:
     _margins(page, result)
     page.heading("Pass rate and error against delay")
     page.figure(
-        _curves(line, result),
+        curves(line, result),
         "Dashed lines and their bands are the margins and their intervals, and dotted lines the "
         "linear margins. Crosses were flown in a surrogate's truth. Errors are of the flights that "
         "survive.",
@@ -153,7 +153,7 @@ def _shares(stages: dict[str, float], forward_ms: float | None) -> list[str | No
     ]
 
 
-def _curves(line: pd.DataFrame, result: dict[str, Any]) -> Figure:
+def curves(line: pd.DataFrame, result: dict[str, Any]) -> Figure:
     measures = [name for name in ("pass_rate", "rms_error") if name in line]
     figure = Figure(figsize=(10, 1 + 2.8 * len(measures)), layout="constrained")
     panels = figure.subplots(len(measures), sharex=True, squeeze=False)[:, 0]

@@ -1,13 +1,15 @@
-"""Fly, log, learn and plug back in, and leave one HTML report. It takes about two minutes."""
+"""Fly, log, learn and close the loop, and leave one HTML report. It takes under three minutes."""
 
 import argparse
 from typing import Any
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--out", metavar="DIR", help="a new folder (default: flapenv-demo)")
-    parser.add_argument("--episodes", type=int, default=1000, metavar="N")
-    parser.add_argument("--seconds", type=float, default=30, metavar="S", help="to train a model")
+    add = parser.add_argument
+    add("--out", metavar="DIR", help="a new folder (default: flapenv-demo)")
+    flights = "FlapKAD flights to log (default: 1000); twice as many explore"
+    add("--episodes", type=int, default=1000, metavar="N", help=flights)
+    add("--seconds", type=float, metavar="S", help="to train each model (default: fixed steps)")
 
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
@@ -17,11 +19,15 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def describe(result: dict[str, Any]) -> str:
-    surrogate, tracking, speed = result["surrogate"], result["controller"], result["step_us"]
-    return (
-        f"Surrogate against physics: R2 {surrogate['cz_total']['r2']:.3f} on cz_total, at "
-        f"{speed['surrogate']:.2g} us a vehicle-step (physics: {speed['physics']:.2g}).\n"
-        f"Inverse controller: R2 {tracking['cz_total']['r2']:.3f} on cz_total, and "
-        f"{tracking['vertical_velocity']['rms']:.2f} m/s RMS error in vertical velocity.\n"
-        f"Done in {result['seconds']:.0f} s. Open {result['report']}"
+    from flapenv.evaluation.feedback import verdict
+    from flapenv.tour import words
+
+    parts = ("surrogate", "controller", "both")
+    replay, tracking, both = (result[name]["cz_total"]["r2"] for name in parts)
+    lines = [words.headline(result), words.margins(result), words.speeds(result)]
+    lines.append(
+        f"Open loop: R2 on cz_total is {replay:.3f} for the forward model, {tracking:.3f} for the "
+        f"inverse model, and {both:.3f} for the one flown on the other."
     )
+    lines += [*verdict(result), f"Done in {result['seconds']:.0f} s. Open {result['report']}"]
+    return "\n".join(lines)

@@ -1,7 +1,8 @@
-"""The whole loop in one run: fly, log, learn, plug back in, report."""
+"""The whole story in one run: fly, log, learn, close the loop, and ask it a question."""
 
 import time
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,46 +11,92 @@ import flaplog
 import surrogates
 from flapenv import checks
 from flapenv.datasets.collect import collect
-from flapenv.evaluation.plugged_in import follow_flights, replay_commands
+from flapenv.datasets.explore import explore
+from flapenv.evaluation.evaluate import step_cost
+from flapenv.evaluation.plugged_in import close_the_loop, follow_flights, replay_commands
 from flapenv.reports.folders import result_folder
-from flapenv.tour.page import demo_page
+from flapenv.timing.run import timing_study
+from flapenv.timing.study import Sweep, read_study
+from flapenv.tour.page import ENVS, Traces, demo_page
+from flapenv.tour.words import PLACES
+from flapenv.training.dynamics import train_dynamics
+
+# Each training's budget, which one core spends in about 30 s and 10 s.
+WINDOWS = {"forward": 3_000_000, "inverse": 1_000_000}
+EXPLORED = 2  # times as many flights as of FlapKAD's
+TRIED = 100  # flights under feedback, at most, in the loop and at each delay
+DELAYS_MS = (0, 25, 50, 75, 100, 125, 150, 200)
 
 
 def demo(
     out: str | PathLike[str] | None = None,
     *,
     episodes: int = 1000,
-    seconds: float = 30.0,
+    seconds: float | None = None,
     progress: bool = False,
 ) -> dict[str, Any]:
-    """Leave a dataset, two TCNs trained for `seconds` each, and report.html in a new folder."""
+    """Leave two datasets, two models, a timing study and report.html in a new folder.
+
+    `episodes` flights follow FlapKAD's protocol, and twice as many explore. Each model trains for
+    `seconds`, or by default for a fixed number of steps.
+    """
     began = time.perf_counter()
     checks.whole("episodes", episodes, 10, 100_000)
-    checks.positive("seconds", seconds)
+    if seconds is not None:
+        checks.positive("seconds", seconds)
     folder = result_folder(out, "flapenv-demo")
-    data = folder / "flights.zarr"
-    collected = collect(data, episodes, progress=progress)
-    for task in ("forward", "inverse"):
-        surrogates.train(data, task=task, out=folder / task, seconds=seconds, progress=progress)
+    data, explored = folder / "flights.zarr", folder / "explored.zarr"
+    collect(data, episodes, progress=progress)
+    explore(explored, "kad", EXPLORED * episodes, progress=progress)
+    collect_seconds = time.perf_counter() - began
 
-    physics, surrogate = (replay_commands(data, model) for model in (None, folder / "forward"))
-    tracking = follow_flights(data, folder / "inverse")
+    def budget(name: str) -> dict[str, Any]:
+        limit = {"seconds": seconds} if seconds else {"windows": WINDOWS[name]}
+        return {"out": folder / name, "progress": progress, **limit}
+
+    trained = {
+        "forward": train_dynamics(explored, **budget("forward")),
+        "inverse": surrogates.train(data, task="inverse", **budget("inverse")),
+    }
+    forward, tried = folder / "forward", min(TRIED, max(2, episodes // 10))
+    loop = close_the_loop("inverse", forward, tried)
+    timing = _study(folder, tried, progress)
+    replay, tracking = replay_commands(data, forward), follow_flights(data, folder / "inverse")
+    both = follow_flights(data, folder / "inverse", surrogate=forward).against(tracking)
     result = {
         "report": str(folder / "report.html"),
+        "closed_loop": loop.agreement(),
+        "delay_margin_ms": timing["delay_margin_ms"],
+        "delay_margin_interval_ms": timing["delay_margin_interval_ms"],
+        **{name: trained["forward"][name] for name in ("faithful", "reasons")},
         "episodes": episodes,
-        "collect_seconds": collected["seconds"],
-        "training_seconds": seconds,
+        "explored_episodes": EXPLORED * episodes,
+        "collect_seconds": collect_seconds,
+        "training_seconds": sum(each["training"]["seconds"] for each in trained.values()),
         "test_episodes": len(tracking.scored),
-        "surrogate": surrogate.errors(),
+        "surrogate": replay.errors(),
         "controller": tracking.errors(),
-        "step_us": {
-            "physics": 1e6 * physics.seconds_per_step,
-            "surrogate": 1e6 * surrogate.seconds_per_step,
-        },
+        "both": both.errors(),
+        "step_us": _speeds("FlapKAD-v0", "angles", forward),
+        "hover_step_us": _speeds("FlapHover-v0", "wingbeat", "hummingbird-dynamics"),
     }
     dataset = flaplog.open(data)
     flight = dataset.isel(episode=int(np.argmax(dataset["split"].values == "test"))).load()
-    models = {task: surrogates.load(folder / task) for task in ("forward", "inverse")}
-    traces = [(part.time, part.logged, part.flown) for part in (surrogate, tracking)]
-    demo_page(result, flight, models, *traces).write(folder / "report.html")
+    traces = Traces(flight, loop, both, replay, tracking)
+    demo_page(result, trained, timing, traces).write(folder / "report.html")
     return result | {"seconds": time.perf_counter() - began}
+
+
+def _study(folder: Path, seeds: int, progress: bool) -> dict[str, Any]:
+    """The shipped study's loop and controller, in the physics and on the new forward model."""
+    study = read_study("inverse")
+    pilot = dict(study.controllers["inverse"])
+    envs: tuple[dict[str, Path], ...] = ({}, {"surrogate": folder / "forward"})
+    pilots = {name: pilot | {"env": env} for name, env in zip(PLACES, envs, strict=True)}
+    changes = {"controllers": pilots, "sweep": Sweep(delay_ms=DELAYS_MS)}
+    return timing_study(dict(study) | changes, folder / "timing", seeds=seeds, progress=progress)
+
+
+def _speeds(task: str, action: str, model: str | Path) -> dict[str, float]:
+    models = zip(PLACES, (None, model), strict=True)
+    return {name: step_cost(ENVS, 0.1, task, action=action, surrogate=m) for name, m in models}

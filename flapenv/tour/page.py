@@ -1,55 +1,133 @@
 """The demo's page."""
 
-from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
+import pandas as pd
 from matplotlib.figure import Figure
-from numpy.typing import NDArray
 
+from flapenv.evaluation.feedback import gap, verdict
+from flapenv.evaluation.plugged_in import ClosedLoop, Comparison
 from flapenv.reports.page import Page
+from flapenv.timing.page import curves
+from flapenv.tour import words
 from flaplog import CHANNELS
-from surrogates import Checkpoint
 
-Series = Mapping[str, NDArray[Any]]
-Traces = tuple[NDArray[Any], Series, Series]  # time, logged, flown with a model
+Result = dict[str, Any]
+ENVS = 1024  # in the batch that is timed
 _SHOWN = ("flap_left", "twist_left", "cz_total", "vertical_velocity")
+_REFERENCE = "vertical_velocity_reference"
+_MODELS = {
+    "forward": ("the forward model", "the state and a command", "the next state and loads"),
+    "inverse": ("FlapKAD's inverse TCN", "a history of the response", "wing angles"),
+}
 
 
-def demo_page(
-    result: dict[str, Any],
-    flight: Any,
-    models: Mapping[str, Checkpoint],
-    surrogate: Traces,
-    tracking: Traces,
-) -> Page:
-    page, speed = Page("flapenv: fly, log, learn, plug back in"), result["step_us"]
-    page.text(
-        f"The {flight.attrs['vehicle']['name']} flew {result['episodes']:,} episodes, logged in "
-        f"{result['collect_seconds']:.1f} s. A forward and an inverse TCN then trained for "
-        f"{result['training_seconds']:g} s each. All below is on {result['test_episodes']} test "
-        "episodes that neither has seen. Plots show the first of them, not the best."
+class Traces(NamedTuple):
+    flight: Any  # one episode of the dataset
+    loop: ClosedLoop
+    both: Comparison  # the inverse model on the forward one, against it in the physics
+    replay: Comparison
+    tracking: Comparison
+
+
+def demo_page(result: Result, trained: dict[str, Result], timing: Result, traces: Traces) -> Page:
+    page = Page("flapenv: fly, log, learn, close the loop")
+    page.text(words.headline(result))
+    page.text(words.margins(result))
+    page.figure(
+        _beside(traces.loop.traces, ("vertical_velocity", "cz_total", "flap_left"), *words.PLACES),
+        "The shipped inverse controller follows a vertical velocity, in the physics and on the "
+        "dynamics that this run learned. All plots show the first new flights, not the best.",
     )
-    page.heading("A flight")
-    page.figure(_flight(flight), "The servos make the wings lag their commands.")
-    page.heading("Predictions")
-    page.figure(_forecasts(flight, models), "Each forecast starts from the rows before its dot.")
-    page.heading("Surrogate against physics")
+
+    page.heading("1. Fly and log")
     page.text(
-        "The forward model is the env's dynamics, under the same commands. In this batch a "
-        f"vehicle's step takes {speed['surrogate']:.2g} µs with it, and {speed['physics']:.2g} "
-        "µs with the blade elements: a surrogate pays only where truth is costlier, or unknown."
+        f"The {traces.flight.attrs['vehicle']['name']} flew {result['episodes']:,} episodes of "
+        f"FlapKAD's protocol, and {result['explored_episodes']:,} that explore, with gusts, noise "
+        f"and crashes. Flying and logging them took {result['collect_seconds']:.0f} s."
     )
-    page.figure(_beside(surrogate, _SHOWN[2:], "physics", "surrogate"), "Two test episodes.")
+    page.figure(_flight(traces.flight), "One flight. The servos make the wings lag their commands.")
+
+    page.heading("2. Learn")
+    page.table(
+        ["folder", "model", "is given", "and gives", "parameters", "training (s)"],
+        (
+            [name, *_MODELS[name], each["parameters"], round(each["training"]["seconds"])]
+            for name, each in trained.items()
+        ),
+    )
+
+    page.heading("3. Close the loop with both")
+    page.text(
+        "A surrogate is of use if controllers fare on it as they do in the physics. This one never "
+        "saw any of these controllers. Means leave out the flights that left what it has learned."
+    )
+    others = [row for row in trained["forward"]["controllers"] if row["controller"] != "inverse"]
+    _agreement(page, [result["closed_loop"] | {"controller": "inverse"}, *others])
+    page.text(" ".join(line.strip() for line in verdict(result)))
+    page.figure(_each_flight(traces.loop), "Each dot is one seed under the inverse controller.")
+    page.text(
+        "Here both of this run's models fly together, with no physics between them: the inverse "
+        "model gives the commands for a wanted flight, and the forward model answers. Beside them "
+        "are the same commands in the physics."
+    )
+    page.figure(_beside(traces.both, _SHOWN[2:], *words.PLACES), "Two test episodes.")
+    _scores(page, result["both"], _SHOWN[2:])
+
+    page.heading("4. How much delay does the loop stand?")
+    page.text(
+        f"{words.margins(result)} That is the delay that can be added to a loop with motion "
+        "capture and a radio. The whole study is in timing/timing.html."
+    )
+    page.figure(
+        curves(pd.DataFrame(timing["points"]), timing),
+        f"The same {timing['seeds']} seeds at each delay. Dashed lines are the margins, bands are "
+        "95% intervals, and crosses are the study's own check of the surrogate in the physics.",
+    )
+
+    page.heading("5. Speed")
+    page.text(
+        f"These are microseconds for one vehicle's env step, in a batch of {ENVS:,} on one thread. "
+        "A model is fastest where one call flies half a wingbeat. It costs no more when it has "
+        "learned from a vortex lattice, which is thousands of times slower than this physics."
+    )
+    steps = {
+        "FlapKAD-v0, one sample, on this run's model": result["step_us"],
+        "FlapHover-v0, half a wingbeat, on hummingbird-dynamics": result["hover_step_us"],
+    }
+    page.table(
+        ["env step", "physics (µs)", "surrogate (µs)", "times as fast as the physics"],
+        ([name, *us.values(), us["physics"] / us["surrogate"]] for name, us in steps.items()),
+    )
+
+    page.heading("Each model by itself")
+    page.text(
+        f"The forward model is given the logged commands of {result['test_episodes']} test "
+        "episodes, and flies them from their start alone, for as long as they stay in its range."
+    )
+    page.figure(_beside(traces.replay, _SHOWN[2:], *words.PLACES), "Two test episodes.")
     _scores(page, result["surrogate"], _SHOWN[2:])
-    page.heading("Controller tracking")
     page.text(
-        "The inverse model is fed the response of a wanted flight, and its forecast of the wing "
-        "angles is flown in the physics. It has no feedback, so errors in velocity build up."
+        "FlapKAD's inverse model is fed the response of a wanted flight, and its forecast of the "
+        "wing angles is flown in the physics. It has no feedback, so errors in velocity build up."
     )
-    page.figure(_beside(tracking, _SHOWN, "wanted", "flown"), "Two test episodes.")
+    page.figure(_beside(traces.tracking, _SHOWN, "wanted", "flown"), "Two test episodes.")
     _scores(page, result["controller"], _SHOWN)
     return page
+
+
+def _agreement(page: Page, rows: list[Result]) -> None:
+    def figures(row: Result, name: str) -> list[Any]:
+        share = gap(row, name)
+        return [row["truth"][name], row["surrogate"][name], share and f"{share:+.1%}"]
+
+    header = ["controller", "return in physics", "on surrogate", "gap"]
+    header += ["RMS error in physics (m/s)", "on surrogate (m/s)", "gap", "out of range"]
+    lines = []
+    for row in rows:
+        left = f"{row['out_of_range']} of {row['flights']}"
+        lines.append([row["controller"], *figures(row, "return"), *figures(row, "rms_error"), left])
+    page.table(header, lines)
 
 
 def _label(name: str) -> str:
@@ -76,42 +154,29 @@ def _flight(flight: Any) -> Figure:
     return figure
 
 
-def _forecasts(flight: Any, models: Mapping[str, Checkpoint]) -> Figure:
-    figure = Figure(figsize=(10, 4.5), layout="constrained")
-    panels, time = figure.subplots(2, 2, sharex=True), flight["time"].values
-    for column, (task, model) in zip(panels.T, models.items(), strict=True):
-        inputs = np.column_stack([flight[name] for name in model.inputs])
-        ends = range(model.window, int(flight["length"]) - model.horizon + 1, model.horizon + 4)
-        forecasts = model.predict([inputs[end - model.window : end] for end in ends])
-        for axes, name in zip(column, model.targets[-2:], strict=True):
-            axes.plot(time[model.window :], flight[name][model.window :], "0.6", label="logged")
-            for end, forecast in zip(ends, forecasts[..., model.targets.index(name)], strict=True):
-                axes.plot(
-                    time[end : end + model.horizon],
-                    forecast,
-                    "C1.-",
-                    markevery=[0],
-                    label="forecast",
-                )
-            axes.set_ylabel(_label(name))
-        column[0].set_title(f"{task} model")
-        column[1].set_xlabel("time (s)")
-    figure.legend(
-        panels[0, 0].lines[:2], ("logged", "forecast"), loc="outside upper center", ncols=2
-    )
+def _each_flight(loop: ClosedLoop) -> Figure:
+    figure, known = Figure(figsize=(10, 4), layout="constrained"), ~loop.surrogate.unknown
+    labels = {"return": "return {}", "rms_error": "RMS error {} (m/s)"}
+    for axes, (name, label) in zip(figure.subplots(1, 2), labels.items(), strict=True):
+        true = loop.physics.figures[name]
+        axes.plot([true.min(), true.max()], [true.min(), true.max()], "0.6", label="equal")
+        axes.plot(true[known], loop.surrogate.figures[name][known], "C1.")
+        axes.set(xlabel=label.format("in the physics"), ylabel=label.format("on the surrogate"))
+        axes.legend()
     return figure
 
 
-def _beside(traces: Traces, names: tuple[str, ...], truth: str, model: str) -> Figure:
-    time, logged, flown = traces
+def _beside(traces: Comparison, names: tuple[str, ...], truth: str, model: str) -> Figure:
     figure = Figure(figsize=(10, 0.8 + 1.6 * len(names)), layout="constrained")
-    count = min(2, len(logged[names[0]]))
+    count, time = min(2, len(traces.scored)), traces.time
     panels = figure.subplots(len(names), count, sharex=True, sharey="row", squeeze=False)
     for line, name in zip(panels, names, strict=True):
         for episode, axes in enumerate(line):
-            axes.plot(time, logged[name][episode], "0.6", lw=2.5)
-            axes.plot(time, flown[name][episode], "C1", lw=1)
+            axes.plot(time, traces.logged[name][episode], "0.6", lw=2.5, label=truth)
+            axes.plot(time, traces.flown[name][episode], "C1", lw=1, label=model)
+            if name == "vertical_velocity" and _REFERENCE in traces.logged:
+                axes.plot(time, traces.logged[_REFERENCE][episode], "k:", label="wanted")
         line[0].set_ylabel(_label(name))
     figure.supxlabel("time (s)", fontsize="medium")
-    figure.legend(panels[0, 0].lines, (truth, model), loc="outside upper center", ncols=2)
+    figure.legend(*panels[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
     return figure

@@ -1,5 +1,8 @@
 """FlapKAD's two models in the loop, from one short demo."""
 
+import json
+import shutil
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -8,6 +11,9 @@ import flapenv
 import flaplog
 import surrogates
 from flapenv.learned.inverse import InverseController
+from flapenv.learned.shipped import MODELS
+from flapenv.tour.command import describe
+from surrogates.data import read_task
 
 ANGLES, RESPONSES = (
     ["flap_left", "twist_left"],
@@ -15,10 +21,23 @@ ANGLES, RESPONSES = (
 )
 
 
+FORWARD = MODELS / "ornithopter-forward"
+
+
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):
+    """The shipped dynamics model stands in for a training that takes half a minute."""
+
+    def trained(data, out, **budget):
+        assert flaplog.open(data).attrs["explored"]
+        shutil.copytree(MODELS / "ornithopter-dynamics", out)
+        return json.loads((out / "metrics.json").read_text())
+
     folder = tmp_path_factory.mktemp("demo")
-    return folder, flapenv.demo(folder, episodes=60, seconds=2)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("flapenv.tour.demo.train_dynamics", trained)
+        patch.setattr("flapenv.tour.demo.DELAYS_MS", (0, 200))
+        return folder, flapenv.demo(folder, episodes=20, seconds=1)
 
 
 def mirrored(seed):
@@ -28,15 +47,19 @@ def mirrored(seed):
 
 def test_the_demo_leaves_one_report(demo, open_page):
     folder, result = demo
-    assert 'data-images="4"' in open_page(result["report"])
-    assert result["surrogate"]["flap_left"]["r2"] > 0.99
+    assert 'data-images="7"' in open_page(result["report"])
+    loop, margins = result["closed_loop"], result["delay_margin_ms"]
+    assert 0 < abs(loop["surrogate"]["return"] / loop["truth"]["return"] - 1) < 0.03
+    assert margins["surrogate"] == pytest.approx(margins["physics"], rel=0.15)
+    assert 0.95 < result["surrogate"]["cz_total"]["r2"] < 1
+    assert f"{loop['truth']['return']:.1f} in the physics" in describe(result).splitlines()[0]
     with pytest.raises(FileExistsError):
         flapenv.demo(folder)
 
 
-def test_each_row_is_the_models_forecast_from_the_rows_before(demo, record):
-    model = surrogates.load(demo[0] / "forward")
-    flight = record("FlapKAD-v0", mirrored(0), surrogate=demo[0] / "forward", action="wingbeat")
+def test_each_row_is_the_models_forecast_from_the_rows_before(record):
+    model = surrogates.load(FORWARD)
+    flight = record("FlapKAD-v0", mirrored(0), surrogate=FORWARD, action="wingbeat")
     angles = np.pad(np.column_stack([flight[name] for name in ANGLES]), ((255, 0), (0, 0)), "edge")
     rows = np.array([1, 40, 256, 469])
     forecasts = model.predict([angles[k - 1 : k + 255] for k in rows])[:, 0]
@@ -46,8 +69,8 @@ def test_each_row_is_the_models_forecast_from_the_rows_before(demo, record):
     assert not {"force_left_z", "position_z", "velocity_x", "aerodynamic_power"} & set(flight)
 
 
-def test_it_has_the_same_spaces_and_never_steps_the_aerodynamics(demo):
-    env, true = gym.make("FlapKAD-v0", surrogate=demo[0] / "forward"), gym.make("FlapKAD-v0")
+def test_it_has_the_same_spaces_and_never_steps_the_aerodynamics():
+    env, true = gym.make("FlapKAD-v0", surrogate=FORWARD), gym.make("FlapKAD-v0")
     assert (env.observation_space, env.action_space) == (true.observation_space, true.action_space)
     env.reset(seed=0)
     env.step([0.2, 0.1, -0.2, 0.1])
@@ -55,8 +78,8 @@ def test_it_has_the_same_spaces_and_never_steps_the_aerodynamics(demo):
     assert env.step([0.2, 0.1, 0.2, 0.1])[4]["end_reason"] == "out_of_range"
 
 
-def test_a_batch_resets_each_stream_by_itself(demo):
-    envs = gym.make_vec("FlapKAD-v0", num_envs=2, surrogate=demo[0] / "forward", action="wingbeat")
+def test_a_batch_resets_each_stream_by_itself():
+    envs = gym.make_vec("FlapKAD-v0", num_envs=2, surrogate=FORWARD, action="wingbeat")
     envs.reset(seed=0)
     first, second = (envs.step(np.zeros((2, 11)))[0] for _ in range(2))
     envs.reset(options={"reset_mask": np.array([True, False])})
@@ -77,16 +100,16 @@ def test_a_batch_resets_each_stream_by_itself(demo):
         ("FlapCruise-v0", {}, "only what FlapKAD-v0 observes"),
     ],
 )
-def test_a_model_out_of_its_place_is_refused(demo, task, keywords, message):
+def test_a_model_out_of_its_place_is_refused(task, keywords, message):
     with pytest.raises(ValueError, match=message):
-        gym.make(task, surrogate=demo[0] / "forward", **keywords)
+        gym.make(task, surrogate=FORWARD, **keywords)
 
 
 def test_the_two_directions_cannot_be_swapped(demo):
     with pytest.raises(ValueError, match="needs a forward model"):
         gym.make("FlapKAD-v0", surrogate=demo[0] / "inverse")
     with pytest.raises(ValueError, match="needs an inverse model"):
-        flapenv.controller(demo[0] / "forward", gym.make("FlapKAD-v0"))
+        flapenv.controller(FORWARD, gym.make("FlapKAD-v0"))
 
 
 def test_the_controller_refuses_a_reference_and_takes_up_a_restored_flight(demo):
@@ -134,3 +157,11 @@ def test_with_a_true_inverse_model_the_wanted_flight_is_flown(demo, jitter):
     assert np.abs(np.array(seen)[10:, :2] - angles[10:461]).max() < 0.02 + jitter
     flown = np.array(seen)[48:, env.unwrapped.observation_names.index("cz_total")]
     assert np.mean((flown - wanted.cz_total.values[48:461]) ** 2) < 0.05 * flown.var()
+
+
+@pytest.mark.parametrize(("speed", "added"), [(5.0, ()), (0.0, ("force_left_x",))])
+def test_a_hoverers_inverse_model_is_told_which_way_its_wings_go(demo, speed, added):
+    flights = flaplog.open(demo[0] / "flights.zarr")
+    flights.attrs["vehicle"]["stroke"]["speed"] = speed
+    assert read_task(flights, "inverse").inputs == (*RESPONSES, *added)
+    assert read_task(flights, "forward").targets == tuple(RESPONSES)
