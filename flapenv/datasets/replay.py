@@ -13,6 +13,7 @@ from scipy.interpolate import PchipInterpolator
 
 import flaplog
 from flapenv import naming
+from flapenv.aero.kinematics import Floats
 from flapenv.control.flying import play
 from flapenv.envs.channels import choose
 from flapenv.envs.tape import Tape
@@ -20,6 +21,15 @@ from flapenv.make import build
 from flapenv.tasks.signals import Unlimited
 
 MAX_LOST_DETAIL = math.radians(1)
+
+
+def _sampled(time: Floats, given: Floats, period: float) -> tuple[Floats, float]:
+    """The angles at each sample, and the most radians of a finer file that fall between them."""
+    samples = max(1, math.ceil(time[-1] / period - 1e-6))
+    clock = np.minimum(np.arange(samples + 1) * period, time[-1])
+    angles = PchipInterpolator(time, given)(clock)
+    lost = np.abs(PchipInterpolator(clock, angles)(time) - given).max()
+    return angles, float(lost) if len(time) > samples else 0.0
 
 
 def replay(
@@ -54,17 +64,20 @@ def replay(
     if missing := [name for name in names if name not in columns]:
         raise ValueError(f"{commands} commands the main wings alone, and not {', '.join(missing)}")
     given = np.column_stack([columns[name] for name in names])
-    samples = max(1, math.ceil(time[-1] / period - 1e-6))
+    angles, lost = _sampled(time, given, period)
+    rate_is_free = keywords.get("sample_rate") is None and keywords.get("surrogate") is None
+    while lost > MAX_LOST_DETAIL and rate_is_free:
+        period /= 2
+        keywords["sample_rate"] = 1 / period
+        angles, lost = _sampled(time, given, period)
+    samples = len(angles) - 1
     core = build(Unlimited, 1, duration=samples * period, reference=0.0, **keywords)
     engine, flown = core.engine, list[flaplog.Episodes]()
     kept = choose(core, channels, observations)
     reported = [name + end for name in names for end in ("", "_command", "_torque")]
     tape = Tape(core, np.arange(1), flown.append, channels=[*kept, *reported])
 
-    clock = np.minimum(np.arange(samples + 1) * period, time[-1])
-    angles = PchipInterpolator(time, given)(clock)
-    lost = np.abs(PchipInterpolator(clock, angles)(time) - given).max()
-    if lost > MAX_LOST_DETAIL and len(time) > samples:
+    if lost > MAX_LOST_DETAIL:
         warnings.warn(
             f"{commands} has detail of up to {math.degrees(lost):.3g} degrees that falls between "
             f"the samples at {1 / period:.4g} Hz: raise the sample rate",

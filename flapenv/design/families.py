@@ -33,16 +33,23 @@ LATTICE_STEPS = 48  # a beat, as in the envs
 
 @dataclass(frozen=True)
 class StrokeFamily:
-    """Strokes, each picked out by one value of every parameter."""
+    """Strokes, each picked out by one value of every parameter, for `optimize` to search.
+
+    Attributes:
+        name: For the report, as are the `notes`.
+        ranges: Each parameter's (lowest, highest), by name.
+        simulate: Takes the parameters by keyword, and gives one beat at even steps, (steps, 4): the
+            horizontal force, the vertical force, the normal force on one wing, and the power.
+        units: "force_N" and "power_W" of one unit of those.
+        weight: In those units. A stroke with less lift is never the best.
+    """
 
     name: str
     ranges: Mapping[str, tuple[float, float]]
-    # Takes the parameters by keyword. Gives one beat at even steps, (steps, 4): the horizontal
-    # force, the vertical force, the normal force on one wing, and the power.
     simulate: Callable[..., ArrayLike]
     notes: str = ""
-    units: Mapping[str, float] | None = None  # "force_N" and "power_W" of one unit of those
-    weight: float | None = None  # in those units. A stroke with less lift is never the best.
+    units: Mapping[str, float] | None = None
+    weight: float | None = None
 
 
 def butterfly_family(fixed_means: bool = False) -> StrokeFamily:

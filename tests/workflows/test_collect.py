@@ -108,6 +108,18 @@ def test_a_command_file_is_replayed_whole(tmp_path, amplitude, clipped):
     assert not flight.position_z.any()
 
 
+def test_a_replay_keeps_detail_that_the_usual_samples_would_miss(tmp_path):
+    seconds = np.arange(401) / 2000
+    rows = np.column_stack([seconds, 10 * np.sin(2 * np.pi * 90 * seconds), 0 * seconds])
+    np.savetxt(file := tmp_path / "buzz.txt", rows, header="time_s flap_deg twist_deg", comments="")
+    flapenv.replay(file, tmp_path / "fine.zarr")
+    flown = flaplog.open(tmp_path / "fine.zarr").isel(episode=0)
+    commanded = np.interp(seconds, flown.time, np.degrees(flown.flap_left_command))
+    np.testing.assert_allclose(commanded[:-2], rows[:-2, 1], atol=1)
+    with pytest.warns(UserWarning, match="falls between the samples at 220 Hz"):
+        flapenv.replay(file, tmp_path / "coarse.zarr", sample_rate=220)
+
+
 def test_the_real_robots_motion_replays(tmp_path, capsys, reference):
     file = reference / "robot-wing-motion" / "run-000.csv"
     assert main(["collect", str(tmp_path / "d.zarr"), "--commands", str(file)]) == 0
