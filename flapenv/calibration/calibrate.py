@@ -1,26 +1,34 @@
-"""Fit a wing's aerodynamic coefficients to measured loads, and write the calibrated vehicle."""
+"""Fit a vehicle's numbers to measurements, test the fit, and write the calibrated vehicle."""
 
 import math
 import os
 import warnings
-from collections.abc import Collection, MutableMapping
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tomlkit
 from tqdm import tqdm
 
 import flaplog
 from flapenv import checks
 from flapenv.aero.kinematics import Floats
-from flapenv.calibration.fit import NAMES, PARTS, Case, fit, lag, solve
-from flapenv.datasets.measured import MIN_ROWS, Measurements
-from flapenv.vehicles.files import PRESETS, VehicleLike, load_vehicle
+from flapenv.calibration import verdict, writing
+from flapenv.calibration.cell import CELLS
+from flapenv.calibration.evidence import Evidence, relative_error
+from flapenv.calibration.fit import Fit, Fitting
+from flapenv.calibration.flights import Flights, are_flights
+from flapenv.calibration.runs import SteadyRuns
+from flapenv.calibration.stand import SHOWN, StandLoads
+from flapenv.calibration.table import MeansTable
+from flapenv.calibration.unknowns import Unknowns
+from flapenv.reports.folders import result_folder, to_json
+from flapenv.vehicles.files import VehicleLike, load_vehicle
+from flapenv.vehicles.placeholder import require_airframe
 from flapenv.vehicles.vehicle import Vehicle
-from flaplog.files import new_file, refuse_existing
+from flaplog.files import new_file, new_folder, refuse_existing
 
-MIN_BEAT_ROWS = 16  # our estimate of what resolves a wing's reversal
+NEAR_ZERO = 0.2  # of an unknown's scale: a smaller value's precision is judged against this
 
 
 def calibrate(
@@ -28,174 +36,177 @@ def calibrate(
     out: str | os.PathLike[str],
     vehicle: VehicleLike | None = None,
     *,
+    fit: Collection[str] | None = None,
     loads: Collection[str] | None = None,
-    episodes: int = 100,
+    cell: str | None = None,
+    episodes: int | None = None,
     progress: bool = False,
 ) -> dict[str, Any]:
-    """Write `vehicle`, by default the dataset's own, to `out` with fitted `wing.coefficients`.
+    """Write `vehicle`, by default the dataset's own, to `out` with numbers fitted to `data`.
 
-    `loads` picks the channels to fit, by default all. At most `episodes` training episodes are
-    fitted, and as many others held out. Errors are rms(model - measured) / rms(measured).
+    data: a dataset of loads or of free flights, or a file with a table of means.
+    fit: parameters by their names in the vehicle file, or `delay`. The default suits the data.
+    loads: the channels or columns to fit, by default all.
+    cell: whether the loads are "tared", "zeroed" with the wings on, or "raw". By default inferred.
+    episodes: at most so many are fitted, and as many others held out; by default 100.
+
+    A folder beside `out` gets a page of the fit, and its uncertainties for `randomize=`. Errors are
+    rms(model - measured) / rms(measured). An implausible fit raises a ValueError with its cause.
     """
-    checks.whole("episodes", episodes, 1, 10**7)
-    refuse_existing(Path(out))
-    dataset = flaplog.open(data)
-    source = dataset.attrs.get("vehicle") if vehicle is None else vehicle
-    if source is None:
-        raise ValueError(f"{data} names no vehicle: give the one whose wing was measured")
-    before = load_vehicle(source)
-    measurements = Measurements(dataset, before, loads)
-    training = dataset["split"].values == "train"
-    fitted, held = (
-        _cases(measurements, before, np.flatnonzero(which), episodes)
-        for which in (training, ~training)
-    )
-    if not fitted:
-        fitted, held = held, []
-    if not fitted:
-        raise ValueError(f"{data} has no episode of {MIN_ROWS} rows or more that are all finite")
+    refuse_existing(out := Path(out))
+    fit, loads = ([each] if isinstance(each, str) else each for each in (fit, loads))
+    source, old, evidence = _read(data, vehicle, fit, loads, cell, episodes)
+    unknowns = Unknowns(old, evidence.defaults if fit is None else fit, evidence.extras)
+    with tqdm(desc="calibrate", unit="round", disable=None if progress else True) as bar:
+        fitting = Fitting(evidence, unknowns, bar.update)
+        found = fitting.run()
+    found = found._replace(changes=_rounded(unknowns, found.changes))
+    if faults := verdict.implausible(unknowns, found.changes):
+        raise verdict.refusal(evidence, faults)
 
-    start = np.array([getattr(before.wing.coefficients, name) for name in NAMES])
-    tested, names = held or fitted, measurements.loads
-    measured = np.concatenate([case.measured for case in tested])
-    old = np.concatenate([case.model(start) for case in tested])
-    _check_plausible(names, measured, old, measurements.assumed)
-    with tqdm(desc="calibrate", unit="episode", disable=None if progress else True) as bar:
-        found, products = fit(fitted, start, bar.update)
-    factors = np.where(found.free, found.factors.round(4), start)
-    if held or not found.free.any():
-        new = np.concatenate([case.model(factors) for case in tested])
-    else:
-        new, parts = np.empty_like(old), np.concatenate([case.part for case in fitted])
-        for part in np.unique(parts):
-            others = solve(np.delete(products, part, axis=0), start).factors
-            new[parts == part] = np.concatenate([c.model(others) for c in fitted])[parts == part]
-    free = found.free
-    if np.linalg.norm(new - measured) > np.linalg.norm(old - measured):
-        message = (
-            f"the best fit raises the held-out error to {_error(new, measured):.3g}: not taken"
-        )
-        warnings.warn(message, stacklevel=2)
-        factors, new, free = start, old, np.zeros_like(free)
+    measured, before, after = _test(evidence, unknowns, fitting, found)
+    doubts = [*evidence.causes(), *evidence.doubts()]
+    if np.linalg.norm(after - measured) > np.linalg.norm(before - measured):
+        error = relative_error(after, measured)
+        doubts.append(f"the best fit raises the held-out error to {error:.3g}: not taken")
+        held = np.zeros_like(found.free)
+        found, after = found._replace(changes=np.zeros(len(held)), free=held), before
+    if faults := verdict.misfits(evidence, measured, before, after):
+        raise verdict.refusal(evidence, faults)
+    if not fitting.converged:
+        doubts.append("the fit had not settled: calibrate the new vehicle again")
 
+    new, extras = unknowns.trial(found.changes)
+    folder = result_folder(None, str(out.with_name(f"{out.stem}-fit")))
     result = {
         "path": str(out),
-        "vehicle": before.name,
-        "loads": names,
-        "assumed": measurements.assumed,
-        "fitted_episodes": len(fitted),
-        "skipped_episodes": measurements.skipped,
-        "held_out": f"{len(held)} other episode(s)"
-        if held
-        else f"each of {PARTS} parts in turn, fitted to the others",
-        "error_before": _error(old, measured),
-        "error_after": _error(new, measured),
+        "report": str(folder / "fit.html"),
+        "uncertainty_file": str(folder / "uncertainty.json"),
+        "vehicle": old.name,
+        "data": str(data),
+        "kind": evidence.kind,
+        "loads": evidence.names,
+        "assumed": evidence.assumed,
+        "fitted_episodes": evidence.count,
+        "skipped_episodes": evidence.skipped,
+        "held_out": evidence.held_out,
+        "error_before": relative_error(before, measured),
+        "error_after": relative_error(after, measured),
         "errors": {
-            name: {"before": _error(a, truth), "after": _error(b, truth)}
-            for name, a, b, truth in zip(names, old.T, new.T, measured.T, strict=True)
+            name: {"before": relative_error(a, truth), "after": relative_error(b, truth)}
+            for name, a, b, truth in zip(evidence.names, before.T, after.T, measured.T, strict=True)
         },
-        "coefficients": dict(zip(NAMES, factors.tolist(), strict=True)),
-        "coefficients_before": dict(zip(NAMES, start.tolist(), strict=True)),
-        "uncertainty": {
-            name: float(error) if math.isfinite(error) else None
-            for name, error in zip(NAMES, found.uncertainty, strict=True)
-        },
-        "undetermined": [name for name, fits in zip(NAMES, free, strict=True) if not fits],
+        "coefficients": dict(new.wing.coefficients),
+        "coefficients_before": dict(old.wing.coefficients),
+        **_parameters(unknowns, found, evidence.precision),
+        "extras": dict(extras),
+        "randomize": _randomize(unknowns, found, evidence),
+        **evidence.details(before, after),
     }
-    for doubt in _doubts(result, fitted, before, dataset.attrs, *lag(products)):
+    for doubt in doubts + verdict.doubts(unknowns, found.changes):
         warnings.warn(doubt, stacklevel=2)
-    with new_file(out) as file:
-        file.write(_vehicle_file(source, before, result).encode())
+    with new_file(out) as file, new_folder(folder) as draft:
+        file.write(writing.vehicle_file(source, old, new, result).encode())
+        (draft / "uncertainty.json").write_text(to_json(result["randomize"]))
+        writing.page(evidence, result, measured, before, after).write(draft / "fit.html")
     return result
 
 
-def _cases(measurements: Measurements, vehicle: Vehicle, indices: Any, limit: int) -> list[Case]:
-    chosen = np.random.default_rng(0).permutation(indices)[:limit].tolist()
-    episodes = list(measurements.episodes(chosen))
-    whole = len(episodes) >= PARTS
-    return [Case(one, vehicle, i % PARTS if whole else None) for i, one in enumerate(episodes)]
+def _read(
+    data: str | os.PathLike[str],
+    vehicle: VehicleLike | None,
+    fit: Collection[str] | None,
+    loads: Collection[str] | None,
+    cell: str | None,
+    episodes: int | None,
+) -> tuple[VehicleLike, Vehicle, Evidence]:
+    """The vehicle as it was given and as it is read, and the evidence that suits the data."""
+    limit = 100 if episodes is None else checks.whole("episodes", episodes, 1, 10**7)
+    cell = cell and checks.one_of("cell", cell, CELLS)
+    dataset = None if Path(data).is_file() else flaplog.open(data)
+    source = dataset.attrs.get("vehicle") if vehicle is None and dataset is not None else vehicle
+    if source is None:
+        raise ValueError(f"{data} names no vehicle: give the one that was measured")
+    old = load_vehicle(source)
+    require_airframe(old, "calibrate")
+    if dataset is None:
+        if cell or episodes:
+            raise ValueError("a table of means takes neither cell nor episodes")
+        return source, old, MeansTable(Path(data), old, loads)
+    names = {str(name) for name in dataset.variables}
+    loaded = any(name.startswith(("force_", "moment_", "cz_")) for name in names)
+    totals = any("_total_" in name for name in loads or names)
+    playable = all(name.lower().startswith(SHOWN) for name in fit or ())
+    playable &= not totals or bool(names & {"twist_left", "twist_right"} and not old.wings)
+    if not (loaded and playable) and are_flights(dataset):
+        if cell or loads:
+            raise ValueError("these are fitted as free flights, which take neither cell nor loads")
+        return source, old, Flights(dataset, old, limit)
+    kind = StandLoads if playable or not loaded else SteadyRuns
+    return source, old, kind(dataset, old, loads, limit, cell)
 
 
-def _error(model: Floats, measured: Floats) -> float | None:
-    size = np.linalg.norm(measured)
-    return float(np.linalg.norm(model - measured) / size) if size else None
+def _rounded(unknowns: Unknowns, changes: Floats) -> Floats:
+    """So that the file holds what was tested, in five digits."""
+    rounded = changes.copy()
+    for k in np.flatnonzero(changes):
+        each = unknowns.each[k]
+        value = float(f"{each.value(changes[k]):.5g}")
+        if each.scale:
+            rounded[k] = max((value - each.first) / each.scale, unknowns.lowest[k])
+        elif each.first:
+            rounded[k] = math.log(value / each.first)
+    return rounded
 
 
-def _check_plausible(names: list[str], measured: Floats, model: Floats, assumed: list[str]) -> None:
-    """Refuse what coefficients would absorb, though it is a mistake in the set-up."""
-    theirs, ours = np.linalg.norm(measured, axis=0), np.linalg.norm(model, axis=0)
-    given = f" (assumed: {'; '.join(assumed)})" if assumed else ""
-    if not 0.2 * ours.sum() < theirs.sum() < 5 * ours.sum():
-        ratio = theirs.sum() / ours.sum() if ours.any() else math.inf
-        raise ValueError(
-            f"the measured loads are {ratio:.3g} times the model's: check their units, the wind, "
-            f"and the vehicle's wing and air.density{given}"
-        )
-    opposed = (measured * model).sum(axis=0) < -0.5 * theirs * ours
-    if (opposed := opposed & (theirs > theirs.max() / 3)).any():
-        raise ValueError(
-            f"{names[opposed.argmax()]} is opposite to the model's: check its sign, the angles' "
-            f"signs and the axes, or leave it out of the loads{given}"
-        )
+def _test(
+    evidence: Evidence, unknowns: Unknowns, fitting: Fitting, found: Fit
+) -> tuple[Floats, Floats, Floats]:
+    """What was measured and was not fitted, and what the old and the new vehicle give for it."""
+    parts = [] if evidence.parts is None else np.unique(evidence.parts).tolist()
+    points = [found.changes, 0 * found.changes, *(fitting.left_out(k, found) for k in parts)]
+    measured, (after, before, *others) = evidence.compare([unknowns.trial(p) for p in points])
+    for part, other in zip(parts, others, strict=True):
+        after[evidence.parts == part] = other[evidence.parts == part]
+    return measured, before, after
 
 
-def _doubts(
-    result: dict[str, Any],
-    cases: list[Case],
-    vehicle: Vehicle,
-    attrs: dict[str, Any],
-    delay: float,
-    share: float,
-) -> list[str]:
-    factors, after = result["coefficients"], result["error_after"]
-    beat = np.median([case.beat_rows for case in cases if case.beat_rows] or [math.inf])
-    varied = attrs.get("config", {}).get("randomize") or {}
-    calm = "the air is still" in result["assumed"]
-    calm &= any("at rest along x" in line for line in result["assumed"])
-    zeros = [name for name in NAMES if not factors[name] and name not in result["undetermined"]]
-    late = share > 0.5 and abs(delay) > 0.005 * beat * attrs.get("sample_period", math.inf)
-    doubts = {
-        "the data determine no coefficient, so none was changed": len(result["undetermined"])
-        == len(NAMES),
-        f"the loads lag the motion by about {1e3 * delay:.3g} ms, which distorts the fit: import "
-        f"them with time_offset_s = {-delay:.3g}": late,
-        "over half of the load is still unexplained: check signs, tare and clocks": after > 0.5,
-        f"{', '.join(zeros)} fell to zero: the model lacks something that the data show": zeros,
-        f"lift is {factors['lift']:.2f} times the model's: is the load that of one wing, or of "
-        "both?": not 0.55 < factors["lift"] < 1.8,
-        f"a wingbeat has only {beat:.0f} rows, too few to follow its reversals": beat
-        < MIN_BEAT_ROWS,
-        f"{vehicle.name} flies at {vehicle.stroke.speed:g} m/s, but the data give no wind: "
-        "import wind_x if there was one": calm and vehicle.stroke.speed,
-        "the air or the wings were randomized, so these are their averages": varied.get("density")
-        or varied.get("wing_damage"),
+def _parameters(unknowns: Unknowns, found: Fit, precision: float) -> dict[str, Any]:
+    entries = {}
+    for each, change, error, free in zip(unknowns.each, *found[:3], strict=True):
+        value, error = float(f"{each.value(change):.12g}"), float(error * each.slope(change))
+        size = max(abs(value), NEAR_ZERO * (each.scale or 0))
+        entries[each.name] = {
+            "before": each.first,
+            "after": value,
+            "uncertainty": error if math.isfinite(error) else None,
+            "fitted": bool(free),
+            "determined": bool(free and error <= precision * size),
+        }
+    short = {name.removeprefix("wing.coefficients."): entry for name, entry in entries.items()}
+    return {
+        "parameters": entries,
+        "uncertainty": {name: entry["uncertainty"] for name, entry in short.items()},
+        "undetermined": [name for name, entry in short.items() if not entry["determined"]],
+        "not_fitted": [name for name, entry in short.items() if not entry["fitted"]],
     }
-    return [doubt for doubt, applies in doubts.items() if applies]
 
 
-def _vehicle_file(source: VehicleLike, vehicle: Vehicle, result: dict[str, Any]) -> str:
-    """The vehicle's own file, comments and all, with a new name and the new coefficients."""
-    if isinstance(source, str | os.PathLike):
-        path = PRESETS.get(source, Path(source)) if isinstance(source, str) else Path(source)
-        text = path.read_text(encoding="utf-8-sig")
-    else:
-        text = tomlkit.dumps(vehicle.model_dump(mode="json", exclude_none=True))
-    document = tomlkit.parse(text)
-
-    def spelled(table: MutableMapping[str, Any], key: str) -> str:
-        return next((name for name in table if name.lower() == key), key)
-
-    document[spelled(document, "name")] = (
-        f"{vehicle.name.removesuffix('-calibrated')[:180]}-calibrated"
-    )
-    wing: Any = document[spelled(document, "wing")]
-    wing.pop(spelled(wing, "coefficients"), None)
-    factors = tomlkit.inline_table()
-    factors.update(result["coefficients"])
-    wing["coefficients"] = factors
-    note = "# Calibrated: held-out error {error_before:.3g}, now {error_after:.3g}.".format(
-        **result
-    )
-    if result["undetermined"]:
-        note += f" Not fitted: {', '.join(result['undetermined'])}."
-    return f"{note}\n{tomlkit.dumps(document)}"
+def _randomize(unknowns: Unknowns, found: Fit, evidence: Evidence) -> dict[str, Any]:
+    """Each vehicle number's standard deviation, and their correlations."""
+    slopes = {
+        name: (k, each.scale or value)
+        for k, each in enumerate(unknowns.each)
+        for name, value in each.moved(found.changes[k]).items()
+        if name not in evidence.extras and (each.scale or value)
+    }
+    places = [k for k, _ in slopes.values()]
+    errors = np.sqrt(np.diag(found.covariance))[places] + np.finfo(float).tiny ** 0.25
+    deviations = errors * [slope for _, slope in slopes.values()]
+    signed = errors * np.sign(deviations)
+    correlation = found.covariance[np.ix_(places, places)] / np.outer(signed, signed)
+    np.fill_diagonal(correlation, 1)
+    return {
+        "parameters": dict(zip(slopes, abs(deviations).tolist(), strict=True)),
+        "correlation": correlation.round(8).clip(-1, 1).tolist(),
+    }

@@ -38,6 +38,7 @@ class Measured:
     half_span: float  # from midway between the hinges to either
     loads: dict[str, Floats]  # by channel, (T,) each
     margin: int  # rows at each end where rates and accelerations are poorly known
+    twists: dict[str, Floats]  # by side
 
     def hinge_velocity(self, side: str) -> Floats:
         """(T, 3) through the air, in the wing's axes, as its `spin` is."""
@@ -205,4 +206,5 @@ class Measurements:
                 rows[name] if given else rows[cz] * rows["reference_pressure"] * 2 * wing.area
             )
         first = next(iter(angles.values()))
-        return Measured(index, wings, first, body, air, wing.hinge[1], loads, max(margins))
+        twists = {side: own["twist"] for side, own in angles.items()}
+        return Measured(index, wings, first, body, air, wing.hinge[1], loads, max(margins), twists)

@@ -1,0 +1,211 @@
+"""Free flights with commands and motion capture, fitted by multiple shooting."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import xarray as xr
+from scipy.spatial.transform import Rotation
+
+from flapenv.aero.kinematics import Floats
+from flapenv.calibration import evidence
+from flapenv.calibration.evidence import PARTS, Evidence, Linear
+from flapenv.calibration.shooting import Log, Pieces, lead_rows
+from flapenv.calibration.unknowns import Trial, present
+from flapenv.control.firmware import MIXERS
+from flapenv.vehicles.tree import ACTION_MODES
+from flapenv.vehicles.vehicle import Vehicle
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+POSE = (*(f"position_{axis}" for axis in "xyz"), *(f"attitude_{axis}" for axis in "wxyz"))
+WIND = ("wind_x", "wind_y", "wind_z")
+# Our choices. A piece lasts some of the times in which the vehicle falls half a wing length.
+PIECE_FALLS, PIECE_BEATS, PIECE_ROWS = 4, 4, 12
+MAX_PIECES, MAX_FORECASTS = 64, 128
+AHEAD_S = 0.5  # of a forecast, unless a piece is shorter
+VELOCITY_S = 0.1  # of the past, over which the constant velocity is measured
+HELD_SHARE = 0.25  # of each flight, if none is set aside
+
+
+def are_flights(data: xr.Dataset) -> bool:
+    mount = (data.attrs.get("config") or {}).get("mount", "free")
+    return mount == "free" and all(name in data for name in ("action", *POSE))
+
+
+def _commands(data: xr.Dataset, vehicle: Vehicle) -> tuple[str, Floats, list[str]]:
+    """The kind of action, the matrix from the logged commands to it, and what that assumes."""
+    logged, form = [str(name) for name in data["action_name"].values], vehicle.tree.form
+    names, signs, assumed = logged, np.ones(len(logged)), []
+    firmware, joints = MIXERS
+    if {*logged} == {*firmware} and {*joints} == {*form.action_names("angles")}:
+        names = [dict(zip(firmware, joints, strict=True))[name] for name in logged]
+        pairs = list(zip(logged, names, strict=True))
+        signs = np.sign([np.dot(firmware[theirs], joints[ours]) for theirs, ours in pairs])
+        assumed.append("the commands are those of the Flapper's firmware")
+    recorded = (data.attrs.get("config") or {}).get("action")
+    for mode in [recorded] if recorded in ACTION_MODES else ACTION_MODES:
+        if sorted(own := form.action_names(mode)) == sorted(names):
+            return mode, np.equal.outer(names, own) * signs[:, None], assumed
+    choices = ", or else ".join(dict.fromkeys(", ".join(form.action_names(m)) for m in ACTION_MODES))
+    raise ValueError(
+        f"the flights have the commands {', '.join(logged)}, and {vehicle.name} takes {choices}: "
+        "import them as action_NAME under those names"
+    )
+
+
+def _logs(data: xr.Dataset, episodes: Sequence[int], matrix: Floats, shortest: int) -> list[Log]:
+    found, lengths = [], data["length"].values
+    for episode in sorted(episodes):
+        own = data.isel(episode=episode, step=slice(count := int(lengths[episode])))
+        names = (*POSE, *WIND)
+        rows = np.column_stack([own[n].values if n in own else np.zeros(count) for n in names])
+        rows = np.hstack([rows, own["action"].values @ matrix], dtype=float)
+        flying = np.isfinite(rows).all(axis=1) & rows[:, 3:7].any(axis=1)
+        if "airborne" in own:
+            flying &= own["airborne"].values > 0.5
+        for start, stop in np.flatnonzero(np.diff(flying, prepend=0, append=0)).reshape(-1, 2):
+            if stop - start > shortest:
+                found.append(Log(episode, *np.hsplit(rows[start:stop], [3, 7, 10])))
+    return found
+
+
+def _places(logs: list[Log], before: int, after: int, apart: int, most: int) -> list[tuple[Log, int]]:
+    """Rows with so many before and after them, spread evenly over the logs."""
+    rows = [(log, r) for log in logs for r in range(before, len(log.position) - after, apart)]
+    return [rows[k] for k in np.linspace(0, len(rows) - 1, min(most, len(rows))).astype(int)]
+
+
+class Flights(Evidence):
+    kind, precision = "flights", 0.02
+
+    def __init__(self, data: xr.Dataset, vehicle: Vehicle, episodes: int) -> None:
+        action, matrix, self.assumed = _commands(data, vehicle)
+        period, beat = float(data.attrs["sample_period"]), 1 / vehicle.stroke.frequency
+        self._period, self._length, form = period, vehicle.wing.length, vehicle.tree.form
+        seconds = max(PIECE_FALLS * math.sqrt(self._length / 9.81), PIECE_BEATS * beat)
+        if PIECE_ROWS * period > 2 * seconds:
+            raise ValueError(
+                f"logs at {1 / period:.3g} Hz are too slow for {vehicle.name}: it needs "
+                f"{PIECE_ROWS / 2 / seconds:.0f} Hz or more"
+            )
+        rows, lead = max(round(seconds / period), PIECE_ROWS), lead_rows(vehicle, period)
+        self._past, self._ahead = max(rows // 2, 8), min(math.ceil(AHEAD_S / period - 1e-6), rows)
+        tested = lead + self._past + self._ahead
+        chosen = evidence.split(data, episodes)
+        fitted, held = (_logs(data, each, matrix, lead + rows) for each in chosen)
+        self.skipped = sum(map(len, chosen)) - len({log.episode for log in fitted + held})
+        held = [log for log in held if len(log.position) > tested]
+        self.held_out = f"{len({log.episode for log in held})} other flight(s)"
+        if not (fitted and held):
+            whole, self.held_out = fitted or held, "the end of each flight"
+            cuts = [min(round((1 - HELD_SHARE) * len(g.wind)), len(g.wind) - tested - 1) for g in whole]
+            pairs = [(log, max(cut, 0)) for log, cut in zip(whole, cuts, strict=True)]
+            fitted = [log.part(slice(cut)) for log, cut in pairs]
+            held = [log.part(slice(cut, None)) for log, cut in pairs]
+        places = _places(fitted, lead, rows, rows, MAX_PIECES)
+        if len(places) < PARTS:
+            raise ValueError(
+                f"the flights give {len(places)} pieces of {(lead + rows) * period:.2g} s to fit, "
+                f"and {PARTS} are needed: log for longer"
+            )
+        self._pieces = Pieces(vehicle, action, period, places, rows)
+        self._fitted, self.count = fitted, len({log.episode for log, _ in places})
+        self._places = _places(held, lead, tested - lead, max(self._ahead // 5, 1), MAX_FORECASTS)
+        self._forecasts = Pieces(vehicle, action, period, self._places, tested - lead)
+        self._commands = form.action_names(action)
+
+        self.names = [*(f"way_{axis}" for axis in "xyz"), *(f"turn_{axis}" for axis in "xyz")]
+        self.assumed += ["the air is still"] * ("wind_x" not in data)
+        self.assumed += ["the battery is full"] * form.battery
+        self.extras = {"delay": beat} | {f"offset.{name}": 0.2 for name in self._commands}
+        self.defaults = ["*.coefficients.lift", "*.coefficients.drag", "body.inertia", "delay"]
+        self.defaults += ["body.center_of_mass"]
+        motors = ["*.motor.torque_constant", "*.motor.rotor_inertia", "*.piezo.transmission"]
+        self.defaults += present(vehicle, ["body.drag_area", *motors, "*.twist.spring"])
+        if action == "angles":  # a servo's horn is seldom at its middle
+            steady = zip(self._commands, vehicle.tree.driven, strict=True)
+            self.defaults += [f"offset.{n}" for n, h in steady if h.joint.servo and not h.wave[0]]
+
+    def linearise(self, trials: Sequence[Trial], nudges: Floats, guess: Any) -> Linear:
+        pieces = self._pieces
+        starts = pieces.settled(trials[0], pieces.rows) if guess is None else guess
+        table, cost, best, slopes = pieces.project(trials, nudges, starts, pieces.rows)
+        count, errors = len(table), table[..., -1]
+        flat = table.reshape(count, -1, table.shape[3])
+        products = evidence.grouped(flat, np.arange(count) * PARTS // count, np.arange(count) % PARTS)
+        # Disturbances and the model's faults last for many rows, and sensor noise does not.
+        alike = max(np.mean(errors[:, 1:] * errors[:, :-1]) / np.mean(errors**2), 0)
+        independent = max(errors.size * (1 - alike) / (1 + alike), count)
+        return Linear(products, cost, independent, lambda step: best + slopes @ step)
+
+    def compare(self, trials: Sequence[Trial]) -> tuple[Floats, Floats]:
+        """Forecasts from starts that are fitted to the past alone. A turn is times the wing."""
+        pieces, past = self._forecasts, self._past
+        starts = np.array([pieces.settled(trial, past) for trial in trials])
+        self._shown = np.unique(np.linspace(past, pieces.rows, 20).astype(int))
+        self._errors = pieces.fly(trials, starts, self._shown)
+        measured, sizes = pieces.moved(self._shown[-1:], past)[:, 0], np.repeat([1, self._length], 3)
+        return sizes * measured, sizes * (measured - self._errors[:, :, -1])
+
+    def suspects(self) -> str:
+        return "the commands' names, signs and ranges, the axes, and the vehicle's mass"
+
+    def details(self, before: Floats, after: Floats) -> dict[str, Any]:
+        past, ahead = self._past, self._ahead
+        back = min(math.ceil(VELOCITY_S / self._period - 1e-6), past)
+        ways = self._forecasts.moved(np.array([past - back, past + ahead]), past)[..., :3]
+        found = {"calibrated": after[:, :3], "before": before[:, :3]}
+        found |= {"constant_velocity": -ways[:, 0] * ahead / back, **self._learned()}
+        errors = {n: math.sqrt(np.square(way - ways[:, 1]).sum(1).mean()) for n, way in found.items()}
+        about = {"ahead_s": ahead * self._period, "forecasts": len(ways)}
+        return {"forecast": about | {"position_error_m": errors}}
+
+    def _learned(self) -> dict[str, Floats]:
+        """The same forecasts by the models of `train --task dynamics`, if the logs suit them."""
+        period = self._period
+        if self._ahead * period < AHEAD_S - 1e-6:
+            return {}
+        from surrogates.logged import forecast, logs, ridge, training
+
+        def stretch(log: Log) -> logs.Stretch:
+            axes = Rotation.from_quat(log.attitude, scalar_first=True).as_matrix()
+            return logs.Stretch(log.episode, "", period, log.position, axes, log.commands)
+
+        fitted = [stretch(g) for g in self._fitted if len(g.wind) * period >= logs.MIN_STRETCH_S]
+        known = min(row for _, row in self._places) + self._past > logs.rows_in(logs.PAST_S, period)
+        enough = training.MIN_SECONDS <= period * sum(map(len, fitted)) <= training.MAX_SECONDS
+        if logs.thinning(period) > 1 or not (known and enough):
+            return {}
+        model = training.fit_logs(logs.Logs(fitted, self._commands, {}, period), fitted)
+        weights, ways = model.numbers[f"ridge_{logs.HORIZONS_S.index(AHEAD_S)}"], []
+        for log in {id(log): log for log, _ in self._places}.values():
+            own = stretch(log)
+            rows = np.array([row + self._past for each, row in self._places if each is log])
+            steps = zip(range(self._ahead), forecast.forecast(model, own, rows), strict=False)
+            ends = [ridge.ridge_forecast(weights, own, rows, AHEAD_S)[0], [*steps][-1][1][0]]
+            ways.append(np.array(ends) - log.position[rows])
+        return dict(zip(("ridge_regression", "learned_model"), np.hstack(ways), strict=True))
+
+    def draw(self, figure: Figure, measured: Floats, before: Floats, after: Floats) -> str:
+        log, chosen = self._places[len(self._places) // 2][0], list[tuple[int, int]]()
+        for k, (each, row) in enumerate(self._places):
+            if each is log and len(chosen) < 12 and (not chosen or row >= chosen[-1][1] + self._ahead):
+                chosen.append((k, row))
+        span = np.arange(chosen[0][1], chosen[-1][1] + self._shown[-1] + 1)
+        # The vehicle that was written comes first, unless it is the old one.
+        errors = self._errors[[1, int(after is before)]]
+        for n, axes in enumerate(figure.subplots(3, sharex=True)):
+            axes.plot(self._period * span, log.position[span, n], color="0.2", label="measured")
+            for k, row in chosen:
+                rows = row + self._shown
+                old, new = log.position[rows, n] - errors[:, k, :, n]
+                axes.plot(self._period * rows, old, "--", color="C0", linewidth=1, label="before")
+                axes.plot(self._period * rows, new, color="C1", label="after")
+            axes.set_ylabel(f"{'xyz'[n]} (m)")
+        axes.set_xlabel("time in the air (s)")
+        return "A flight that was not fitted, and forecasts from its past and its commands."

@@ -1,0 +1,233 @@
+"""A load cell under steady flapping, with few wing angles or none: the vehicle moves its own wings.
+
+Each run is reduced to the harmonics of its wingbeat, and the model's are shifted to its phase.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import xarray as xr
+from scipy.optimize import minimize_scalar
+
+from flapenv.aero.kinematics import Floats
+from flapenv.calibration import bench, evidence
+from flapenv.calibration.cell import CELLS, IN_WORDS, infer_cell, reaction
+from flapenv.calibration.evidence import MIN_EFFECT, PARTS, Evidence, Linear
+from flapenv.calibration.unknowns import Trial
+from flapenv.calibration.verdict import check_sizes
+from flapenv.vehicles.vehicle import Vehicle
+from flapenv.vehicles.wing import Coefficients
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+TOTALS = [f"{load}_total_{axis}" for load in ("force", "moment") for axis in "xyz"]
+VOLTAGE = "extra_voltage_amplitude"
+# Our choices.
+HARMONICS, POINTS = 5, 32  # that are compared, and the points of a beat at which they are
+MIN_BEATS, REPEATING = 3, 0.5  # in a run; and the share of its variance that must repeat
+_ORDERS = np.arange(1 + HARMONICS)
+_WAVES = np.exp(1j * np.outer(np.arange(POINTS) * math.tau / POINTS, _ORDERS))
+_SHIFTS = np.exp(1j * np.outer(np.arange(2048) * math.tau / 2048, _ORDERS))
+
+
+class SteadyRuns(Evidence):
+    kind = "loads"
+
+    def __init__(
+        self,
+        data: xr.Dataset,
+        vehicle: Vehicle,
+        loads: Collection[str] | None,
+        episodes: int,
+        cell: str | None,
+    ) -> None:
+        usable = [name for name in TOTALS if name in data]
+        if not usable or set(loads or ()) - {*usable}:
+            raise ValueError(
+                "these parameters or wings need the loads of the whole vehicle, such as "
+                "force_total_z, or else free flights with commands, position and attitude"
+            )
+        if any(name.startswith(("attitude", "position")) for name in map(str, data.variables)):
+            raise ValueError("with no twist angle the body must be level and still: import no pose")
+        self._angles = [j.name for j in vehicle.tree.form.joints if j.name in data]
+        self._loads, self._radius = list(loads or usable), vehicle.wing.gyration_radius
+        self.names, self.assumed = self._loads + self._angles, []
+        first, second = evidence.split(data, episodes)
+        runs = [self._rows(data, index) for index in first + second]
+        kept = [k for k, run in enumerate(runs) if np.isfinite(run).all() and run.shape[1] > POINTS]
+        if not kept:
+            raise ValueError(f"there is no episode of over {POINTS} rows that are all finite")
+        self.skipped, runs = len(runs) - len(kept), [runs[k] for k in kept]
+        held = np.array(kept) >= len(first)
+        self._held = held & ~held.all()
+        self.count, self.held_out = int((~self._held).sum()), f"{self._held.sum()} other episode(s)"
+        self._groups = np.arange(self.count * POINTS) * PARTS // (self.count * POINTS)
+        if not self._held.any():
+            self.parts, self.held_out = self._groups, evidence.IN_TURN.format(PARTS)
+
+        # A radian of error weighs as much as the whole load.
+        size = math.sqrt(np.mean([np.square(run[: len(self._loads)]).mean() for run in runs]))
+        arms = [self._radius if name[0] == "m" else 1.0 for name in self._loads]
+        self._arms = np.array(arms + [1 / (size or 1)] * len(self._angles))
+        self.cell, period = cell or "raw", float(data.attrs["sample_period"])
+        self._settings, self._runs = bench.Settings(), 1
+        nominal = np.tensordot([1, *CELLS[self.cell]], self._flown([vehicle])[:, 0, 0], 1)
+        # The strongest line of the spectrum is the harmonic that is strongest in the model.
+        led = [self.names.index(self._angles[0])] if self._angles else range(len(self._loads))
+        order = 1 + int(np.square(abs(nominal[1:, led])).sum(axis=1).argmax())
+        found = [
+            _harmonics(run[:-2].T / self._arms, led, order, (first + second)[k])
+            for k, run in zip(kept, runs, strict=True)
+        ]
+        self._measured = np.array([harmonics for _, harmonics in found])
+        wind, volts = np.array([run[-2:].mean(axis=1) for run in runs]).T
+        drive, flap = bench.drive_of(vehicle), vehicle.tree.form.joints[bench.flap_of(vehicle)].name
+        swing = None
+        if drive == "servo" and flap in self.names:
+            swing = abs(self._measured[:, 1, self.names.index(flap)]) / size
+        hertz = np.array([cycles for cycles, _ in found]) / period
+        self._settings = bench.Settings(hertz, volts if VOLTAGE in data else None, swing, wind)
+        self._runs = len(runs)
+        assumed = {
+            "the wings move as the file's drives move them": True,
+            "the voltage is the file's": drive in ("motor", "piezo") and VOLTAGE not in data,
+            "the air is still": "wind_x" not in data,
+        }
+        self.assumed += [line for line, applies in assumed.items() if applies]
+        if cell is None:
+            self.cell = self._infer_cell(vehicle)
+            self.assumed.append(IN_WORDS[self.cell])
+        self.floor = MIN_EFFECT**2 * float(np.square(_beats(self._measured[~self._held])).sum())
+        self.defaults = [f"*.coefficients.{name}" for name in Coefficients.model_fields]
+        self.defaults += bench.drive_parameters(vehicle)
+        measured, (model,) = self.compare([Trial(vehicle, {})])
+        count = len(self._loads)
+        check_sizes(self._loads, measured[:, :count], model[:, :count], self.assumed)
+
+    def _rows(self, data: xr.Dataset, index: int) -> Floats:
+        """(names + 2, rows), which end with the wind and the voltage."""
+        count = int(data["length"].values[index])
+        return np.array(
+            [
+                data[name][index, :count].values if name in data else np.zeros(count)
+                for name in (*self.names, "wind_x", VOLTAGE)
+            ],
+            float,
+        )
+
+    def _flown(self, vehicles: Sequence[Vehicle]) -> np.ndarray:
+        """(3, vehicles, runs, harmonics, names): of the air's load and the angles, of what changes
+        of the moving parts' own load, and of their mean weight.
+        """
+        fields = ("angle", "wing_force", "wing_moment", "force_body")
+        beats = bench.beat(vehicles, self._runs, self._settings, fields)
+        angles, forces, moments, on_body = (beats.series[name] for name in fields)
+        loads = np.zeros((3, *angles.shape[:3], 6))
+        samples = np.arange(len(angles), dtype=float)
+        for k, vehicle in enumerate(vehicles):
+            tree = vehicle.tree
+            origins, rotations = tree.poses(angles[:, k])
+            hinges = origins[:, :, [wing.link for wing in tree.form.wings]]
+            middle = hinges[:, :, :2].mean(axis=(0, 1, 2))  # of the main pair
+            loads[0, :, k, :, :3] = forces[:, k].sum(axis=2) + on_body[:, k]
+            loads[0, :, k, :, 3:] = (moments[:, k] + np.cross(hinges - middle, forces[:, k])).sum(2)
+            for n, link in list(enumerate(tree.links))[1:]:
+                if link.mass:
+                    pose = origins[:, :, n] - middle, rotations[:, :, n]
+                    loads[1:, :, k] += reaction(link, vehicle.air, samples, *pose)
+        loads[1] /= beats.period[:, None] ** 2
+        joints = [joint.name for joint in vehicles[0].tree.form.joints]
+        moved = np.multiply.outer([1, 0, 0], angles[..., [joints.index(n) for n in self._angles]])
+        series = np.concatenate([loads[..., [TOTALS.index(n) for n in self._loads]], moved], axis=4)
+        found = np.array([beats.harmonics(each / self._arms, 1 + HARMONICS) for each in series])
+        found[1, :, :, 1:] += found[2, :, :, 1:]
+        found[2, :, :, 1:] = 0
+        return found
+
+    def _shifts(self, model: np.ndarray) -> np.ndarray:
+        """What moves each run of each model (..., runs, harmonics, names) to the measured phase."""
+        match = (model * self._measured.conj()).sum(axis=-1)
+        angle = np.angle(_SHIFTS[(match @ _SHIFTS.T).real.argmax(axis=-1), 1])
+        turned = match * np.exp(1j * np.multiply.outer(angle, _ORDERS))
+        angle -= turned.imag @ _ORDERS / (turned.real @ _ORDERS**2 + 1e-300)  # Newton's step
+        return np.asarray(np.exp(1j * np.multiply.outer(angle, _ORDERS))[..., None])
+
+    def _infer_cell(self, vehicle: Vehicle) -> str:
+        parts = self._flown([vehicle])[:, 0]
+        models = np.array([parts[0], parts.sum(axis=0)])
+        shifts = self._shifts(models)
+        best = np.square(abs(models * shifts - self._measured)).sum(axis=(1, 2, 3)).argmin()
+        air, inertia, weight = parts * shifts[best]
+        # Whatever the factors, the air's mean and its swings grow with the frequency.
+        mean = air * (_ORDERS == 0)[:, None]
+        table = [mean, air - mean, inertia, weight, self._measured - air]
+        flat = np.array([_beats(each[~self._held]).ravel() for each in table])
+        return infer_cell(flat @ flat.T)
+
+    def _models(self, trials: Sequence[Trial]) -> np.ndarray:
+        models = np.tensordot([1, *CELLS[self.cell]], self._flown([t.vehicle for t in trials]), 1)
+        return np.asarray(models * self._shifts(models))
+
+    def compare(self, trials: Sequence[Trial]) -> tuple[Floats, Floats]:
+        tested = self._held if self._held.any() else ~self._held
+        return _beats(self._measured[tested]), _beats(self._models(trials)[:, tested])
+
+    def linearise(self, trials: Sequence[Trial], nudges: Floats, guess: Any) -> Linear:
+        errors = _beats((self._measured - self._models(trials))[:, ~self._held])
+        phases = np.arange(errors.shape[1]) % POINTS * PARTS // POINTS
+        products = evidence.grouped(evidence.columns(errors, nudges), self._groups, phases)
+        independent = self.count * len(self.names) * (1 + 2 * HARMONICS)
+        return Linear(products, float(np.square(errors[0]).sum()), independent)
+
+    def suspects(self) -> str:
+        return "the loads' units and tare, and the file's stroke and wing mass: or fit those too"
+
+    def details(self, before: Floats, after: Floats) -> dict[str, Any]:
+        return {"cell": self.cell, "frequencies": np.asarray(self._settings.frequency).tolist()}
+
+    def draw(self, figure: Figure, measured: Floats, before: Floats, after: Floats) -> str:
+        names = self.names[:6]
+        for k, axes in enumerate(figure.subplots(len(names), sharex=True, squeeze=False)[:, 0]):
+            series = (self._arms[k] * each[:POINTS, k] for each in (measured, before, after))
+            evidence.overlay(axes, np.arange(POINTS) / POINTS, *series)
+            unit = "rad" if names[k] in self._angles else "N m" if names[k][0] == "m" else "N"
+            axes.set_ylabel(f"{names[k]}\n({unit})")
+        axes.set_xlabel("time (wingbeats)")
+        return f"The mean wingbeat of a run that tests the fit, in {HARMONICS} harmonics."
+
+
+def _beats(harmonics: np.ndarray) -> Floats:
+    """(..., runs x points, names), from (..., runs, harmonics, names)."""
+    values = (_WAVES @ harmonics).real
+    return np.asarray(values.reshape(*values.shape[:-3], -1, values.shape[-1]))
+
+
+def _harmonics(values: Floats, led: Sequence[int], order: int, index: int) -> tuple[float, Any]:
+    """A run's wingbeats in a row, and its harmonics. The columns `led` show the beat."""
+    rows = np.arange(len(values))
+    swings = (values - values.mean(axis=0))[:, led] * np.hanning(len(rows))[:, None]
+    peak = np.square(abs(np.fft.rfft(swings, axis=0))).sum(axis=1).argmax()
+    line = minimize_scalar(
+        lambda k: -np.square(abs(np.exp(-1j * math.tau * k / len(rows) * rows) @ swings)).sum(),
+        bounds=(peak - 1, peak + 1),
+    )
+    beats = line.x / order
+    if beats < MIN_BEATS or len(rows) < 2.2 * HARMONICS * beats:
+        raise ValueError(
+            f"episode {index} has {beats:.3g} wingbeats in {len(rows):,} rows: with no wing angles "
+            f"it needs {MIN_BEATS} beats or more, of {2.2 * HARMONICS:.0f} rows or more each"
+        )
+    phases = np.outer(rows * math.tau * beats / len(rows), _ORDERS)
+    basis = np.hstack([np.cos(phases), -np.sin(phases[:, 1:])])
+    weights = np.linalg.lstsq(basis, values)[0]
+    if (values - basis @ weights)[:, led].var(0).sum() > (1 - REPEATING) * values[:, led].var(0).sum():
+        raise ValueError(
+            f"episode {index} does not repeat from beat to beat, as it must with no wing angles: "
+            "import only the steady flapping, with a file or an episode for each frequency"
+        )
+    return beats / len(rows), weights[: 1 + HARMONICS] + 1j * np.insert(weights[1 + HARMONICS :], 0, 0, 0)

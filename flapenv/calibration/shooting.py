@@ -1,0 +1,194 @@
+"""Fly short pieces of a log under its commands, each from a start that is fitted to it."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from flapenv.aero.kinematics import Floats
+from flapenv.calibration.evidence import Indices, columns
+from flapenv.calibration.unknowns import Trial
+from flapenv.engine.batch import SAMPLES_PER_BEAT, Engine
+from flapenv.vehicles.vehicle import Vehicle
+
+# A start is the position and the turn from the logged pose, the velocity, the spin, and then the
+# phase of the stroke generator or of each crank.
+POSE, RATES, PHASES = slice(0, 6), slice(6, 12), slice(12, None)
+# Our choices.
+LEAD_BEATS, RESONANT_LEAD_BEATS = 3, 8  # with the body held, for the drives and the wake to settle
+TRIED_PHASES, MAX_COMPARED = 8, 100
+_NUDGE = 0.02
+
+
+class Log(NamedTuple):
+    """Unbroken flight. `commands[k]` is in force on the way to row k."""
+
+    episode: int
+    position: Floats  # (rows, 3)
+    attitude: Floats  # (rows, 4): w, x, y, z
+    wind: Floats  # (rows, 3)
+    commands: Floats  # (rows, actions)
+
+    def part(self, rows: slice) -> "Log":
+        return Log(self.episode, *(values[rows] for values in self[1:]))  # type: ignore[index]
+
+
+def lead_rows(vehicle: Vehicle, period: float) -> int:
+    beats = RESONANT_LEAD_BEATS if vehicle.tree.form.driven_by("motor", "piezo") else LEAD_BEATS
+    return math.ceil(beats / vehicle.stroke.frequency / period)
+
+
+class Projected(NamedTuple):
+    """The errors once each piece has its best start, in the linear model."""
+
+    table: Floats  # (pieces, rows, 6, unknowns + 1): weighted slopes, and the error
+    cost: float
+    starts: Floats  # (pieces, start): the best for the first trial
+    slopes: Floats  # (pieces, start, unknowns): how that changes with each unknown
+
+
+class Pieces:
+    """`places` has each piece's log and first row. It lasts for `rows` more."""
+
+    def __init__(
+        self,
+        vehicle: Vehicle,
+        action: str,
+        period: float,
+        places: Sequence[tuple[Log, int]],
+        rows: int,
+    ) -> None:
+        form, hertz = vehicle.tree.form, vehicle.stroke.frequency
+        self._action, self._period, self._beat = action, period, 1 / (hertz * period)
+        self._lead, self.rows = lead_rows(vehicle, period), rows
+        self._samples = math.ceil(SAMPLES_PER_BEAT / self._beat - 1e-3)  # in a row
+        self._position, self._attitude, self._wind, self._commands = (
+            np.array([log[k][row - before : row + rows + 1] for log, row in places])  # type: ignore[index]
+            for k, before in enumerate((0, 0, 0, self._lead), 1)
+        )
+        self._phases = len(form.cranks) or int(action == "wingbeat")
+        length, rate = vehicle.wing.length, 1 / (period * rows)
+        self._noise = np.repeat([length, 1.0], 3)  # the errors' relative sizes, at first
+        pose = 0.2 * self._noise
+        self._scales = np.r_[pose, 4 * rate * pose, [0.7] * self._phases]  # of a large change
+
+    def fly(self, trials: Sequence[Trial], starts: Floats, rows: Indices) -> Floats:
+        """(trials, pieces, rows, 6): measured - model, of the position and as a turn in body axes."""
+        count, each = len(self._position), self._samples
+        vehicles = [trial.vehicle for trial in trials for _ in range(count)]
+        engine = Engine(vehicles, action=self._action, sample_rate=each / self._period, threads=1)
+        starts, everyone = starts.reshape(engine.size, -1), np.ones(engine.size, bool)
+        logged = _rotations(np.tile(self._attitude[:, 0], (len(trials), 1)))
+        attitude = (logged * Rotation.from_rotvec(starts[:, 3:6])).as_quat(scalar_first=True)
+        body = {"attitude": attitude, "velocity": starts[:, 6:9]}
+        engine.set("mean_wind", np.tile(self._wind[:, 0], (len(trials), 1)))
+        engine.set("free", 0)
+        engine.restart(everyone)
+        if cranks := engine.layout.form.cranks:
+            body["angle"] = engine.get("angle")
+            body["angle"][:, cranks] = starts[:, PHASES] % math.tau
+        elif self._phases:
+            body["phase"] = engine.get("beat") * (starts[:, -1] / math.tau % 1)
+        for name, values in body.items():
+            engine.set(name, values)
+        engine.launch(everyone)
+
+        keys = [tuple(sorted(trial.extras.items())) for trial in trials]
+        distinct = list(dict.fromkeys(keys))
+        kinds, names = [distinct.index(key) for key in keys], engine.action_names
+        actions = np.stack([self._actions(dict(key), names) for key in distinct], axis=1)
+        poses, windy, wanted = [], np.ptp(self._wind, axis=1).any(), set(rows.tolist())
+        for row in range(-self._lead, rows[-1] + 1):
+            if row == 0:
+                released = {"position": starts[:, :3], "angular_velocity": starts[:, 9:12]}
+                for name, values in (released | {"position_carry": 0, "free": 1}).items():
+                    engine.set(name, values)
+                engine.run(("rates",))
+            if row in wanted:
+                poses.append(np.hstack([engine.get("position"), engine.get("attitude")]))
+            if row < rows[-1]:
+                if windy and row >= 0:
+                    engine.set("wind", np.tile(self._wind[:, row], (len(trials), 1)))
+                for sample in actions[(row + self._lead) * each :][:each]:
+                    engine.advance(1, sample[kinds].reshape(engine.size, -1))
+        flown = np.stack(poses, axis=1, dtype=float).reshape(len(trials), count, len(rows), 7)
+        flown[~(abs(flown) < 1e6).all(axis=3)] = [0, 0, 0, 0, 1, 0, 0]  # it has diverged
+        turn = _rotations(flown[..., 3:]).inv() * _rotations(self._attitude[None, :, rows])
+        return np.concatenate([self.moved(rows)[..., :3] - flown[..., :3], turn.as_rotvec()], axis=3)
+
+    def moved(self, rows: Indices, origin: int = 0) -> Floats:
+        """(pieces, rows, 6): the logged way and turn from the row `origin`."""
+        turn = _rotations(self._attitude[:, [origin]]).inv() * _rotations(self._attitude[:, rows])
+        way = self._position[:, rows] - self._position[:, [origin]]
+        return np.concatenate([way, turn.as_rotvec()], axis=2)
+
+    def _actions(self, extras: dict[str, float], names: Sequence[str]) -> Floats:
+        """(samples, pieces, actions): the mean of the delayed commands over each sample."""
+        commands = self._commands + [extras.get(f"offset.{name}", 0) for name in names]
+        last = commands.shape[1] - 1
+        edges = np.arange(last * self._samples + 1) / self._samples
+        edges -= extras.get("delay", 0) / self._period
+        rows = np.ceil(edges).clip(0, last).astype(int)
+        area = commands.cumsum(axis=1)[:, rows] - (rows - edges)[:, None] * commands[:, rows]
+        return np.asarray(self._samples * np.diff(area, axis=1).swapaxes(0, 1), np.float32)
+
+    def compared(self, last: int) -> Indices:
+        return np.arange(0, last + 1, math.ceil(last / MAX_COMPARED))
+
+    def guess(self, trial: Trial, last: int) -> Floats:
+        """Starts that follow the rows up to `last`. The body swings with each beat, so the starts
+        are corrected by how their flights drift, for longer and longer, and at several phases.
+        """
+        tried = TRIED_PHASES if self._phases else 1
+        starts = np.zeros((tried, len(self._position), len(self._scales)))
+        starts[..., PHASES] = np.arange(tried)[:, None, None] * math.tau / tried
+        for stage, beats in enumerate((2, 1, 2, 4, math.inf)):
+            rows = self.compared(round(min(max(beats * self._beat, 4), last)))
+            time = rows * self._period
+            errors = self.fly([trial] * len(starts), starts, rows) if stage else self.moved(rows)
+            level, slope = np.einsum("kr,...rc->k...c", np.linalg.pinv(time[:, None] ** [0, 1]), errors)
+            starts[..., POSE] += level
+            starts[..., RATES] += slope
+            if stage == 3:  # the right phase leaves least that no smooth drift explains
+                drift = np.polynomial.legendre.legvander(time / time[-1] * 2 - 1, 3)
+                rough = (errors - drift @ np.linalg.pinv(drift) @ errors) / self._noise
+                best = np.square(rough).sum(axis=(2, 3)).argmin(axis=0)
+                starts = starts[best, range(len(best))][None]
+        return np.asarray(starts[0])
+
+    def project(self, trials: Sequence[Trial], nudges: Floats, starts: Floats, last: int) -> Projected:
+        """Linearise in the unknowns and the starts, and solve for the starts."""
+        steps = _NUDGE * np.diag(self._scales)[3:]  # the position's slopes are known
+        offsets = np.vstack([np.zeros((len(trials), steps.shape[1])), steps])
+        every = [*trials, *[trials[0]] * len(steps)]
+        errors = self.fly(every, starts + offsets[:, None], self.compared(last))
+        table = columns(errors, np.r_[nudges, [_NUDGE] * len(steps)])
+        shifts = np.broadcast_to(np.eye(6, 3) * self._scales[:3], (*table.shape[:3], 3))
+        own = np.concatenate([shifts, table[..., len(nudges) : -1]], axis=3)
+        table = np.concatenate([table[..., : len(nudges)], table[..., -1:]], axis=3)
+        variance = np.broadcast_to(np.square(0.02 * self._noise), (len(starts), 6))
+        for _ in range(3):
+            weights = variance[:, None, :, None] ** -0.5
+            a, b = ((weights * x).reshape(len(x), -1, x.shape[3]) for x in (own, table))
+            solved = np.linalg.solve(a.mT @ a + np.eye(a.shape[2]), a.mT @ b)
+            left = table - own @ solved[:, None]
+            # Each quantity has its own noise, and a piece that was disturbed counts for less.
+            variance = np.square(left[..., -1]).mean(axis=1) + np.square(1e-5 * self._noise)
+            variance = (variance + np.median(variance, axis=0)) / 2
+        solved /= np.maximum(abs(solved[..., -1]).max(axis=1), 1)[:, None, None]
+        solved *= self._scales[:, None]
+        cost = float(np.exp(np.log(variance).mean()))
+        return Projected(left * weights, cost, starts + solved[..., -1], -solved[..., :-1])
+
+    def settled(self, trial: Trial, last: int) -> Floats:
+        """The best starts for one vehicle."""
+        starts = self.guess(trial, last)
+        for _ in range(2):
+            starts = self.project([trial], np.zeros(0), starts, last).starts
+        return starts
+
+
+def _rotations(quaternions: Floats) -> Rotation:
+    return Rotation.from_quat(quaternions, scalar_first=True)

@@ -1,0 +1,80 @@
+"""Multiple shooting, on flights from an env: which shares no loop with the fit."""
+
+import json
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from scipy.spatial.transform import Rotation
+
+import flapenv
+from flapenv.vehicles.numbers import with_numbers
+
+GUESS = flapenv.load_vehicle("hummingbird").replace(body={"center_of_mass": [0.0, 0.0, -3e-3]})
+TRUE = {
+    "wing.coefficients.lift": 1.3,
+    "wing.coefficients.drag": 0.7,
+    "body.inertia.0": 1.3 * 4.24e-6,
+    "body.inertia.1": 1.3 * 3.97e-6,
+    "body.inertia.2": 0.7 * 2.44e-6,
+    "body.center_of_mass.2": -1.3 * 3e-3,
+    "servo.flap.bandwidth": 0.7 * 130,
+    "body.drag_area": 1.3e-3,
+}
+
+
+def log_flights(folder, vehicle, flights=6, seconds=2.0, rename=str):
+    """Motion capture at 100 Hz, good to 1 mm and half a degree. Commands act 10 ms late."""
+    options = {"sample_rate": 1700, "control_rate": 100, "duration": seconds + 1}
+    envs = gym.make_vec("FlapHover-v0", num_envs=flights, vehicle=vehicle, **options)
+    controller, rng = flapenv.controller("classic", envs), np.random.default_rng(0)
+    observation, state, rows = envs.reset(seed=0)[0], envs.unwrapped.state, []
+    sent = stick = np.zeros(envs.action_space.shape)
+    for _ in range(round(100 * seconds)):
+        stick = 0.85 * stick + rng.normal(0, 0.08, stick.shape)
+        acting, sent = sent, np.clip(controller(observation) + stick, -1, 1)
+        observation, _, ended, _, _ = envs.step(acting.astype("f4"))
+        assert not ended.any()
+        attitude = Rotation.from_quat(state.attitude, scalar_first=True)
+        attitude *= Rotation.from_rotvec(rng.normal(0, 0.5, (flights, 3)), degrees=True)
+        position = rng.normal(state.position, 1e-3)
+        rows.append(np.hstack([position, attitude.as_quat(scalar_first=True), sent]))
+    names = [*(f"position_{axis}_m" for axis in "xyz"), *(f"attitude_{axis}" for axis in "wxyz")]
+    commands = [f"action_{rename(name)}" for name in envs.unwrapped.core.engine.action_names]
+    # A logged command holds until the next row, and this one was sent a step before it is logged.
+    table = np.array(rows).swapaxes(0, 1)
+    table[:, :-1, 7:] = table[:, 1:, 7:].copy()
+    files = [folder / f"flight{k}.npz" for k in range(flights)]
+    for file, own in zip(files, table, strict=True):
+        np.savez(file, time_s=np.arange(len(own)) / 100, **dict(zip(names + commands, own.T, strict=True)))
+    mapping = {"columns": {name: {"column": name, "range": [-1, 1]} for name in commands}}
+    flapenv.import_files(files, folder / "flights.zarr", mapping)
+    return folder / "flights.zarr"
+
+
+def test_eight_parameters_and_a_delay_come_back_from_noisy_flights(tmp_path):
+    data = log_flights(tmp_path, with_numbers(GUESS, TRUE))
+    result = flapenv.calibrate(data, tmp_path / "new.toml", GUESS, fit=[*TRUE, "delay"])
+    found = result["parameters"]
+    for name, true in TRUE.items():
+        assert not found[name]["determined"] or found[name]["after"] == pytest.approx(true, rel=0.05)
+    assert sum(found[name]["determined"] for name in TRUE) >= 4
+    assert not found["body.drag_area"]["determined"]  # a hover is too slow to show it
+    assert result["extras"]["delay"] == pytest.approx(0.01, abs=5e-4)
+    errors = result["forecast"]["position_error_m"]
+    assert errors["calibrated"] < min(errors["before"], errors["constant_velocity"]) / 3
+    written = flapenv.load_vehicle(result["path"])
+    assert written.body.inertia[1] == found["body.inertia.1"]["after"]
+    assert json.loads(Path(result["uncertainty_file"]).read_text()) == result["randomize"]
+
+
+def test_flights_that_cannot_be_fitted_are_refused_by_cause(tmp_path):
+    data = log_flights(tmp_path, GUESS, flights=1, seconds=1)
+    for vehicle, options, message in (
+        (GUESS, {}, "log for longer"),
+        ("flapper", {}, "flapper takes dihedral, yaw"),
+        (GUESS, {"cell": "raw"}, "neither cell nor loads"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            flapenv.calibrate(data, tmp_path / "new.toml", vehicle, **options)
