@@ -50,6 +50,6 @@ def infer_cell(sums: Floats) -> str:
     """From X'X for X = [slopes, inertia, mean weight, measured - the air's load]."""
     known = len(sums) - 3
     inertia, share = probe(sums, known, known)
-    if share < EXPLAINED or inertia < 0.3:
+    if share < EXPLAINED or inertia < 0.5:
         return "tared"
     return "raw" if probe(sums, known + 1, known + 1)[0] > 0.5 else "zeroed"

@@ -47,8 +47,12 @@ def describe(result: dict[str, Any]) -> str:
         if error["before"] is not None:
             lines.append(f"{name:<{width}}{error['before']:11.1%}{error['after']:11.1%}")
     if forecast := result.get("forecast"):
-        lines.append(f"\nRMS error of position {forecast['ahead_s']:.3g} s ahead, on those flights:")
+        lines.append(
+            f"\nRMS error of position {forecast['ahead_s']:.3g} s ahead, on those flights:"
+        )
         for name, error in forecast["position_error_m"].items():
             lines.append(f"{name.replace('_', ' '):<{width}}{1000 * error:11.1f} mm")
     lines.append(f"\nWrote {result['path']}, and drew the fit in {result['report']}")
-    return "\n".join([*lines, f"To fly its uncertainties: randomize={result['uncertainty_file']!r}"])
+    return "\n".join(
+        [*lines, f"To fly its uncertainties: randomize={result['uncertainty_file']!r}"]
+    )

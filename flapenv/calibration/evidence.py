@@ -46,6 +46,8 @@ class Evidence(ABC):
     parts: Indices | None = None  # of each row of `compare`, if no data are set aside
     floor = 0.0  # an unknown that explains a smaller sum of squares has no effect of its own
     precision = 0.05  # a parameter whose standard error is a larger share is not determined
+    slack = 0.1  # a step that gains less than this many squared errors ends the search
+    trusted = 2e-3  # a step this small is taken without a new look
     nudge, reach = 0.01, 0.5  # changes in an unknown: to take a slope, and of the first step
 
     @abstractmethod
@@ -63,6 +65,10 @@ class Evidence(ABC):
     @abstractmethod
     def suspects(self) -> str:
         """What to check if the fit is implausible."""
+
+    def reconsider(self) -> bool:
+        """After a first fit: whether its errors call for another kind of linearisation."""
+        return False
 
     def causes(self) -> list[str]:
         """Faults in the set-up that the errors of the latest linearisation point to."""

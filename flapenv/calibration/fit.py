@@ -1,5 +1,6 @@
 """Least squares for any evidence, and how well the data pin each unknown down."""
 
+import contextlib
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -18,7 +19,7 @@ MAX_UNCERTAINTY = 0.1  # past this it is held at the vehicle's value
 SIGNIFICANT = 2.0  # standard errors: a change this large is made even if it is less certain
 HELD_UNCERTAINTY = 0.25
 PRIOR = 1.0  # how far off the file is taken to be, which keeps the search near it
-_TOLERANCE, _GAIN, _ROUNDS = 2e-3, 2e-3, 25
+_FIRST_ROUNDS, _ROUNDS = 4, 20
 
 
 class Fit(NamedTuple):
@@ -37,13 +38,20 @@ class Fitting:
         self._linear = self._linearise(self._at, None)
 
     def run(self) -> Fit:
-        changes, converged = self._descend(np.ones(len(self._at), bool))
+        every = np.ones(len(self._at), bool)
+        changes, converged = self._descend(every, _FIRST_ROUNDS)
+        if self._evidence.reconsider():
+            self._linear, converged = self._linearise(self._at, None), False
+        if not converged:
+            changes, converged = self._descend(every)
         found = self.solve()
         if not found.free.all() and found.free.any():
             # By way of the linear answer, unless that is far off.
-            near = abs(found.changes - self._at).max() < self._evidence.reach
-            changes = (found.changes if near else changes) * found.free
-            if (linear := self._try(changes)) is not None:
+            size = abs(found.changes - self._at).max()
+            changes = (found.changes if size < self._evidence.reach else changes) * found.free
+            if size < 5 * self._evidence.trusted:
+                pass
+            elif (linear := self._try(changes)) is not None:
                 self._at, self._linear = changes, linear
                 changes, converged = self._descend(found.free)
             else:  # no vehicle has the held values beside the others
@@ -54,10 +62,15 @@ class Fitting:
     def left_out(self, part: int, found: Fit) -> Floats:
         """The changes that a fit without this part of the data would make."""
         sums, free = np.delete(self._linear.products, part, axis=0).sum(axis=(0, 1)), found.free
-        return self._at * free + self._step(sums, free, self._evidence.reach) * free
+        sums[:-1, -1] += sums[:-1, :-1] @ (self._at * ~free)  # those that are held go back
+        changes = (self._at + self._step(sums, free, self._evidence.reach)) * free
+        return np.maximum(changes, self._unknowns.lowest)
 
     def _linearise(self, changes: Floats, guess: Any) -> Linear:
-        trials, nudges = [self._unknowns.trial(changes)], np.full(len(changes), self._evidence.nudge)
+        trials, nudges = (
+            [self._unknowns.trial(changes)],
+            np.full(len(changes), self._evidence.nudge),
+        )
         for k, step in enumerate(np.diag(nudges)):
             trial: Trial
             try:
@@ -91,20 +104,41 @@ class Fitting:
             damping = max(2 * damping, prior)
         return step
 
-    def _descend(self, free: Mask) -> tuple[Floats, bool]:
+    def _blocked(self, step: Floats) -> Mask:
+        """The unknowns whose part of a step gives no vehicle, such as no body's inertia."""
+
+        def possible(taken: Mask) -> bool:
+            with contextlib.suppress(ValueError):
+                return bool(self._unknowns.trial(self._at + step * taken))
+            return False
+
+        taken = np.ones(len(step), bool)
+        if not possible(taken):
+            taken[:] = False
+            for k in np.argsort(abs(step)):
+                taken[k] = True
+                taken[k] = possible(taken)
+        return ~taken
+
+    def _descend(self, free: Mask, rounds: int = _ROUNDS) -> tuple[Floats, bool]:
         reach = self._evidence.reach
-        for _ in range(_ROUNDS):
-            step = self._step(self._linear.products.sum(axis=(0, 1)), free, reach)
-            if (size := abs(step).max()) < _TOLERANCE:
-                return self._at, True
+        for _ in range(rounds):
+            sums = self._linear.products.sum(axis=(0, 1))
+            step = self._step(sums, free, reach)
+            if (blocked := self._blocked(step)).any():
+                step = self._step(sums, free & ~blocked, reach)
             changes = np.maximum(self._at + step, self._unknowns.lowest)
+            if (size := abs(step).max()) < self._evidence.trusted:
+                return changes, True
             linear, old = self._try(changes), self._objective(self._at, self._linear)
             gain = 1 - self._objective(changes, linear) / old if linear else -math.inf
             if linear and gain > 0:
                 self._at, self._linear, reach = changes, linear, max(reach, 1.5 * size)
             else:
                 reach = size / 3
-            if abs(gain) < min(_GAIN, 1 / self._linear.independent):  # no more than chance gives
+            if (
+                abs(gain) < self._evidence.slack / self._linear.independent
+            ):  # no more than chance gives
                 return self._at, True
         return self._at, False
 
@@ -151,7 +185,9 @@ def _bounded(matrix: Floats, target: Floats, lowest: Floats) -> Floats:
     """The solution of the normal equations, with no entry below `lowest`."""
     size = np.trace(matrix)
     root = np.linalg.cholesky(matrix / size)
-    found = lsq_linear(root.T, np.linalg.solve(root, target / size), (lowest, np.inf), "bvls", 1e-14)
+    found = lsq_linear(
+        root.T, np.linalg.solve(root, target / size), (lowest, np.inf), "bvls", 1e-14
+    )
     return np.maximum(found.x, lowest)
 
 

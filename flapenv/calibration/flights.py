@@ -13,7 +13,7 @@ from scipy.spatial.transform import Rotation
 from flapenv.aero.kinematics import Floats
 from flapenv.calibration import evidence
 from flapenv.calibration.evidence import PARTS, Evidence, Linear
-from flapenv.calibration.shooting import Log, Pieces, lead_rows
+from flapenv.calibration.shooting import Log, Observer, Pieces, lead_rows
 from flapenv.calibration.unknowns import Trial, present
 from flapenv.control.firmware import MIXERS
 from flapenv.vehicles.tree import ACTION_MODES
@@ -29,6 +29,9 @@ PIECE_FALLS, PIECE_BEATS, PIECE_ROWS = 4, 4, 12
 MAX_PIECES, MAX_FORECASTS = 64, 128
 AHEAD_S = 0.5  # of a forecast, unless a piece is shorter
 VELOCITY_S = 0.1  # of the past, over which the constant velocity is measured
+PAST_PIECES = 1.5  # that an observer sees before a forecast, if the flights are long enough
+BANDWIDTHS = (12, 3)  # of the observer's state and disturbance, over the duration of a piece
+DISTURBED = 0.6  # errors that are this alike from row to row are no sensor's noise
 HELD_SHARE = 0.25  # of each flight, if none is set aside
 
 
@@ -51,7 +54,9 @@ def _commands(data: xr.Dataset, vehicle: Vehicle) -> tuple[str, Floats, list[str
     for mode in [recorded] if recorded in ACTION_MODES else ACTION_MODES:
         if sorted(own := form.action_names(mode)) == sorted(names):
             return mode, np.equal.outer(names, own) * signs[:, None], assumed
-    choices = ", or else ".join(dict.fromkeys(", ".join(form.action_names(m)) for m in ACTION_MODES))
+    choices = ", or else ".join(
+        dict.fromkeys(", ".join(form.action_names(m)) for m in ACTION_MODES)
+    )
     raise ValueError(
         f"the flights have the commands {', '.join(logged)}, and {vehicle.name} takes {choices}: "
         "import them as action_NAME under those names"
@@ -74,14 +79,21 @@ def _logs(data: xr.Dataset, episodes: Sequence[int], matrix: Floats, shortest: i
     return found
 
 
-def _places(logs: list[Log], before: int, after: int, apart: int, most: int) -> list[tuple[Log, int]]:
+def _places(
+    logs: list[Log], before: int, after: int, apart: int, most: int
+) -> list[tuple[Log, int]]:
     """Rows with so many before and after them, spread evenly over the logs."""
     rows = [(log, r) for log in logs for r in range(before, len(log.position) - after, apart)]
     return [rows[k] for k in np.linspace(0, len(rows) - 1, min(most, len(rows))).astype(int)]
 
 
+def _by_piece(table: Floats) -> Floats:
+    order, flat = np.arange(len(table)), table.reshape(len(table), -1, table.shape[3])
+    return evidence.grouped(flat, order * PARTS // len(table), order % PARTS)
+
+
 class Flights(Evidence):
-    kind, precision = "flights", 0.02
+    kind, precision, slack = "flights", 0.02, 4.0
 
     def __init__(self, data: xr.Dataset, vehicle: Vehicle, episodes: int) -> None:
         action, matrix, self.assumed = _commands(data, vehicle)
@@ -94,16 +106,21 @@ class Flights(Evidence):
                 f"{PIECE_ROWS / 2 / seconds:.0f} Hz or more"
             )
         rows, lead = max(round(seconds / period), PIECE_ROWS), lead_rows(vehicle, period)
-        self._past, self._ahead = max(rows // 2, 8), min(math.ceil(AHEAD_S / period - 1e-6), rows)
-        tested = lead + self._past + self._ahead
+        self._ahead = min(math.ceil(AHEAD_S / period - 1e-6), rows)
         chosen = evidence.split(data, episodes)
         fitted, held = (_logs(data, each, matrix, lead + rows) for each in chosen)
         self.skipped = sum(map(len, chosen)) - len({log.episode for log in fitted + held})
+        usual = int(np.median([len(log.wind) for log in fitted + held] or [0]))
+        self._past = int(np.clip((usual - lead - self._ahead) // 2, rows // 2, PAST_PIECES * rows))
+        self._bandwidths = np.tile(BANDWIDTHS, (1, 2, 1)) / (period * max(rows, 4 * BANDWIDTHS[0]))
+        tested = lead + self._past + self._ahead
         held = [log for log in held if len(log.position) > tested]
         self.held_out = f"{len({log.episode for log in held})} other flight(s)"
         if not (fitted and held):
             whole, self.held_out = fitted or held, "the end of each flight"
-            cuts = [min(round((1 - HELD_SHARE) * len(g.wind)), len(g.wind) - tested - 1) for g in whole]
+            cuts = [
+                min(round((1 - HELD_SHARE) * len(g.wind)), len(g.wind) - tested - 1) for g in whole
+            ]
             pairs = [(log, max(cut, 0)) for log, cut in zip(whole, cuts, strict=True)]
             fitted = [log.part(slice(cut)) for log, cut in pairs]
             held = [log.part(slice(cut, None)) for log, cut in pairs]
@@ -117,6 +134,11 @@ class Flights(Evidence):
         self._fitted, self.count = fitted, len({log.episode for log, _ in places})
         self._places = _places(held, lead, tested - lead, max(self._ahead // 5, 1), MAX_FORECASTS)
         self._forecasts = Pieces(vehicle, action, period, self._places, tested - lead)
+        drills = _places(fitted, lead, tested - lead, self._ahead, MAX_PIECES)
+        self._drills = (
+            Pieces(vehicle, action, period, drills, tested - lead) if drills[PARTS:] else None
+        )
+        self._alike, self._disturbed = 0.0, False
         self._commands = form.action_names(action)
 
         self.names = [*(f"way_{axis}" for axis in "xyz"), *(f"turn_{axis}" for axis in "xyz")]
@@ -132,24 +154,52 @@ class Flights(Evidence):
             self.defaults += [f"offset.{n}" for n, h in steady if h.joint.servo and not h.wave[0]]
 
     def linearise(self, trials: Sequence[Trial], nudges: Floats, guess: Any) -> Linear:
+        if self._disturbed and (pieces := self._drills):
+            starts = pieces.guess(trials[0], self._pieces.rows // 2) if guess is None else guess
+            rows = self._past + self._ahead * np.arange(1, 4) // 3
+            table = evidence.columns(self._forecast(pieces, trials, starts, rows), nudges)
+            variance = np.square(table[..., -1])
+            variance = (
+                variance.mean(axis=1, keepdims=True) / variance.mean(axis=(0, 1)) + 1
+            ) * variance.mean(axis=0)
+            table, cost = (
+                table / np.sqrt(variance[..., None]),
+                float(np.exp(np.log(variance).mean())),
+            )
+            return Linear(_by_piece(table), cost, 6 * len(table), lambda _: starts)
         pieces = self._pieces
-        starts = pieces.settled(trials[0], pieces.rows) if guess is None else guess
-        table, cost, best, slopes = pieces.project(trials, nudges, starts, pieces.rows)
-        count, errors = len(table), table[..., -1]
-        flat = table.reshape(count, -1, table.shape[3])
-        products = evidence.grouped(flat, np.arange(count) * PARTS // count, np.arange(count) % PARTS)
-        # Disturbances and the model's faults last for many rows, and sensor noise does not.
-        alike = max(np.mean(errors[:, 1:] * errors[:, :-1]) / np.mean(errors**2), 0)
-        independent = max(errors.size * (1 - alike) / (1 + alike), count)
-        return Linear(products, cost, independent, lambda step: best + slopes @ step)
+        starts = pieces.settled(trials[0]) if guess is None else guess
+        table, cost, best, slopes = pieces.project(trials, nudges, starts)
+        errors = table[..., -1]
+        self._alike = alike = max(np.mean(errors[:, 1:] * errors[:, :-1]) / np.mean(errors**2), 0)
+        independent = max(errors.size * (1 - alike) / (1 + alike), len(table))
+        return Linear(_by_piece(table), cost, independent, lambda step: best + slopes @ step)
+
+    def reconsider(self) -> bool:
+        """A start that knows the disturbances to come would bias the fit, so under disturbances
+        each piece starts from what an observer makes of its past.
+        """
+        self._disturbed = bool(self._alike > DISTURBED and self._drills)
+        if self._disturbed:
+            self.nudge = 0.04  # past what a mere shift in the wingbeat's phase would change
+        return self._disturbed
+
+    def _forecast(
+        self, pieces: Pieces, trials: Sequence[Trial], starts: Floats, rows: Any
+    ) -> Floats:
+        observer = Observer(self._past, self._bandwidths.repeat(len(trials), axis=0))
+        return pieces.fly(trials, starts + np.zeros((len(trials), 1, 1)), rows, observer)
 
     def compare(self, trials: Sequence[Trial]) -> tuple[Floats, Floats]:
-        """Forecasts from starts that are fitted to the past alone. A turn is times the wing."""
+        """Forecasts from the past alone. A turn is multiplied by the wing's length."""
         pieces, past = self._forecasts, self._past
-        starts = np.array([pieces.settled(trial, past) for trial in trials])
+        starts = np.array([pieces.guess(trial, self._pieces.rows // 2) for trial in trials])
         self._shown = np.unique(np.linspace(past, pieces.rows, 20).astype(int))
-        self._errors = pieces.fly(trials, starts, self._shown)
-        measured, sizes = pieces.moved(self._shown[-1:], past)[:, 0], np.repeat([1, self._length], 3)
+        self._errors = self._forecast(pieces, trials, starts, self._shown)
+        measured, sizes = (
+            pieces.moved(self._shown[-1:], past)[:, 0],
+            np.repeat([1, self._length], 3),
+        )
         return sizes * measured, sizes * (measured - self._errors[:, :, -1])
 
     def suspects(self) -> str:
@@ -161,7 +211,9 @@ class Flights(Evidence):
         ways = self._forecasts.moved(np.array([past - back, past + ahead]), past)[..., :3]
         found = {"calibrated": after[:, :3], "before": before[:, :3]}
         found |= {"constant_velocity": -ways[:, 0] * ahead / back, **self._learned()}
-        errors = {n: math.sqrt(np.square(way - ways[:, 1]).sum(1).mean()) for n, way in found.items()}
+        errors = {
+            n: math.sqrt(np.square(way - ways[:, 1]).sum(1).mean()) for n, way in found.items()
+        }
         about = {"ahead_s": ahead * self._period, "forecasts": len(ways)}
         return {"forecast": about | {"position_error_m": errors}}
 
@@ -194,7 +246,11 @@ class Flights(Evidence):
     def draw(self, figure: Figure, measured: Floats, before: Floats, after: Floats) -> str:
         log, chosen = self._places[len(self._places) // 2][0], list[tuple[int, int]]()
         for k, (each, row) in enumerate(self._places):
-            if each is log and len(chosen) < 12 and (not chosen or row >= chosen[-1][1] + self._ahead):
+            if (
+                each is log
+                and len(chosen) < 12
+                and (not chosen or row >= chosen[-1][1] + self._ahead)
+            ):
                 chosen.append((k, row))
         span = np.arange(chosen[0][1], chosen[-1][1] + self._shown[-1] + 1)
         # The vehicle that was written comes first, unless it is the old one.

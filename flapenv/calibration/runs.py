@@ -20,7 +20,6 @@ from flapenv.calibration.evidence import MIN_EFFECT, PARTS, Evidence, Linear
 from flapenv.calibration.unknowns import Trial
 from flapenv.calibration.verdict import check_sizes
 from flapenv.vehicles.vehicle import Vehicle
-from flapenv.vehicles.wing import Coefficients
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -103,7 +102,8 @@ class SteadyRuns(Evidence):
             self.cell = self._infer_cell(vehicle)
             self.assumed.append(IN_WORDS[self.cell])
         self.floor = MIN_EFFECT**2 * float(np.square(_beats(self._measured[~self._held])).sum())
-        self.defaults = [f"*.coefficients.{name}" for name in Coefficients.model_fields]
+        # The factors of rotation would absorb an error in the timing of the twist.
+        self.defaults = [f"*.coefficients.{name}" for name in ("lift", "drag", "added_mass")]
         self.defaults += bench.drive_parameters(vehicle)
         measured, (model,) = self.compare([Trial(vehicle, {})])
         count = len(self._loads)
@@ -225,9 +225,13 @@ def _harmonics(values: Floats, led: Sequence[int], order: int, index: int) -> tu
     phases = np.outer(rows * math.tau * beats / len(rows), _ORDERS)
     basis = np.hstack([np.cos(phases), -np.sin(phases[:, 1:])])
     weights = np.linalg.lstsq(basis, values)[0]
-    if (values - basis @ weights)[:, led].var(0).sum() > (1 - REPEATING) * values[:, led].var(0).sum():
+    if (values - basis @ weights)[:, led].var(0).sum() > (1 - REPEATING) * values[:, led].var(
+        0
+    ).sum():
         raise ValueError(
             f"episode {index} does not repeat from beat to beat, as it must with no wing angles: "
             "import only the steady flapping, with a file or an episode for each frequency"
         )
-    return beats / len(rows), weights[: 1 + HARMONICS] + 1j * np.insert(weights[1 + HARMONICS :], 0, 0, 0)
+    return beats / len(rows), weights[: 1 + HARMONICS] + 1j * np.insert(
+        weights[1 + HARMONICS :], 0, 0, 0
+    )

@@ -18,7 +18,8 @@ from flapenv.vehicles.vehicle import Vehicle
 POSE, RATES, PHASES = slice(0, 6), slice(6, 12), slice(12, None)
 # Our choices.
 LEAD_BEATS, RESONANT_LEAD_BEATS = 3, 8  # with the body held, for the drives and the wake to settle
-TRIED_PHASES, MAX_COMPARED = 8, 100
+TRIED_PHASES, MAX_COMPARED = 12, 100
+COHERENT_BEATS = 50  # over which a stroke generator's phase follows from its commands
 _NUDGE = 0.02
 
 
@@ -49,6 +50,14 @@ class Projected(NamedTuple):
     slopes: Floats  # (pieces, start, unknowns): how that changes with each unknown
 
 
+class Observer(NamedTuple):
+    """Draws each flight towards its log up to a row, to learn its state and disturbance."""
+
+    until: int
+    # (trials, 2, 2) in 1/s, for the position and the turn: of the state, and of the disturbance.
+    bandwidths: Floats
+
+
 class Pieces:
     """`places` has each piece's log and first row. It lasts for `rows` more."""
 
@@ -69,13 +78,30 @@ class Pieces:
             for k, before in enumerate((0, 0, 0, self._lead), 1)
         )
         self._phases = len(form.cranks) or int(action == "wingbeat")
+        # Pieces of one log vouch for each other's phase, which the generator carries between them.
+        self._turned, self._near = np.zeros(len(places)), np.eye(len(places))
+        if self._phases and not form.cranks:
+            first = np.array([row - self._lead for _, row in places])
+            hurried = [
+                log.commands[1 : k + 1, 0].sum() for (log, _), k in zip(places, first, strict=True)
+            ]
+            beats = (first + vehicle.stroke.authority.frequency * np.array(hurried)) / self._beat
+            same = np.equal.outer(*[[id(log) for log, _ in places]] * 2)
+            self._turned = math.tau * (beats % 1)
+            self._near = same * np.exp(-abs(np.subtract.outer(beats, beats)) / COHERENT_BEATS)
         length, rate = vehicle.wing.length, 1 / (period * rows)
         self._noise = np.repeat([length, 1.0], 3)  # the errors' relative sizes, at first
         pose = 0.2 * self._noise
         self._scales = np.r_[pose, 4 * rate * pose, [0.7] * self._phases]  # of a large change
 
-    def fly(self, trials: Sequence[Trial], starts: Floats, rows: Indices) -> Floats:
-        """(trials, pieces, rows, 6): measured - model, of the position and as a turn in body axes."""
+    def fly(
+        self,
+        trials: Sequence[Trial],
+        starts: Floats,
+        rows: Indices,
+        observer: Observer | None = None,
+    ) -> Floats:
+        """(trials, pieces, rows, 6): measured - model, as a way and as a turn in body axes."""
         count, each = len(self._position), self._samples
         vehicles = [trial.vehicle for trial in trials for _ in range(count)]
         engine = Engine(vehicles, action=self._action, sample_rate=each / self._period, threads=1)
@@ -106,6 +132,8 @@ class Pieces:
                 for name, values in (released | {"position_carry": 0, "free": 1}).items():
                     engine.set(name, values)
                 engine.run(("rates",))
+            if observer and 0 < row <= observer.until:
+                self._correct(engine, row, np.repeat(observer.bandwidths, count, axis=0))
             if row in wanted:
                 poses.append(np.hstack([engine.get("position"), engine.get("attitude")]))
             if row < rows[-1]:
@@ -116,7 +144,30 @@ class Pieces:
         flown = np.stack(poses, axis=1, dtype=float).reshape(len(trials), count, len(rows), 7)
         flown[~(abs(flown) < 1e6).all(axis=3)] = [0, 0, 0, 0, 1, 0, 0]  # it has diverged
         turn = _rotations(flown[..., 3:]).inv() * _rotations(self._attitude[None, :, rows])
-        return np.concatenate([self.moved(rows)[..., :3] - flown[..., :3], turn.as_rotvec()], axis=3)
+        return np.concatenate(
+            [self.moved(rows)[..., :3] - flown[..., :3], turn.as_rotvec()], axis=3
+        )
+
+    def _correct(self, engine: Engine, row: int, bandwidths: Floats) -> None:
+        """Luenberger's observer of a double integrator under a steady disturbance."""
+        pieces = np.arange(engine.size) % len(self._position)
+        place, quaternion = engine.get("position"), np.nan_to_num(engine.get("attitude"), nan=1)
+        attitude = _rotations(quaternion.clip(-2, 2))
+        way = (self._position[:, row] - self._position[:, 0])[pieces] - place
+        turn = (attitude.inv() * _rotations(self._attitude[pieces, row])).as_rotvec()
+        fast, slow = bandwidths.transpose(2, 1, 0)[..., None]
+        gains = np.array([2 * fast + slow, fast * (fast + 2 * slow), fast**2 * slow])
+        pose, rates, pushes = self._period * gains * [way, turn]
+        engine.set(
+            "attitude", (attitude * Rotation.from_rotvec(pose[1])).as_quat(scalar_first=True)
+        )
+        changes = {"position": pose[0], "velocity": rates[0], "angular_velocity": rates[1]}
+        mass, inertia = engine.get("mass").sum(axis=1), engine.get("inertia")[:, 0, ::4]
+        changes["residual_force_body"] = mass[:, None] * attitude.apply(pushes[0], inverse=True)
+        changes["residual_moment_body"] = inertia * pushes[1]
+        for name, change in changes.items():
+            engine.set(name, engine.get(name) + change)
+        engine.run(("rates",))
 
     def moved(self, rows: Indices, origin: int = 0) -> Floats:
         """(pieces, rows, 6): the logged way and turn from the row `origin`."""
@@ -144,26 +195,32 @@ class Pieces:
         tried = TRIED_PHASES if self._phases else 1
         starts = np.zeros((tried, len(self._position), len(self._scales)))
         starts[..., PHASES] = np.arange(tried)[:, None, None] * math.tau / tried
-        for stage, beats in enumerate((2, 1, 2, 4, math.inf)):
+        starts[..., PHASES] += self._turned[:, None]
+        for stage, beats in enumerate((2, 2, 4, 8, math.inf)):
             rows = self.compared(round(min(max(beats * self._beat, 4), last)))
             time = rows * self._period
             errors = self.fly([trial] * len(starts), starts, rows) if stage else self.moved(rows)
-            level, slope = np.einsum("kr,...rc->k...c", np.linalg.pinv(time[:, None] ** [0, 1]), errors)
+            level, slope = np.einsum(
+                "kr,...rc->k...c", np.linalg.pinv(time[:, None] ** [0, 1]), errors
+            )
             starts[..., POSE] += level
             starts[..., RATES] += slope
             if stage == 3:  # the right phase leaves least that no smooth drift explains
-                drift = np.polynomial.legendre.legvander(time / time[-1] * 2 - 1, 3)
-                rough = (errors - drift @ np.linalg.pinv(drift) @ errors) / self._noise
-                best = np.square(rough).sum(axis=(2, 3)).argmin(axis=0)
+                drift = np.polynomial.legendre.legvander(time / time[-1] * 2 - 1, 2)
+                rough = np.square(errors - drift @ np.linalg.pinv(drift) @ errors).mean(axis=2)
+                scores = np.log(rough + np.square(1e-5 * self._noise)).sum(axis=2)
+                # A forecast may not learn from the pieces after it.
+                near = self._near if last == self.rows else np.triu(self._near)
+                best = (scores @ near).argmin(axis=0)
                 starts = starts[best, range(len(best))][None]
         return np.asarray(starts[0])
 
-    def project(self, trials: Sequence[Trial], nudges: Floats, starts: Floats, last: int) -> Projected:
+    def project(self, trials: Sequence[Trial], nudges: Floats, starts: Floats) -> Projected:
         """Linearise in the unknowns and the starts, and solve for the starts."""
         steps = _NUDGE * np.diag(self._scales)[3:]  # the position's slopes are known
         offsets = np.vstack([np.zeros((len(trials), steps.shape[1])), steps])
         every = [*trials, *[trials[0]] * len(steps)]
-        errors = self.fly(every, starts + offsets[:, None], self.compared(last))
+        errors = self.fly(every, starts + offsets[:, None], self.compared(self.rows))
         table = columns(errors, np.r_[nudges, [_NUDGE] * len(steps)])
         shifts = np.broadcast_to(np.eye(6, 3) * self._scales[:3], (*table.shape[:3], 3))
         own = np.concatenate([shifts, table[..., len(nudges) : -1]], axis=3)
@@ -172,7 +229,7 @@ class Pieces:
         for _ in range(3):
             weights = variance[:, None, :, None] ** -0.5
             a, b = ((weights * x).reshape(len(x), -1, x.shape[3]) for x in (own, table))
-            solved = np.linalg.solve(a.mT @ a + np.eye(a.shape[2]), a.mT @ b)
+            solved = np.linalg.solve(a.mT @ a + own.shape[1] / 8 * np.eye(a.shape[2]), a.mT @ b)
             left = table - own @ solved[:, None]
             # Each quantity has its own noise, and a piece that was disturbed counts for less.
             variance = np.square(left[..., -1]).mean(axis=1) + np.square(1e-5 * self._noise)
@@ -182,11 +239,11 @@ class Pieces:
         cost = float(np.exp(np.log(variance).mean()))
         return Projected(left * weights, cost, starts + solved[..., -1], -solved[..., :-1])
 
-    def settled(self, trial: Trial, last: int) -> Floats:
+    def settled(self, trial: Trial) -> Floats:
         """The best starts for one vehicle."""
-        starts = self.guess(trial, last)
+        starts = self.guess(trial, self.rows)
         for _ in range(2):
-            starts = self.project([trial], np.zeros(0), starts, last).starts
+            starts = self.project([trial], np.zeros(0), starts).starts
         return starts
 
 

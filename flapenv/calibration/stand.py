@@ -37,7 +37,8 @@ SMOOTHING = 1 / 40  # wingbeats: a Gaussian that keeps the first five harmonics
 
 
 class StandLoads(Evidence):
-    kind, precision, nudge, reach = "loads", math.inf, 1e-3, 3.0
+    kind, precision = "loads", math.inf
+    trusted, nudge, reach = 0.1, 1e-3, 3.0  # the model is nearly linear in the factors
 
     def __init__(
         self,
@@ -62,7 +63,10 @@ class StandLoads(Evidence):
             self.parts = np.concatenate([case.part for case in self._fitted])
         self.names, self.assumed = measurements.loads, measurements.assumed
         self.count, self.skipped = len(self._fitted), measurements.skipped
-        self.defaults, self.extras = ["wing.coefficients"], {"delay": 0.1 / vehicle.stroke.frequency}
+        self.defaults, self.extras = (
+            ["wing.coefficients"],
+            {"delay": 0.1 / vehicle.stroke.frequency},
+        )
         self.floor = MIN_EFFECT**2 * sum(np.square(case.measured).sum() for case in self._fitted)
         # A recording's loads are the air's.
         self.cell = cell or ("tared" if data.attrs.get("config") else self._infer_cell())
@@ -77,7 +81,7 @@ class StandLoads(Evidence):
         vehicles = [self._vehicle.replace(wing={"coefficients": each}) for each in [{}, *factors]]
         trials, nudges = [Trial(each, {}) for each in vehicles], np.full(6, self.nudge)
         sums = sum(case.products(trials, nudges, "tared") for case in self._fitted[:PARTS])
-        # With the lag, so that a late load is not taken for an inertia.
+        # The lag is fitted too, so that a late load is not taken for an inertia.
         return infer_cell(np.sum(sums, axis=(0, 1)))
 
     def linearise(self, trials: Sequence[Trial], nudges: Floats, guess: Any) -> Linear:
@@ -97,19 +101,24 @@ class StandLoads(Evidence):
 
     def causes(self) -> list[str]:
         known, found = len(self._sums) - 4, []
+        # Each with the lag fitted too, which would otherwise pass for it.
         (delay, late), (inertia, heavy), (weight, offset) = (
-            probe(self._sums, known, known + k) for k in range(3)
+            probe(self._sums, known + bool(k), known + k) for k in range(3)
         )
         if late > 0.5 and abs(delay) > 0.005 * self._beat * self._attrs.get("sample_period", 1e9):
             found.append(
                 f"the loads lag the motion by about {1e3 * delay:.3g} ms, which distorts the fit: "
                 f"import them with time_offset_s = {-delay:.3g}, or fit delay too"
             )
-        if heavy > EXPLAINED and abs(inertia) > 0.1:
+        if heavy > EXPLAINED and (inertia > 0.5 if self.cell == "tared" else abs(inertia) > 0.1):
             held = inertia + CELLS[self.cell][0]
             found.append(
                 f"the loads hold about {held:.2g} times the inertia of the file's wings: "
-                + ("weigh them, or fit wing.mass too" if self.cell != "tared" else "say cell=raw")
+                + (
+                    "weigh them, or fit wing.mass too"
+                    if self.cell != "tared"
+                    else "give --cell raw"
+                )
             )
         if offset > EXPLAINED and abs(weight) > 2:
             found.append(
@@ -129,13 +138,13 @@ class StandLoads(Evidence):
         vehicle, varied = self._vehicle, self._attrs.get("config", {}).get("randomize") or {}
         calm = "the air is still" in self.assumed
         calm &= any("at rest along x" in line for line in self.assumed)
+        coarse = (beat := self._beat) < MIN_BEAT_ROWS
+        averaged = any(map(varied.get, ("density", "wing_damage", "parameters")))
         doubts = {
-            f"a wingbeat has only {self._beat:.0f} rows, too few to follow its reversals": self._beat
-            < MIN_BEAT_ROWS,
+            f"a wingbeat has only {beat:.0f} rows, too few to follow its reversals": coarse,
             f"{vehicle.name} flies at {vehicle.stroke.speed:g} m/s, but the data give no wind: "
             "import wind_x if there was one": calm and vehicle.stroke.speed,
-            "the air or the wings were randomized, so these are their averages": varied.get("density")
-            or varied.get("wing_damage"),
+            "the air or the wings were randomized, so these are their averages": averaged,
         }
         return [doubt for doubt, applies in doubts.items() if applies]
 
@@ -212,14 +221,17 @@ class Case:
         return self._table(self._episode.channels(forces, moments))
 
     def _own_loads(self, vehicle: Vehicle) -> Floats:
-        """(2, rows, channels): what changes of the wings' inertia and weight, and the mean weight."""
+        """(2, rows, channels): what varies of the wings' own load, and their mean weight."""
         tree, episode = vehicle.tree, self._episode
         blade = tree.form.wings[0].link
         key = (vehicle.wing.model_dump_json(exclude={"coefficients"}), vehicle.air)
         if self._own[0] == key:
             return self._own[1]
-        loads = {}
+        loads: dict[str, Floats] = {}
         for side, motion in episode.wings.items():
+            if side == "right" and motion is episode.wings.get("left"):
+                loads[side] = loads["left"]
+                continue
             parts = [(tree.links[blade], motion.axes.mT)]
             if vehicle.wing.spar:
                 untwisted = motion.axes.mT @ turn((0, 1, 0), episode.twists[side])
@@ -227,7 +239,9 @@ class Case:
             both = sum(reaction(p, vehicle.air, motion.time, np.zeros(3), r) for p, r in parts)
             loads[side] = np.matvec(motion.axes[:, None], np.reshape(both, (2, -1, 2, 3)))
         inertia, weight = (
-            self._table(episode.channels(*({s: v[k, :, n] for s, v in loads.items()} for n in (0, 1))))
+            self._table(
+                episode.channels(*({s: v[k, :, n] for s, v in loads.items()} for n in (0, 1)))
+            )
             for k in (0, 1)
         )
         mean = np.broadcast_to(weight.mean(axis=0), weight.shape)

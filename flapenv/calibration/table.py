@@ -67,7 +67,9 @@ def _read(path: Path) -> tuple[dict[str, Floats], list[str]]:
     else:
         table = read_table(path)
     if any(units.words(name)[:1] in (["time"], ["t"]) for name in table.names):
-        raise ValueError(f"{path} has a time column: `flapenv import` it, and calibrate the dataset")
+        raise ValueError(
+            f"{path} has a time column: `flapenv import` it, and calibrate the dataset"
+        )
     if not MIN_ROWS <= len(table.lines) <= MAX_ROWS:
         raise ValueError(f"{path}: give {MIN_ROWS} to {MAX_ROWS:,} rows, not {len(table.lines):,}")
     found, assumed, unused = dict[str, Floats](), [], []
@@ -89,7 +91,9 @@ def _read(path: Path) -> tuple[dict[str, Floats], list[str]]:
             raise ValueError(f"{table.where(k)} has no unit that is clear: end it in {choices}")
         if quantity in found:
             raise ValueError(f"{table.where(k)} is a second column of {quantity}: keep one")
-        found[quantity] = table.angles(k, size * values, turns=1) if unit == "rad" else size * values
+        found[quantity] = (
+            table.angles(k, size * values, turns=1) if unit == "rad" else size * values
+        )
     if unused:
         assumed.append(f"{', '.join(unused)} can be left out")
     return found, assumed
@@ -101,14 +105,20 @@ class MeansTable(Evidence):
     def __init__(self, path: Path, vehicle: Vehicle, loads: Collection[str] | None) -> None:
         given, self.assumed = _read(path)
         drive = bench.drive_of(vehicle)
-        self._shown = {n: given[n] for n in ("frequency", "voltage", "voltage_amplitude") if n in given}
+        self._shown = {
+            n: given[n] for n in ("frequency", "voltage", "voltage_amplitude") if n in given
+        }
         self._shown |= {n: given[n] for n in ("throttle", "airspeed", "wind_x") if n in given}
         for old, new, factor in (
             ("airspeed", "wind_x", -1.0),
             ("amplitude", "stroke", 2.0),
             ("thrust", "force_total_x" if vehicle.stroke.speed else "force_total_z", 1.0),
             ("voltage", "voltage_amplitude", 0.5 if drive == "piezo" else 1.0),
-            ("throttle", "voltage_amplitude", vehicle.cranks and vehicle.cranks[0].motor.max_voltage),
+            (
+                "throttle",
+                "voltage_amplitude",
+                vehicle.cranks and vehicle.cranks[0].motor.max_voltage,
+            ),
         ):
             if old in given:
                 if new in given or not factor:
@@ -194,14 +204,18 @@ class MeansTable(Evidence):
         along = max(self._shown, key=lambda name: len(np.unique(self._shown[name])))
         x, others = self._shown[along], [v for name, v in self._shown.items() if name != along]
         curves = np.unique(np.column_stack([0 * x, *others]), axis=0, return_inverse=True)[1]
-        for k, axes in enumerate(figure.subplots(len(self.names), sharex=True, squeeze=False)[:, 0]):
+        for k, axes in enumerate(
+            figure.subplots(len(self.names), sharex=True, squeeze=False)[:, 0]
+        ):
             unit = QUANTITIES[self.names[k]][0]
             size = self._sizes[k] * (180 / math.pi if unit == "rad" else 1)
             # Rows that share their other settings make a curve, unless few do.
             for curve in np.unique(own := curves * (curves.max() < len(x) / 2)):
                 rows = np.flatnonzero(own == curve)
                 rows = rows[x[rows].argsort()]
-                evidence.overlay(axes, x[rows], *(size * v[rows, k] for v in (measured, before, after)))
+                evidence.overlay(
+                    axes, x[rows], *(size * v[rows, k] for v in (measured, before, after))
+                )
             axes.set_ylabel(f"{self.names[k]} ({unit.replace('rad', 'degrees')})")
         axes.set_xlabel(f"{along} ({QUANTITIES[along][0]})")
         return "Each row, as a fit to the other parts of the table predicts it."

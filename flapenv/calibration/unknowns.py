@@ -79,7 +79,9 @@ class Unknowns:
         every = [name for unknown in self.each for name in unknown.values]
         if doubled := [name for name in every if every.count(name) > 1]:
             raise ValueError(f"{doubled[0]} is named twice among the parameters to fit")
-        self.lowest = np.array([-min(u.values.values()) if u.factor else -np.inf for u in self.each])
+        self.lowest = np.array(
+            [-min(u.values.values()) if u.factor else -np.inf for u in self.each]
+        )
 
     def __len__(self) -> int:
         return len(self.each)

@@ -42,7 +42,9 @@ def check_sizes(names: list[str], measured: Floats, model: Floats, assumed: list
 
 def _factors(unknowns: Unknowns, changes: Floats) -> dict[str, float]:
     pairs = zip(unknowns.each, changes, strict=True)
-    return {u.name.rpartition(".")[2]: u.value(change) for u, change in pairs if u.factor and change}
+    return {
+        u.name.rpartition(".")[2]: u.value(change) for u, change in pairs if u.factor and change
+    }
 
 
 def implausible(unknowns: Unknowns, changes: Floats) -> list[str]:
@@ -76,7 +78,9 @@ def misfits(evidence: Evidence, measured: Floats, before: Floats, after: Floats)
         elif evidence.kind != "flights" and abs(truth.mean()) > truth.std() / 2:
             old, new = (each[:, k].mean() / truth.mean() - 1 for each in (before, after))
             if abs(new) > max(MEAN_ERROR, abs(old) + WORSE_BY):
-                found.append(f"the mean of {name} would be off by {new:+.0%}, and was by {old:+.0%}")
+                found.append(
+                    f"the mean of {name} would be off by {new:+.0%}, and was by {old:+.0%}"
+                )
     return found
 
 
@@ -92,7 +96,9 @@ def doubts(unknowns: Unknowns, changes: Floats) -> list[str]:
     if not changes.any():
         found.append("the data determine no parameter, so none was changed")
     if zeros := [name for name, factor in factors.items() if factor < 1e-4]:
-        found.append(f"{', '.join(zeros)} fell to zero: the model lacks something that the data show")
+        found.append(
+            f"{', '.join(zeros)} fell to zero: the model lacks something that the data show"
+        )
     if not 0.55 < (lift := factors.get("lift", 1)) < 1.8:
         found.append(f"lift is {lift:.2f} times the model's: is the load of one wing, or of both?")
     return found

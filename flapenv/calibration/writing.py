@@ -27,7 +27,9 @@ def vehicle_file(source: VehicleLike, old: Vehicle, new: Vehicle, result: dict[s
     if any(".coefficients." in name for name in result["parameters"]):
         before["wing"]["coefficients"] = {}  # so that all six are spelled out
     _update(document, before, after)
-    notes = ["Calibrated: held-out error {error_before:.3g}, now {error_after:.3g}.".format(**result)]
+    notes = [
+        "Calibrated: held-out error {error_before:.3g}, now {error_after:.3g}.".format(**result)
+    ]
     if result["not_fitted"]:
         notes.append(f"Not fitted: {', '.join(result['not_fitted'])}.")
     notes += [f"It was fitted with {name} = {x:.4g}." for name, x in result["extras"].items()]

@@ -1,5 +1,7 @@
 """Draw each episode's wind and vehicle."""
 
+import functools
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -9,7 +11,8 @@ from flapenv.engine import wind as air
 from flapenv.engine.batch import Engine
 from flapenv.engine.layout import Block, Indices
 from flapenv.engine.memory import Memory
-from flapenv.envs.options import Randomization, Wind
+from flapenv.envs.options import Randomization, Uncertainty, Wind
+from flapenv.envs.uncertain import DRAWS, draw_parameters
 from flapenv.tasks.chance import Random, Seeds
 
 MASS, INERTIA, SERVO, DENSITY, DAMAGE = range(5)
@@ -32,6 +35,10 @@ class Conditions:
         self._unsteady = bool(wind.random or wind.gust_speed or wind.turbulence)
         self._ranges = randomize.factors()
         self._nominal = _nominal(engine) if randomize != Randomization() else None
+        self._drawn: dict[str, Block] = {}
+        if isinstance(randomize, Uncertainty):
+            stiffen = functools.partial(make_stiffest, randomize)
+            self._drawn = draw_parameters(engine, randomize, stiffen)
 
     def draw(self, envs: Indices, seeds: Seeds) -> None:
         engine, wind = self._engine, self._wind
@@ -40,6 +47,13 @@ class Conditions:
             places = (engine.blocks, engine.origins[envs], noise.scrambled(seeds, streams.WIND))
             air.draw(*places, self.steady[envs], self._airspeed[envs], setting)
         if self._nominal is not None:
+            if self._drawn:
+                chosen = noise.scrambled(seeds, streams.UNCERTAINTY) % DRAWS
+                for name, values in self._drawn.items():
+                    if name in self._nominal:
+                        self._nominal[name][envs] = values[chosen]
+                    else:
+                        engine.set(name, values[chosen], envs)
             _draw_vehicles(engine, self._nominal, envs, seeds, self._ranges)
 
 

@@ -4,8 +4,11 @@ Each keyword takes one of these, a dict of its fields, or True for a moderate de
 suits the vehicle's size.
 """
 
+import json
 import math
 from collections.abc import Mapping, Sequence
+from os import PathLike
+from pathlib import Path
 from typing import Annotated, Any, Self
 
 import numpy as np
@@ -13,7 +16,7 @@ from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
 from flapenv.tasks import scales
-from flapenv.vehicles.schema import Angle, NonNegative, Positive, Settings, Triple
+from flapenv.vehicles.schema import MAX_FILE_BYTES, Angle, NonNegative, Positive, Settings, Triple
 from flapenv.vehicles.vehicle import Vehicle
 
 Share = Annotated[float, Field(ge=0, le=0.9)]
@@ -78,8 +81,32 @@ class Randomization(Settings):
 
     def factors(self) -> NDArray[np.float64]:
         """The lowest and the highest factor on each field, the last on a wing's area."""
-        spreads = [sorted(s) if isinstance(s, tuple) else [1 - s, 1 + s] for _, s in self]
+        own = (getattr(self, name) for name in Randomization.model_fields)
+        spreads = [sorted(s) if isinstance(s, tuple) else [1 - s, 1 + s] for s in own]
         return np.array([*spreads[:-1], [1 - self.wing_damage, 1]])
+
+
+class Uncertainty(Randomization):
+    """Each episode first draws numbers of the vehicle file from a normal distribution."""
+
+    # Standard deviations in the file's units, by name; and how they go together, in that order.
+    parameters: Annotated[dict[str, NonNegative], Field(min_length=1, max_length=200)]
+    correlation: tuple[tuple[float, ...], ...] | None = None
+
+    @property
+    def matrix(self) -> NDArray[np.float64]:
+        return np.array(self.correlation or np.eye(len(self.parameters)), float)
+
+    @model_validator(mode="after")
+    def _check_correlation(self) -> Self:
+        count = len(self.parameters)
+        if self.correlation is not None and [*map(len, self.correlation)] != [count] * count:
+            raise ValueError(f"correlation must have {count} rows of {count}, like parameters")
+        matrix = self.matrix
+        sound = np.allclose(matrix, matrix.T) and np.allclose(matrix.diagonal(), 1)
+        if not sound or np.linalg.eigvalsh(matrix)[0] < -1e-6:
+            raise ValueError("correlation must be symmetric and positive, with a diagonal of 1")
+        return self
 
 
 class Sensors(Settings):
@@ -161,12 +188,25 @@ def _moderate(kind: type[Any], name: str, vehicles: Sequence[Vehicle]) -> dict[s
     return {key: value * size ** _POWERS.get(key, 0) for key, value in _MODERATE[kind].items()}
 
 
+def _read_json(path: Path) -> Any:
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise ValueError(f"{path} is over the limit of {MAX_FILE_BYTES:,} bytes")
+    try:
+        return json.loads(path.read_bytes())
+    except (ValueError, RecursionError):
+        raise ValueError(f"{path} is not JSON: give randomize= a fit's uncertainty.json") from None
+
+
 def read_option(kind: type[Any], name: str, value: object, vehicles: Sequence[Vehicle]) -> Any:
-    if value is None or isinstance(value, bool):
+    if kind is Randomization and isinstance(value, str | PathLike) and Path(value).is_file():
+        name, value = str(value), _read_json(Path(value))
+    if kind is Randomization and isinstance(value, Mapping) and "parameters" in value:
+        kind = Uncertainty
+    elif value is None or isinstance(value, bool):
         value = _moderate(kind, name, vehicles) if value else {}
     elif kind is Wind and isinstance(value, list | tuple | np.ndarray):
         value = {"steady": np.asarray(value).tolist()}
     elif not isinstance(value, kind | Mapping):
-        fields = ", ".join(kind.model_fields)
+        fields = ", ".join(kind.model_fields) + ", or a fit's file" * (kind is Randomization)
         raise ValueError(f"{name} must be True or a dict of {fields}, not {value!r}")
     return kind.parse(value, name)

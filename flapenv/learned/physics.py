@@ -12,7 +12,7 @@ from flapenv.engine.state import State
 from flapenv.engine.stepper import Stepper
 from flapenv.envs.core import Core
 from flapenv.envs.loop.settings import Loop
-from flapenv.envs.options import Randomization, Wind
+from flapenv.envs.options import Randomization, Uncertainty, Wind
 from flapenv.learned.shipped import SURROGATES, locate
 from flapenv.learned.standing_in import StandIn, Use
 from flapenv.tasks.base import Task
@@ -79,6 +79,12 @@ class Physics:
 
     def check(self, task: type[Task], mount: str, wind: Wind, randomize: Randomization) -> None:
         """Refuse what the chosen model would silently ignore."""
+        if isinstance(randomize, Uncertainty) and (
+            self._mujoco or self._own_aero or self.trained_vehicle or self._module is not None
+        ):
+            raise ValueError(
+                "only the fast engine on its blade elements can follow randomize's parameters"
+            )
         if self._own_aero and randomize.wing_damage:
             raise ValueError("an aero plug-in cannot see wing_damage: leave it out of randomize=")
         if self._loads is not None and self._own_aero:

@@ -115,7 +115,7 @@ def test_what_a_wing_that_never_twists_cannot_show_is_left_alone(capsys):
     text = Path("new.toml").read_text()
     assert "Not fitted: " in text
     assert preset.splitlines()[0] in text
-    written = tomllib.loads(text)["Wing"]["coefficients"]
+    written = tomllib.loads(text)["Wing"]["Coefficients"]
     assert (written["rotation"], written["rotational_drag"]) == (0.9, 1)
     assert written["lift"] == pytest.approx(TRUE["lift"], rel=0.05)
 
@@ -177,8 +177,10 @@ def test_free_flights_in_gusts_give_back_their_vehicle(flights, loads):
 
 def test_a_late_load_cell_is_noticed():
     data = measure(HOVERER, FORCES, runs=4, change=lambda load: np.roll(load, 2))
-    with pytest.warns(UserWarning, match=r"lag the motion by about (9\.|10)\S* ms"):
+    with pytest.raises(ValueError, match=r"lag the motion by about (9\.|10)\S* ms"):
         flapenv.calibrate(data, "new.toml", HOVERER)
+    result = flapenv.calibrate(data, "new.toml", HOVERER, fit=["wing.coefficients", "delay"])
+    assert result["extras"]["delay"] == pytest.approx(0.01, rel=0.05)
 
 
 @pytest.mark.parametrize(

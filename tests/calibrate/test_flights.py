@@ -29,13 +29,14 @@ def log_flights(folder, vehicle, flights=6, seconds=2.0, rename=str):
     options = {"sample_rate": 1700, "control_rate": 100, "duration": seconds + 1}
     envs = gym.make_vec("FlapHover-v0", num_envs=flights, vehicle=vehicle, **options)
     controller, rng = flapenv.controller("classic", envs), np.random.default_rng(0)
-    observation, state, rows = envs.reset(seed=0)[0], envs.unwrapped.state, []
+    observation, rows = envs.reset(seed=0)[0], []
     sent = stick = np.zeros(envs.action_space.shape)
     for _ in range(round(100 * seconds)):
         stick = 0.85 * stick + rng.normal(0, 0.08, stick.shape)
         acting, sent = sent, np.clip(controller(observation) + stick, -1, 1)
         observation, _, ended, _, _ = envs.step(acting.astype("f4"))
         assert not ended.any()
+        state = envs.unwrapped.state
         attitude = Rotation.from_quat(state.attitude, scalar_first=True)
         attitude *= Rotation.from_rotvec(rng.normal(0, 0.5, (flights, 3)), degrees=True)
         position = rng.normal(state.position, 1e-3)
@@ -47,7 +48,11 @@ def log_flights(folder, vehicle, flights=6, seconds=2.0, rename=str):
     table[:, :-1, 7:] = table[:, 1:, 7:].copy()
     files = [folder / f"flight{k}.npz" for k in range(flights)]
     for file, own in zip(files, table, strict=True):
-        np.savez(file, time_s=np.arange(len(own)) / 100, **dict(zip(names + commands, own.T, strict=True)))
+        np.savez(
+            file,
+            time_s=np.arange(len(own)) / 100,
+            **dict(zip(names + commands, own.T, strict=True)),
+        )
     mapping = {"columns": {name: {"column": name, "range": [-1, 1]} for name in commands}}
     flapenv.import_files(files, folder / "flights.zarr", mapping)
     return folder / "flights.zarr"
@@ -58,7 +63,9 @@ def test_eight_parameters_and_a_delay_come_back_from_noisy_flights(tmp_path):
     result = flapenv.calibrate(data, tmp_path / "new.toml", GUESS, fit=[*TRUE, "delay"])
     found = result["parameters"]
     for name, true in TRUE.items():
-        assert not found[name]["determined"] or found[name]["after"] == pytest.approx(true, rel=0.05)
+        assert not found[name]["determined"] or found[name]["after"] == pytest.approx(
+            true, rel=0.05
+        )
     assert sum(found[name]["determined"] for name in TRUE) >= 4
     assert not found["body.drag_area"]["determined"]  # a hover is too slow to show it
     assert result["extras"]["delay"] == pytest.approx(0.01, abs=5e-4)
