@@ -82,7 +82,7 @@ def beat(vehicles: Sequence[Vehicle], count: int, asked: Settings, names: Sequen
     engine.set("beat", SAMPLES_PER_BEAT)
     if asked.wind is not None:
         engine.set("mean_wind", np.outer(np.tile(asked.wind, len(vehicles)), [1, 0, 0]))
-    wave = engine.get("wave").reshape(*shape, -1, 4)
+    wave = engine.get("wave").astype(np.float64).reshape(*shape, -1, 4)
     cranks = np.isin(form.drives, form.cranks)
     if asked.voltage is not None:
         _set_voltage(first, wave, asked.voltage)

@@ -64,7 +64,7 @@ class Fitting:
         sums, free = np.delete(self._linear.products, part, axis=0).sum(axis=(0, 1)), found.free
         sums[:-1, -1] += sums[:-1, :-1] @ (self._at * ~free)  # those that are held go back
         changes = (self._at + self._step(sums, free, self._evidence.reach)) * free
-        return np.maximum(changes, self._unknowns.lowest)
+        return np.asarray(np.maximum(changes, self._unknowns.lowest))
 
     def _linearise(self, changes: Floats, guess: Any) -> Linear:
         trials, nudges = (
@@ -188,7 +188,7 @@ def _bounded(matrix: Floats, target: Floats, lowest: Floats) -> Floats:
     found = lsq_linear(
         root.T, np.linalg.solve(root, target / size), (lowest, np.inf), "bvls", 1e-14
     )
-    return np.maximum(found.x, lowest)
+    return np.asarray(np.maximum(found.x, lowest))
 
 
 def _jackknife(sums: Floats, groups: Floats) -> Floats:

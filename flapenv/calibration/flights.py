@@ -166,12 +166,13 @@ class Flights(Evidence):
                 table / np.sqrt(variance[..., None]),
                 float(np.exp(np.log(variance).mean())),
             )
-            return Linear(_by_piece(table), cost, 6 * len(table), lambda _: starts)
+            return Linear(_by_piece(table), cost, len(table), lambda _: starts)
         pieces = self._pieces
         starts = pieces.settled(trials[0]) if guess is None else guess
         table, cost, best, slopes = pieces.project(trials, nudges, starts)
         errors = table[..., -1]
-        self._alike = alike = max(np.mean(errors[:, 1:] * errors[:, :-1]) / np.mean(errors**2), 0)
+        alike = float(np.mean(errors[:, 1:] * errors[:, :-1]) / np.mean(errors**2))
+        self._alike = alike = max(alike, 0)
         independent = max(errors.size * (1 - alike) / (1 + alike), len(table))
         return Linear(_by_piece(table), cost, independent, lambda step: best + slopes @ step)
 
@@ -181,6 +182,7 @@ class Flights(Evidence):
         """
         self._disturbed = bool(self._alike > DISTURBED and self._drills)
         if self._disturbed:
+            self.slack = 0.5
             self.nudge = 0.04  # past what a mere shift in the wingbeat's phase would change
         return self._disturbed
 

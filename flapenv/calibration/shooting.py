@@ -33,7 +33,7 @@ class Log(NamedTuple):
     commands: Floats  # (rows, actions)
 
     def part(self, rows: slice) -> "Log":
-        return Log(self.episode, *(values[rows] for values in self[1:]))  # type: ignore[index]
+        return Log(self.episode, *(values[rows] for values in self[1:]))
 
 
 def lead_rows(vehicle: Vehicle, period: float) -> int:

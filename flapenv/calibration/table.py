@@ -40,6 +40,7 @@ QUANTITIES = {
     "electrical_power": ("W", "power"),
     "aerodynamic_power": ("W",),
 }
+_SETTINGS: Sequence[str] = [*QUANTITIES][:6]
 _OWN_UNITS = {
     "Hz": {"": 1.0, "hz": 1.0, "khz": 1e3, "rpm": 1 / 60},
     "V": {"": 1.0, "v": 1.0, "volt": 1.0, "volts": 1.0, "mv": 1e-3, "kv": 1e3},
@@ -91,9 +92,9 @@ def _read(path: Path) -> tuple[dict[str, Floats], list[str]]:
             raise ValueError(f"{table.where(k)} has no unit that is clear: end it in {choices}")
         if quantity in found:
             raise ValueError(f"{table.where(k)} is a second column of {quantity}: keep one")
-        found[quantity] = (
-            table.angles(k, size * values, turns=1) if unit == "rad" else size * values
-        )
+        found[quantity] = np.asarray(size * values, float)
+        if unit == "rad":
+            table.angles(k, found[quantity], turns=1)
     if unused:
         assumed.append(f"{', '.join(unused)} can be left out")
     return found, assumed
@@ -105,10 +106,7 @@ class MeansTable(Evidence):
     def __init__(self, path: Path, vehicle: Vehicle, loads: Collection[str] | None) -> None:
         given, self.assumed = _read(path)
         drive = bench.drive_of(vehicle)
-        self._shown = {
-            n: given[n] for n in ("frequency", "voltage", "voltage_amplitude") if n in given
-        }
-        self._shown |= {n: given[n] for n in ("throttle", "airspeed", "wind_x") if n in given}
+        self._shown = {name: given[name] for name in _SETTINGS if name in given}
         for old, new, factor in (
             ("airspeed", "wind_x", -1.0),
             ("amplitude", "stroke", 2.0),
@@ -160,7 +158,9 @@ class MeansTable(Evidence):
         self.held_out = evidence.IN_TURN.format(min(PARTS, self.count))
         self.floor = MIN_EFFECT**2 * float(np.square(self._measured).sum())
         self.defaults = ["*.coefficients.lift"] * bool(forces.any())
-        self.defaults += ["*.coefficients.drag", *bench.drive_parameters(vehicle)]
+        # A stroke alone cannot tell the air's drag from the drive's damping.
+        self.defaults += ["*.coefficients.drag"] * (self.names != ["stroke"] or drive == "crank")
+        self.defaults += bench.drive_parameters(vehicle)
         if "electrical_power" in self.names:
             self.defaults += present(vehicle, ["*.motor.resistance", "*.piezo.capacitance"])
         measured, (model,) = self.compare([Trial(vehicle, {})])

@@ -8,7 +8,7 @@ from flapenv.aero.kinematics import Floats
 from flapenv.calibration.evidence import Evidence, relative_error
 from flapenv.calibration.unknowns import Unknowns
 
-FACTORS = {"lift": (1 / 3, 3), "drag": (0.2, 4), "zero_lift_drag": (0, 10)}
+FACTORS = {"lift": (1 / 3, 3), "drag": (0.25, 3), "zero_lift_drag": (0, 10)}
 OTHER_FACTORS = (0, 4)
 ONE_OR_BOTH = (0.58, 1.72)  # past these, a factor suggests a load of twice or half as many wings
 MAX_RATIO, MAX_SHIFT = 10, 5  # of any other number to the file's; or as a change in its unknown
