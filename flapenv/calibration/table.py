@@ -129,6 +129,8 @@ class MeansTable(Evidence):
         hertz = given.get("frequency")
         if drive != "crank" or volts is None:
             given.pop("frequency", None)
+        else:
+            self._shown.pop("frequency", None)
         swing = given.pop("stroke") / 2 if drive == "servo" and "stroke" in given else None
         self._settings = bench.Settings(hertz, volts, swing, given.pop("wind_x", None))
         if not self._shown or not given:

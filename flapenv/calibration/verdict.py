@@ -12,6 +12,7 @@ FACTORS = {"lift": (1 / 3, 3), "drag": (0.25, 3), "zero_lift_drag": (0, 10)}
 OTHER_FACTORS = (0, 4)
 ONE_OR_BOTH = (0.58, 1.72)  # past these, a factor suggests a load of twice or half as many wings
 MAX_RATIO, MAX_SHIFT = 10, 5  # of any other number to the file's; or as a change in its unknown
+DOUBTFUL_RATIO = 3
 UNEXPLAINED = 0.5
 WORSE, WORSE_BY = 1.25, 0.03  # a ratio of errors, and a share of the load
 MEAN_ERROR = 0.1
@@ -99,6 +100,12 @@ def doubts(unknowns: Unknowns, changes: Floats) -> list[str]:
         found.append(
             f"{', '.join(zeros)} fell to zero: the model lacks something that the data show"
         )
+    for unknown, change in zip(unknowns.each, changes, strict=True):
+        if unknown.scale is None and abs(change) > math.log(DOUBTFUL_RATIO):
+            found.append(
+                f"{unknown.name} is {math.exp(change):.2g} times the file's: unless that was a "
+                "guess, it stands in for something that the model lacks"
+            )
     if not 0.55 < (lift := factors.get("lift", 1)) < 1.8:
         found.append(f"lift is {lift:.2f} times the model's: is the load of one wing, or of both?")
     return found
