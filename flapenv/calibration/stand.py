@@ -204,7 +204,7 @@ class Case:
     def _table(self, loads: dict[str, Floats]) -> Floats:
         return np.asarray(np.column_stack(list(loads.values()))[self._rows] / self.arms)
 
-    def _air_load(self, vehicle: Vehicle) -> Floats:
+    def air_load(self, vehicle: Vehicle) -> Floats:
         air, wing, wings = vehicle.air, vehicle.wing, self._episode.wings
         fluid, kept = (air.density, air.kinematic_viscosity), slice(None, None, self._refined)
         forces: dict[str, Floats] = {}
@@ -252,7 +252,7 @@ class Case:
         return 0.0 if cell == "tared" else np.tensordot(CELLS[cell], self._own_loads(vehicle), 1)
 
     def model(self, trial: Trial, cell: str) -> Floats:
-        loads = self._air_load(trial.vehicle) + self.own_load(trial.vehicle, cell)
+        loads = self.air_load(trial.vehicle) + self.own_load(trial.vehicle, cell)
         if delay := trial.extras.get("delay"):
             loads = CubicSpline(self.time, loads)(np.clip(self.time - delay, *self.time[[0, -1]]))
         return loads

@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from flapenv.aero.kinematics import Floats, Kinematics, wing_axes
-from flapenv.calibration.fit import Case
+from flapenv.calibration.stand import Case
 from flapenv.datasets.measured import SIDES, Measured, Measurements
 from flapenv.engine.batch import SAMPLES_PER_BEAT
 from flapenv.engine.fields import Field, Role
@@ -135,7 +135,7 @@ def _labelled(episode: Measured, vehicle: Vehicle) -> tuple[Floats, Floats, Floa
     arms = np.tile(np.repeat([1, vehicle.wing.gyration_radius], 3), len(sides))
     names = [f"{k}_{side}_{a}" for side in sides for k in ("force", "moment") for a in WING_AXES]
     everything = Case(replace(episode, loads=dict.fromkeys(names, np.zeros(count))), vehicle, 0)
-    known = arms * everything.model(np.array([factor for _, factor in vehicle.wing.coefficients]))
+    known = arms * everything.air_load(vehicle)
     kept = slice(count - episode.margin - len(known), count - episode.margin)
     elements = np.zeros((count, len(names)))
     elements[kept] = known
