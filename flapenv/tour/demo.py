@@ -24,7 +24,8 @@ from flapenv.training.dynamics import train_dynamics
 # Each training's budget, which one core spends in about 30 s and 10 s.
 WINDOWS = {"forward": 3_000_000, "inverse": 1_000_000}
 EXPLORED = 2  # times as many flights as of FlapKAD's
-TRIED = 100  # flights under feedback, at most, in the loop and at each delay
+TRIED = 100  # flights under feedback, at most
+SEEDS = 400  # at each delay, at most: with 100, a margin is only known to a fifth
 DELAYS_MS = (0, 25, 50, 75, 100, 125, 150, 200)
 
 
@@ -60,7 +61,7 @@ def demo(
     }
     forward, tried = folder / "forward", min(TRIED, max(2, episodes // 10))
     loop = close_the_loop("inverse", forward, tried)
-    timing = _study(folder, tried, progress)
+    timing = _study(folder, min(SEEDS, 2 * episodes // 5), progress)
     replay, tracking = replay_commands(data, forward), follow_flights(data, folder / "inverse")
     both = follow_flights(data, folder / "inverse", surrogate=forward).against(tracking)
     result = {
