@@ -105,7 +105,7 @@ def build(
         aero: "blade-element", "vortex-lattice", or a `LoadModel` of your own.
         surrogate: A learned model to fly: a shipped name, a checkpoint's folder or a Torch module.
         wind: True, a steady (x, y, z) in m/s, or the fields of `Wind` as a dict.
-        randomize: True, or the fields of `Randomization`.
+        randomize: True, the fields of `Randomization` or `Uncertainty`, or a JSON file of them.
         sensors: True, or the fields of `Sensors`.
         loop: The fields of `Loop`, a TOML file of them, or a list with one for each env.
         ground: The floor's height in m.

@@ -42,16 +42,21 @@ def calibrate(
     episodes: int | None = None,
     progress: bool = False,
 ) -> dict[str, Any]:
-    """Write `vehicle`, by default the dataset's own, to `out` with numbers fitted to `data`.
-
-    data: a dataset of loads or of free flights, or a file with a table of means.
-    fit: parameters by their names in the vehicle file, or `delay`. The default suits the data.
-    loads: the channels or columns to fit, by default all.
-    cell: whether the loads are "tared", "zeroed" with the wings on, or "raw". By default inferred.
-    episodes: at most so many are fitted, and as many others held out; by default 100.
+    """Write a vehicle's file again, with numbers fitted to measurements.
 
     A folder beside `out` gets a page of the fit, and its uncertainties for `randomize=`. Errors are
     rms(model - measured) / rms(measured). An implausible fit raises a ValueError with its cause.
+
+    Args:
+        data: A dataset of loads or of free flights, or a file with a table of means.
+        out: The new TOML file.
+        vehicle: The one to start from, by default the dataset's own.
+        fit: Parameters by their names in the vehicle file, or `delay`. The default suits the data.
+        loads: The channels or columns to fit, by default all.
+        cell: Whether the loads are "tared", "zeroed" with the wings on, or "raw". By default this
+            is inferred.
+        episodes: At most so many are fitted, and as many others held out; by default 100.
+        progress: Show a progress bar.
     """
     refuse_existing(out := Path(out))
     fit, loads = ([each] if isinstance(each, str) else each for each in (fit, loads))

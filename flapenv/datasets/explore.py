@@ -56,8 +56,14 @@ def explore(
 ) -> dict[str, Any]:
     """Write a dataset from which `train_dynamics` can learn the vehicle of this task.
 
-    The vehicle, actions, mount and physics are those of the env with these `keywords`. Two thirds
-    of the flights meet gusts, which `wind` makes stronger. The dataset depends on the seed alone.
+    Args:
+        path: The new dataset's folder. Its contents depend on the seed alone.
+        task: A short name such as "hover", an env's id, or your own `Task`.
+        episodes: By default some thousands, or far fewer where a plug-in gives the loads.
+        wind: Two thirds of the flights meet gusts, and this makes them stronger.
+        randomize: As in an env, but True varies the vehicle half as widely again.
+        **keywords: Those of `gym.make`, which give the vehicle, actions, mount and physics. The
+            other arguments are those of `collect`.
     """
     checks.whole("seed", seed, 0, 2**28 - 1)
     task, keywords = task_id(task), naming.given_keywords(keywords)

@@ -87,9 +87,13 @@ class Randomization(Settings):
 
 
 class Uncertainty(Randomization):
-    """Each episode first draws numbers of the vehicle file from a normal distribution."""
+    """Each episode first draws numbers of the vehicle file from a normal distribution.
 
-    # Standard deviations in the file's units, by name; and how they go together, in that order.
+    Attributes:
+        parameters: Standard deviations in the file's units, by name.
+        correlation: How they go together, as a matrix in that order.
+    """
+
     parameters: Annotated[dict[str, NonNegative], Field(min_length=1, max_length=200)]
     correlation: tuple[tuple[float, ...], ...] | None = None
 

@@ -5,6 +5,8 @@ import io
 import json
 import re
 import shlex
+import socket
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -19,25 +21,46 @@ SMALLER = {
     "train": "--windows 3000",
     "evaluate": "--episodes 2 --beats 4",
     "timing": "--seeds 4",
+    "serve": "--port {port} --lockstep",  # a busy machine must not decide the flight
 }
 
 
+def free_port():
+    with socket.socket(type=socket.SOCK_DGRAM) as probe:
+        probe.bind(("127.0.0.1", 0))
+        return str(probe.getsockname()[1])
+
+
+def run(line, port, background):
+    """One line of shell. Returns the result of a `flapenv` command, under its name."""
+    program, *words = shlex.split(line)
+    if words == ["&"]:
+        client = background.enter_context(subprocess.Popen([program, port]))
+        background.callback(client.kill)
+        return {}
+    if program != "flapenv":
+        subprocess.run([program, *words], check=True)
+        return {}
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        assert main([*words, *SMALLER.get(words[0], "").format(port=port).split(), "--json"]) == 0
+    return {words[0]: json.loads(printed.getvalue())}
+
+
 def follow(page, folder):
-    """Do what each block says. Returns the commands' results by name, and what Python printed."""
-    results, names = {}, {}
+    """Do what each block says. Returns the commands' results, and what Python printed."""
+    results, port = {}, free_port()
     blocks = re.findall(r"^```(\w+) ?(\S*)\n(.*?)^```$", (DOCS / page).read_text(), re.S | re.M)
-    for language, file, code in blocks:
-        steps = map(shlex.split, code.splitlines()) if language == "sh" else [[language]]
-        for words in steps:
-            with contextlib.chdir(folder), contextlib.redirect_stdout(io.StringIO()) as printed:
-                if language == "toml":
-                    Path(file).write_text(code)
-                elif language == "python":
-                    exec(compile(code, page, "exec"), names)
-                    results["python"] = printed.getvalue()
-                else:
-                    assert main([*words[1:], *SMALLER.get(words[1], "").split(), "--json"]) == 0
-                    results[words[1]] = json.loads(printed.getvalue())
+    with contextlib.chdir(folder), contextlib.ExitStack() as background:
+        for language, file, code in blocks:
+            if language == "toml":
+                Path(file).write_text(code)
+            elif language == "python":
+                with contextlib.redirect_stdout(io.StringIO()) as printed:
+                    exec(compile(code, page, "exec"), {})
+                results["python"] = printed.getvalue()
+            else:
+                for line in code.splitlines():
+                    results |= run(line, port, background)
     return results
 
 
@@ -65,3 +88,11 @@ def test_a_surrogate_is_learned_judged_and_timed(first, folder):
     margins = results["timing"]["delay_margin_ms"]
     assert margins.keys() == {"physics", "learned"} and 20 < margins["physics"] < 160
     assert (folder / "delays/timing.html").exists()
+
+
+def test_logs_calibrate_the_robot_and_its_c_flies(first, folder):
+    results = follow("tutorial-board.md", folder)
+    mass = flapenv.load_vehicle(folder / "calibrated.toml").body.mass
+    assert mass == pytest.approx(0.032, rel=0.005)
+    assert results["serve"]["end_reason"] == "time_limit"
+    assert (folder / "run/loop.toml").exists()
