@@ -125,8 +125,11 @@ def read_calls(
                 room, detail = most / kinds, MAX_DETAILED / kinds
                 shares = (min(1.0, room / rows), min(1.0, detail / min(room, rows)))
                 for split in ("train", "val")[: 2 - source.added] if source in some else ():
-                    if len(episodes := np.flatnonzero(part.splits == split)):
-                        splits[split].add(_calls(own, part, episodes, shares, in_order, random))
+                    episodes = np.flatnonzero(part.splits == split)
+                    if len(episodes) and (
+                        calls := _calls(own, part, episodes, shares, in_order, random)
+                    ):
+                        splits[split].add(calls)
     if any(store.count < FEWEST_CALLS for splits in stores for store in splits.values()):
         raise ValueError("too few or too short episodes: collect at least 20, of several wingbeats")
     return [{split: store.calls() for split, store in splits.items()} for splits in stores]
@@ -176,7 +179,7 @@ def _calls(
     shares: tuple[float, float],
     in_order: bool,
     random: np.random.Generator,
-) -> Calls:
+) -> Calls | None:
     """Calls follow each other from some offset into an episode. An env's own offset is 0."""
     span, (share, detail) = own.span, shares
     count = math.ceil(share * span)
@@ -188,6 +191,8 @@ def _calls(
     chance = random.random((len(starts), 1) if in_order else starts.shape)
     kept = (chance < share * span / count) | ((starts == 0) & (not in_order))
     kept = kept & (starts + span < part.lengths[flights])
+    if not kept.any():
+        return None
 
     # Of each sample of the stride, the share of each part that it makes up.
     edges = np.arange(1, own.parts + 1)[:, None] - np.arange(span + 1) * own.parts / span
@@ -211,6 +216,7 @@ def _calls(
     period = part.fixed["sample_period"][0, 0]
     ends = own.change(start, part.at(flights, rows + span), span * period)
     detailed = np.flatnonzero(random.random(len(rows)) < detail)
+    detailed = detailed if len(detailed) else np.zeros(1, int)
     first, samples = rows[detailed].repeat(span), np.tile(np.arange(1, span + 1), len(detailed))
     places = flights[detailed].repeat(span)
     seconds = samples[:, None].astype(np.float32) * period

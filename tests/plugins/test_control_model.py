@@ -142,7 +142,7 @@ def test_train_makes_a_controller_that_closes_the_loop(tmp_path, capsys):
         ("FlapKAD-v0", {"mount": "fixed"}, "inverse", "trained with mount='free'"),
         ("FlapKAD-v0", {"vehicle": "hummingbird"}, "inverse", "vehicle"),
         ("FlapKAD-v0", {}, MODELS / "ornithopter-wake", "is a load model"),
-        ("FlapKAD-v0", {}, "inverted", "unknown controller.*classic, inverse"),
+        ("FlapKAD-v0", {}, "inverted", "unknown controller.*classic, .*inverse"),
     ],
 )
 def test_a_controller_for_another_env_is_refused(task, keywords, source, message):

@@ -28,7 +28,7 @@ def wobble(observation):
 @pytest.mark.parametrize("name", SHIPPED)
 def test_a_shipped_model_is_of_the_present_preset(name):
     trained = surrogates.load_any(MODELS / name).description.vehicle
-    assert flapenv.load_vehicle(trained) == flapenv.load_vehicle("ornithopter")
+    assert flapenv.load_vehicle(trained) == flapenv.load_vehicle(trained["name"])
 
 
 @pytest.mark.parametrize("engine", ["fast", "mujoco"])
@@ -143,7 +143,7 @@ def test_another_mass_is_allowed_and_another_wing_is_not():
         ({"surrogate": "ornithopter"}, "unknown surrogate.*ornithopter-wake"),
         ({"surrogate": WAKE, "aero": "vortex-lattice"}, "both supply the loads"),
         ({"surrogate": WAKE, "sample_rate": 4.59 * 96}, "pass sample_rate=220.32"),
-        ({"surrogate": MODELS / "inverse-force"}, "is a controller"),
+        ({"surrogate": MODELS / "inverse-force"}, "is a control model.*give a controller to"),
     ],
 )
 def test_refusals(keywords, message):
