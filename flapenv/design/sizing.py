@@ -41,15 +41,20 @@ def optimize_design(
     speed: float | None = None,
     out: str | PathLike[str] | None = None,
 ) -> dict[str, Any]:
-    """The best design within bounds. The new folder `out` gets its file, a page and the result.
-
-    vary: (low, high) in the file's units, by names such as `wing.flap.spring`, and `wing.length`
-        in metres, which scales the wings and their mass. Names joined by commas take one value.
-    objective: the least "power", electrical if the file gives it, or the longest "endurance".
-    margin: the share of every drive's voltage, torque and travel that steady flight leaves unused.
-    speed: of level flight in m/s, by default the vehicle's own. Zero is hover.
+    """The best design within bounds.
 
     `CannotFly` says why, if no design is found that trims, keeps the margin and passes its flights.
+
+    Args:
+        vehicle: The one to start from.
+        vary: (low, high) in the file's units, by names such as `wing.flap.spring`, and
+            `wing.length` in metres, which scales the wings and their mass. Names joined by commas
+            take one value.
+        objective: The least "power", electrical if the file gives it, or the longest "endurance".
+        margin: The share of every drive's voltage, torque and travel that steady flight leaves
+            unused.
+        speed: Of level flight in m/s, by default the vehicle's own. Zero is hover.
+        out: A new folder for the design's file, a page and the result.
     """
     base = load_vehicle(vehicle)
     require_airframe(base, "a design")
