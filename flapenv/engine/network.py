@@ -4,24 +4,20 @@ Its weights are too many to compile in. They lie in a table of steps, which work
 memory. Each lane's sums have one order, so results depend on neither the batch nor the threads.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numba
 import numpy as np
-from llvmlite import ir
-from numba.core import cgutils
-from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from flapenv.compiler.library import LANES
+from flapenv.engine.dense import VECTOR, Code, after, dense, native, pack, pointer_to, stack
 from flapenv.engine.layout import Block, offset
 from flapenv.jit import ONE, ZERO, callback, f32, inline
 
-_TILE = 8  # sums in flight, which keep two multipliers busy
 _READ, _WRITE, _DENSE, _SPARSE, _SUM_AND_DIFFERENCE, _SILU, _PEAK = range(7)
 _ADDRESS, _RUNNING = offset("network_address"), offset("running")
-_POINTER, _VECTOR = numba.types.CPointer(numba.float32), ir.VectorType(ir.FloatType(), LANES)
 
 
 class Steps:
@@ -50,11 +46,9 @@ class Steps:
 
     def dense(self, values: range, matrix: NDArray[Any], bias: Any = 0.0) -> range:
         """values @ matrix + bias"""
-        width = matrix.shape[1]
-        tiles = np.zeros((1 + len(values), -(-width // _TILE) * _TILE))
-        tiles[0, :width], tiles[1:, :width] = bias, matrix
-        numbers = tiles.reshape(len(tiles), -1, _TILE).swapaxes(0, 1)
-        return self._add(_DENSE, values, self._new(tiles.shape[1]), numbers)[:width]
+        numbers = pack(matrix, bias)
+        target = self._new(len(numbers) // (1 + len(values)))
+        return self._add(_DENSE, values, target, numbers)[: matrix.shape[1]]
 
     def sparse(self, values: Sequence[int], matrix: NDArray[Any], bias: Any = 0.0) -> range:
         """The same, where the matrix is mostly zeros."""
@@ -87,97 +81,22 @@ def address(table: Block) -> list[int]:
     return [table.ctypes.data >> shift & 0xFFFFFF for shift in (0, 24, 48)]
 
 
-class _Code:
-    """An LLVM builder with whole rows for its values."""
-
-    def __init__(self, builder: Any) -> None:
-        self.builder = builder
-
-    def at(self, pointer: Any, index: Any) -> Any:
-        return self.builder.gep(
-            pointer, [ir.IntType(64)(index) if isinstance(index, int) else index]
-        )
-
-    def row(self, pointer: Any, index: Any = 0) -> Any:
-        return self.at(self.builder.bitcast(pointer, _VECTOR.as_pointer()), index)
-
-    def load(self, pointer: Any, index: Any = 0) -> Any:
-        return self.builder.load(self.row(pointer, index), align=4)
-
-    def store(self, value: Any, pointer: Any, index: Any = 0) -> None:
-        self.builder.store(value, self.row(pointer, index), align=4)
-
-    def spread(self, pointer: Any, index: Any = 0) -> Any:
-        number = self.builder.load(self.at(pointer, index))
-        first = self.builder.insert_element(_VECTOR(None), number, ir.IntType(32)(0))
-        return self.builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LANES)(None))
-
-    def call(self, name: str, *values: Any) -> Any:
-        kind = ir.FunctionType(_VECTOR, [_VECTOR] * len(values))
-        name = f"llvm.{name}.v{LANES}f32"
-        return self.builder.call(
-            cgutils.get_or_insert_function(self.builder.module, kind, name), values
-        )
-
-
-def _native(result: Any, *kinds: Any) -> Callable[[Callable[..., Any]], Any]:
-    """Make a function of a `_Code` and of LLVM values one that Numba calls with a tuple of them."""
-
-    def decorate(emit: Callable[..., Any]) -> Any:
-        def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            made = emit(_Code(builder), *cgutils.unpack_tuple(builder, arguments[0]))
-            return context.get_dummy_value() if made is None else made
-
-        return intrinsic(lambda context, values: (result(numba.types.Tuple(kinds)), build))
-
-    return decorate
-
-
-@_native(_POINTER, numba.int64)
-def _pointer_to(code: _Code, place: Any) -> Any:
-    return code.builder.inttoptr(place, ir.FloatType().as_pointer())
-
-
-@_native(_POINTER, _POINTER, numba.int64)
-def _after(code: _Code, pointer: Any, count: Any) -> Any:
-    return code.at(pointer, count)
-
-
-@_native(_POINTER, numba.int64)
-def _stack(code: _Code, rows: Any) -> Any:
-    return code.builder.bitcast(code.builder.alloca(_VECTOR, rows), ir.FloatType().as_pointer())
-
-
-@_native(numba.void, _POINTER, _POINTER, _POINTER, numba.int64)
-def _tile(code: _Code, target: Any, source: Any, weights: Any, count: Any) -> None:
-    builder = code.builder
-    sums = [cgutils.alloca_once_value(builder, code.spread(weights, k)) for k in range(_TILE)]
-    with cgutils.for_range(builder, count) as loop:
-        value = code.load(source, loop.index)
-        own = code.at(weights, builder.mul(loop.index, loop.index.type(_TILE)))
-        for k, total in enumerate(sums):
-            weight = code.spread(own, _TILE + k)
-            builder.store(code.call("fmuladd", weight, value, builder.load(total)), total)
-    for k, total in enumerate(sums):
-        code.store(builder.load(total), target, k)
-
-
-@_native(numba.void, _POINTER, _POINTER, _POINTER)
-def _add_multiple(code: _Code, target: Any, source: Any, factor: Any) -> None:
+@native(numba.void)
+def _add_multiple(code: Code, target: Any, source: Any, factor: Any) -> None:
     code.store(
         code.call("fmuladd", code.spread(factor), code.load(source), code.load(target)), target
     )
 
 
-@_native(numba.void, _POINTER, _POINTER)
-def _keep_peak(code: _Code, target: Any, source: Any) -> None:
+@native(numba.void)
+def _keep_peak(code: Code, target: Any, source: Any) -> None:
     new, old = code.call("fabs", code.load(source)), code.load(target)
     code.store(code.builder.select(code.builder.fcmp_ordered(">", new, old), new, old), target)
 
 
-@_native(numba.void, _POINTER, _POINTER, _POINTER)
-def _copy_where(code: _Code, target: Any, source: Any, mask: Any) -> None:
-    chosen = code.builder.fcmp_ordered(">", code.load(mask), _VECTOR(None))
+@native(numba.void)
+def _copy_where(code: Code, target: Any, source: Any, mask: Any) -> None:
+    chosen = code.builder.fcmp_ordered(">", code.load(mask), VECTOR(None))
     code.store(code.builder.select(chosen, code.load(source), code.load(target)), target)
 
 
@@ -194,32 +113,30 @@ def _silu(x: float) -> float:
 @callback
 def run(b: Block) -> None:
     low, middle, high = int(b[_ADDRESS]), int(b[_ADDRESS + LANES]), int(b[_ADDRESS + 2 * LANES])
-    table = _pointer_to((low | middle << 24 | high << 48,))
-    scratch, step = _stack((int(table[0]),)), _after((table, 2))
+    table = pointer_to((low | middle << 24 | high << 48,))
+    scratch, step = stack((int(table[0]),)), after((table, 2))
     for i in range(LANES):
         scratch[i] = ONE
     for _ in range(int(table[1])):
         kind, inputs, outputs, size = int(step[0]), int(step[2]), int(step[4]), int(step[5])
-        source = _after((b if kind == _READ else scratch, LANES * int(step[1])))
-        target = _after((b if kind == _WRITE else scratch, LANES * int(step[3])))
-        numbers, step = _after((step, 6)), _after((step, 6 + size))
+        source = after((b if kind == _READ else scratch, LANES * int(step[1])))
+        target = after((b if kind == _WRITE else scratch, LANES * int(step[3])))
+        numbers, step = after((step, 6)), after((step, 6 + size))
         if kind == _READ:
             for i in range(LANES * inputs):
                 target[i] = source[i]
         elif kind == _WRITE:
             for i in range(0, LANES * inputs, LANES):
-                _copy_where((_after((target, i)), _after((source, i)), _after((b, _RUNNING))))
+                _copy_where((after((target, i)), after((source, i)), after((b, _RUNNING))))
         elif kind == _DENSE:
-            for k in range(0, outputs, _TILE):
-                weights = _after((numbers, k * (1 + inputs)))
-                _tile((_after((target, LANES * k)), source, weights, inputs))
+            dense(target, source, numbers, (inputs, outputs), inputs, None)
         elif kind == _SPARSE:
             for i in range(LANES * outputs):
                 target[i] = ZERO
             for k in range(0, size, 3):
-                total = _after((target, LANES * int(numbers[k + 1])))
-                value = _after((scratch, LANES * int(numbers[k])))
-                _add_multiple((total, value, _after((numbers, k + 2))))
+                total = after((target, LANES * int(numbers[k + 1])))
+                value = after((scratch, LANES * int(numbers[k])))
+                _add_multiple((total, value, after((numbers, k + 2))))
         elif kind == _SUM_AND_DIFFERENCE:
             for i in range(LANES * inputs):
                 source[i], target[i] = source[i] + target[i], source[i] - target[i]
@@ -228,4 +145,4 @@ def run(b: Block) -> None:
                 target[i] = _silu(target[i])
         else:
             for i in range(0, LANES * inputs, LANES):
-                _keep_peak((target, _after((source, i))))
+                _keep_peak((target, after((source, i))))

@@ -35,6 +35,7 @@ from flapenv.reports.folders import result_folder, to_json
 from flapenv.tasks.signals import Unlimited
 from flapenv.vehicles.vehicle import Vehicle
 from flaplog.files import new_folder
+from surrogates.logged.model import LoggedDynamics
 from surrogates.stepwise.dynamics import DynamicsModel
 from surrogates.stepwise.loads import LoadNetwork
 
@@ -68,6 +69,11 @@ def evaluate(
     model = surrogate
     if isinstance(surrogate, str | PathLike):
         model = surrogates.load_any(locate("surrogate", surrogate, SURROGATES))
+    if isinstance(model, LoggedDynamics):
+        raise ValueError(
+            "this model was learned from flight logs, so there is no physics to fly beside it: "
+            "give --flights, a dataset of logged flights for it to forecast"
+        )
     if not isinstance(model, surrogates.Checkpoint | LoadNetwork | DynamicsModel):
         raise ValueError("evaluate takes a trained model of a vehicle's dynamics or of its loads")
     dynamics = isinstance(model, DynamicsModel)
@@ -189,8 +195,9 @@ def step_cost(
     clock = np.arange(samples, dtype=float) * engine.sample_period
     angles = stroke_program(engine.vehicles[0], clock, np.zeros(1, np.int64), False)[0]
     actions = engine.vehicles[0].tree.scale_angles(angles).astype(np.float32)
-    if engine.action == "wingbeat":
-        actions = np.zeros((samples, len(engine.action_names)), np.float32)
+    if engine.action == "wingbeat":  # not zeros, which a dynamics model would skip
+        shape = (samples, len(engine.action_names))
+        actions = np.random.default_rng(0).uniform(-0.05, 0.05, shape).astype(np.float32)
     actions = actions[:: env.core.step_samples]
     actions = actions[:, None].repeat(count, axis=1) if count else actions
     costs, began = list[float](), time.process_time()

@@ -120,6 +120,20 @@ def test_a_flight_depends_on_neither_batch_nor_copying():
     np.testing.assert_array_equal(many.step(actions[3, [19] * 21])[0], together[3, [19] * 21])
 
 
+def test_skipping_inputs_at_rest_changes_no_bit():
+    """Alone, its actions and their changes are skipped. Its neighbour's make them count."""
+    actions, loops = wobble(3, 2), [{"actuator_delay_ms": delay} for delay in (0, 5)]
+    actions[:, 0] = 0
+    both = gym.make_vec("FlapHover-v0", 2, surrogate=HUMMINGBIRD, loop=loops)
+    alone = gym.make_vec("FlapHover-v0", 1, surrogate=HUMMINGBIRD)
+    for envs in (both, alone):
+        trace(envs, actions[:, : envs.num_envs])
+    for name in ("position", "velocity", "wing_force", "novelty"):
+        np.testing.assert_array_equal(getattr(alone.state, name), getattr(both.state, name)[:1])
+    resting = [(~e.core.engine.get("even_inputs").any(axis=0)).sum() for e in (both, alone)]
+    assert 15 < resting[0] < resting[1] - 15  # traits and gusts, and then the actions too
+
+
 def test_heading_place_and_steady_wind_are_exact_and_so_is_the_mirror():
     wind = np.array([3.0, -2.0, 0.5])
     calm, windy = (

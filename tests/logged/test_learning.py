@@ -143,6 +143,11 @@ def test_flights_unlike_the_training_logs_are_refused(model, logs, change, messa
         evaluate_flights(model, change(flaplog.open(logs)), tmp_path / "report")
 
 
+def test_evaluate_asks_for_flights(model, tmp_path, capsys):
+    assert main(["evaluate", "--surrogate", model, "--out", str(tmp_path / "out")]) == 1
+    assert "give --flights" in capsys.readouterr().err
+
+
 def test_options_that_would_do_nothing_are_refused(model, logs, tmp_path, capsys):
     out = ["--out", str(tmp_path / "out")]
     assert main(["train", str(logs), "--task", "dynamics", "--epochs", "3", *out]) == 1

@@ -31,7 +31,7 @@ def programs(s: Symbols) -> Programs:
         "clocks": clocks(s),
         "measure": only_running(s, measure(s)),
         "launch": only_running(s, {f"mean_{name}": s.column(name) for name in _AVERAGED}),
-        "account": _account(s),
+        "account": account(s),
     }
 
 
@@ -117,7 +117,7 @@ def _runge_kutta(s: Symbols) -> Programs:
     return {"stage_0": first, "stage_1": second, "stage_2": third, "stage_3": last}
 
 
-def _account(s: Symbols) -> dict[str, SX]:
+def account(s: Symbols) -> dict[str, SX]:
     """Add the finished sample to the step's means, and end the episodes that have met a limit."""
     flown, means = s.flown + s.running, {}
     for name in _AVERAGED:

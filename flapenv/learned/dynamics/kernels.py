@@ -4,98 +4,50 @@ Each routine takes a table of offsets and sizes, which `stepper.py` fills in the
 depends on another, so neither does a flight on its batch.
 """
 
-from collections.abc import Callable
-from typing import Any, cast
+from typing import Any
 
 import numba
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
-from numba.extending import intrinsic
-from numpy.typing import NDArray
 
 from flapenv.compiler.library import LANES
+from flapenv.engine.dense import GROUP, Code, after, any_lane, dense, native, new_list, stack
 from flapenv.engine.layout import Block, Indices, offset
 from flapenv.engine.wind import move_on
 from flapenv.jit import HALF, ONE, ZERO, f32, inline, routine
 from flapenv.vectors import clip
 
-GROUP = 4  # outputs of each half that are summed at once: enough to keep the multipliers busy
+LINE = 16  # numbers in a cache line
 _RUNNING, _CLOCK, _STOP, _WIND = map(offset, ("running", "clock", "stop", "wind"))
 
 
-def pack(weights: NDArray[np.float32]) -> Block:
-    """(2, inputs, outputs) in the order in which `_dense` reads them."""
-    return weights.reshape(2, weights.shape[1], -1, GROUP).transpose(2, 1, 0, 3).ravel()
+@native(numba.void)
+def _add_and_subtract(code: Code, even: Any, odd: Any, sums: Any, gaps: Any, row: Any) -> None:
+    first, second = code.load(even, row), code.load(odd, row)
+    code.store(code.builder.fadd(first, second), sums, row)
+    code.store(code.builder.fsub(first, second), gaps, row)
 
 
-def _product(context: Any, b: Any, weights: Any, places: Any) -> Any:
-    """Written in LLVM's own vectors, which stay in registers whatever its optimiser thinks."""
-
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        block, table, numbers = arguments
-        first, count, *rows = cgutils.unpack_tuple(builder, numbers)
-        vector = ir.VectorType(ir.FloatType(), LANES)
-        kind = ir.FunctionType(vector, [vector] * 3)
-        fused = cgutils.get_or_insert_function(builder.module, kind, f"llvm.fmuladd.v{LANES}f32")
-        lanes = ir.Constant(ir.VectorType(ir.IntType(32), LANES), None)
-
-        def row(start: Any, index: Any) -> Any:
-            base = builder.bitcast(builder.gep(block, [start]), vector.as_pointer())
-            return builder.gep(base, [index])
-
-        sums = [cgutils.alloca_once_value(builder, vector(None)) for _ in range(2 * GROUP)]
-        with cgutils.for_range(builder, count) as loop:
-            at = builder.add(first, builder.mul(loop.index, count.type(2 * GROUP)))
-            inputs = [builder.load(row(start, loop.index), align=4) for start in rows[:2]]
-            for k, total in enumerate(sums):
-                weight = builder.load(builder.gep(table, [builder.add(at, count.type(k))]))
-                alone = builder.insert_element(vector(None), weight, count.type(0))
-                terms = (builder.shuffle_vector(alone, alone, lanes), inputs[k // GROUP])
-                builder.store(builder.call(fused, [*terms, builder.load(total)]), total)
-        for k, total in enumerate(sums):
-            target = row(rows[2 + k // GROUP], count.type(k % GROUP))
-            builder.store(builder.load(total), target, align=4)
-        return context.get_dummy_value()
-
-    return numba.void(b, weights, numba.types.UniTuple(numba.int64, 6)), build
-
-
-# product(block, weights, (first weight, inputs, even input, odd input, even output, odd output))
-product = cast(Callable[[Any, Any, tuple[int, ...]], None], intrinsic(_product))
+@native(numba.void)
+def _prefetch(code: Code, place: Any) -> None:
+    """Ask for a cache line, which never faults: to be read, into the second cache, as data."""
+    hints = [ir.IntType(32)(hint) for hint in (0, 2, 1)]
+    kind = ir.FunctionType(ir.VoidType(), [place.type, *(hint.type for hint in hints)])
+    fetch = cgutils.get_or_insert_function(code.builder.module, kind, "llvm.prefetch.p0")
+    code.builder.call(fetch, [place, *hints])
 
 
 @inline
-def _dense(b: Block, table: Indices, weights: Block, first: int, count: int, outputs: int) -> int:
-    """From the first `count` features to the answers. Returns where the next weights begin."""
-    for k in range(0, outputs, GROUP):
-        answers = (table[2] + k * LANES, table[3] + k * LANES)
-        product(b, weights, (first + 2 * k * count, count, table[0], table[1], *answers))
-    return first + 2 * outputs * count
-
-
-@inline
-def _butterfly(b: Block, even: int, odd: int, to_even: int, to_odd: int, rows: int) -> None:
-    for k in range(rows):
-        _add_and_subtract(
-            b, (even + k * LANES, odd + k * LANES, to_even + k * LANES, to_odd + k * LANES)
-        )
-
-
-def _both(context: Any, b: Any, places: Any) -> Any:
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        kind = ir.VectorType(ir.FloatType(), LANES).as_pointer()
-        starts = cgutils.unpack_tuple(builder, arguments[1])
-        rows = [builder.bitcast(builder.gep(arguments[0], [start]), kind) for start in starts]
-        first, second = (builder.load(row, align=4) for row in rows[:2])
-        builder.store(builder.fadd(first, second), rows[2], align=4)
-        builder.store(builder.fsub(first, second), rows[3], align=4)
-        return context.get_dummy_value()
-
-    return numba.void(b, numba.types.UniTuple(numba.int64, 4)), build
-
-
-_add_and_subtract = cast(Callable[[Any, tuple[int, ...]], None], intrinsic(_both))
+def _list_features(features: Block, given: int, size: int, rows: Any) -> int:
+    """List all but the given ones that are zero in every lane, and return how many those are."""
+    count = 0
+    for row in range(given):
+        rows[count] = row
+        count += any_lane((after((features, row * LANES)),))
+    for k in range(size - given):
+        rows[count + k] = given + k
+    return given - count
 
 
 @inline
@@ -110,17 +62,27 @@ def _half_silu(x: float) -> float:
 
 @routine
 def think(b: Block, table: Indices, weights: Block, queue: Block, depth: int) -> None:
-    """Table: the halves, then the features that are given, all features, width and sketch."""
-    even, odd, given, size, width, at = table[2], table[3], table[4], table[5], table[6], 0
+    """Table: the halves of the features, how many are given, how many in all, and the width."""
+    given, size, width = table[2], table[3], table[4]
+    features = after((b, table[0])), after((b, table[1]))
+    sums, rows = (stack((2 * width,)), stack((2 * width,))), (new_list((size,)), new_list((size,)))
+    skipped = (
+        _list_features(features[0], given, size, rows[0]),
+        _list_features(features[1], given, size, rows[1]),
+    )
     for count in range(given, size, width):
-        at = _dense(b, table, weights, at, count, 2 * width)
-        _butterfly(b, even, odd, even, odd, 2 * width)
-        for half in range(2, 4):  # one loop for both, so that a flight and its image round alike
-            gate, value = table[half], table[half] + width * LANES
+        for half in range(2):
+            shape, used = (count, 2 * width), count - skipped[half]
+            weights = dense(sums[half], features[half], weights, shape, used, rows[half])
+        for row in range(2 * width):
+            _add_and_subtract((sums[0], sums[1], sums[0], sums[1], row))
+        for half in range(2):  # one loop for both, so that a flight and its image round alike
+            gate = sums[half]
             for k in range(width * LANES):
-                b[gate + k] = _half_silu(b[gate + k]) * b[value + k]
-        _butterfly(b, even, odd, table[0] + count * LANES, table[1] + count * LANES, width)
-    _dense(b, table, weights, at, size, table[7])
+                gate[k] = _half_silu(gate[k]) * gate[width * LANES + k]
+        even, odd = after((features[0], count * LANES)), after((features[1], count * LANES))
+        for row in range(width):
+            _add_and_subtract((sums[0], sums[1], even, odd, row))
 
 
 @inline
@@ -134,9 +96,32 @@ def _stride_sample(b: Block, at: int) -> int:
 
 @routine
 def answer(b: Block, table: Indices, weights: Block, queue: Block, depth: int) -> None:
-    """Table: the halves, then features, outputs and `stride_sample`."""
-    first = _stride_sample(b, table[6]) * 2 * table[4] * table[5]
-    _dense(b, table, weights, first, table[4], table[5])
+    """Table: the halves of features, answers and widths; then given, all and `stride_sample`."""
+    given, size, rows = table[6], table[7], new_list((table[7],))
+    weights = after((weights, _stride_sample(b, table[8]) * (1 + size) * (table[4] + table[5])))
+    for half in range(2):
+        features, answers = after((b, table[half])), after((b, table[2 + half]))
+        used = size - _list_features(features, given, size, rows)
+        weights = dense(answers, features, weights, (size, table[4 + half]), used, rows)
+
+
+@routine
+def answer_pose(b: Block, table: Indices, weights: Block, queue: Block, depth: int) -> None:
+    """Table: the halves of the path and of the answers, rank, columns and `stride_sample`; then
+    where the next block begins, and how many of its cache lines to ask for at each sample.
+
+    Its layer is tiny, so it is packed one `GROUP` at a time. The memory is idle during a stride,
+    and fetching the next block meanwhile makes a large batch about 8% faster.
+    """
+    rank, columns = table[4], table[5]
+    sample = _stride_sample(b, table[6])
+    weights = after((weights, sample * (1 + rank) * 2 * columns))
+    for line in range(sample * table[8], (sample + 1) * table[8]):
+        _prefetch((after((b, table[7] + LINE * line)),))
+    for first in range(0, columns * LANES, GROUP * LANES):
+        for half in range(2):
+            path, answers = after((b, table[half])), after((b, table[2 + half] + first))
+            weights = dense(answers, path, weights, (rank, GROUP), rank, None)
 
 
 @inline

@@ -9,6 +9,7 @@ from flapenv.compiler.library import fingerprint
 from flapenv.engine.ends import End
 from flapenv.engine.fields import FIELDS, Field, Role
 from flapenv.engine.programs import Programs
+from flapenv.learned.dynamics.centres import Centres
 from flapenv.learned.dynamics.quantities import BODY, FLOW, POSE, Quantities
 from surrogates.stepwise.dynamics import SKETCH, StrideNetwork
 
@@ -16,19 +17,20 @@ HALVES = ("even", "odd")
 # Errors add up, so a flight may be this many times as novel for a moment as it may for a wingbeat.
 BRIEFLY = 4.0
 GROUND_EFFECT, LAST_BEATS = 0.03, 8  # the share of lift that counts as novel; beats before a crash
+ROUNDING = 1e-6  # a trait that is within this share of its nominal value has that value
 
 
 class Tracer:
-    def __init__(self, quantities: Quantities, network: StrideNetwork) -> None:
+    def __init__(self, quantities: Quantities, network: StrideNetwork, centres: Centres) -> None:
         self.quantities, self._given, self._size = quantities, network.given, network.size
-        self._width, self._rank = network.width, network.path.shape[2]
-        self._means, self._scales = (x[:, 0].tolist() for x in (network.mean, network.scale))
+        self._rank = network.path.shape[2]
+        self._nominal, self._shifts = centres.nominal.tolist(), centres.shifts.tolist()
         known = (*quantities.outputs, "force") * (quantities.span > 1)
         self._averaged = [field.name for field in FIELDS if field.averaged and field.name in known]
 
     def __repr__(self) -> str:
         return repr(
-            ("dynamics", self.quantities.key, self._means, self._scales, fingerprint(__file__))
+            ("dynamics", self.quantities.key, self._nominal, self._shifts, fingerprint(__file__))
         )
 
     def fields(self) -> list[Field]:
@@ -42,8 +44,8 @@ class Tracer:
             "ahead": own.parts * len(own.control_mirror),
             "gusts": 3 * own.parts,
             **{f"{half}_{name}": size for half in HALVES for name, size in features.items()},
-            "answers": 2 * max(2 * self._width, SKETCH, own.output_halves.shape[1]),
-            "path": 2 * self._rank,
+            "answers": 2 * own.output_halves.shape[1],
+            "path": 2 * (self._rank + SKETCH),  # each half ends with its sketch
             "recent": own.signal_count * len(own.memories),
             **{f"before_{name}": len(places[name].rows) for name in self._kept()},
             "winds": 3 * (own.span + 1),
@@ -63,8 +65,8 @@ class Tracer:
 
         from flapenv.compiler.arrays import symbols
         from flapenv.engine.equations.drives import commands
-        from flapenv.engine.equations.flight import issue
-        from flapenv.engine.equations.measure import coefficients, measure
+        from flapenv.engine.equations.flight import account, issue
+        from flapenv.engine.equations.measure import clocks, coefficients, measure
         from flapenv.engine.equations.symbols import only_running, stacked, where
 
         own, kept, span = self.quantities, self._kept(), self.quantities.span
@@ -104,15 +106,16 @@ class Tracer:
         for keep, old in zip(own.keeps(read("beat")), olds, strict=True):
             recent.append(np.where(read("clock") > 0, signals + keep * (old - signals), signals))
         inputs = column(own.inputs(read, ahead, read("gusts").reshape(1, -1, 3), recent))
+        for k, nominal in enumerate(self._nominal, inputs.numel() - len(self._nominal)):
+            gap = inputs[k] - nominal
+            inputs[k] = ca.if_else(ca.fabs(gap) <= ROUNDING * abs(nominal), 0, gap)
         features = {
-            f"{name}_inputs": (_sparse(ca, half) @ inputs - ca.DM(mean)) / ca.DM(scale)
-            for name, half, mean, scale in zip(
-                HALVES, own.input_halves, self._means, self._scales, strict=True
-            )
+            f"{name}_inputs": _sparse(ca, half) @ inputs - ca.DM(shift)
+            for name, half, shift in zip(HALVES, own.input_halves, self._shifts, strict=True)
         }
 
-        sketches = ca.vertsplit(s.answers, s.answers.numel() // 2)
-        latest = sum(ca.sumsqr(half[:SKETCH]) for half in sketches)
+        paths = ca.vertsplit(s.path, s.path.numel() // 2)
+        latest = sum(ca.sumsqr(half[self._rank :]) for half in paths)
         # It has not learned the ground's effect, which only a flight about to crash can ignore.
         falling = s.position[2] + LAST_BEATS * s.beat * s.sample_period * s.velocity[2] < s.ground
         measured = measure(s)
@@ -137,7 +140,8 @@ class Tracer:
                 "running": s.running * familiar,
                 "end": where(s.running * ca.logic_not(familiar), End.OUT_OF_RANGE.value, s.end),
             },
-            "place_pose": only_running(s, {name: state[name] for name in POSE}),
+            "place_pose": only_running(s, {name: state[name] for name in POSE})
+            | {"goal": clocks(s)["goal"]},
             "place": flagged(state),
             "place_flow": flagged(
                 flow | {"cz": coefficients(s, s.wing_force, flow["reference_pressure"])}
@@ -147,7 +151,10 @@ class Tracer:
             means, share = outcome((count + 1) / 2), count / s.flown
             earlier = {name: s.column(f"before_mean_{name}") for name in self._averaged}
             command = commands(s, "wingbeat", math.tau / s.beat * s.phase)
-            programs["advance_phase"] = {"phase": issue(s, "wingbeat")["phase"]}
+            phase = issue(s, "wingbeat")["phase"]
+            programs["count_sample"] = {"phase": phase, "clock": s.clock + s.running}
+            replaced = {f"{kind}_{name}" for kind in ("total", "mean") for name in earlier}
+            programs["account_ends"] = {n: v for n, v in account(s).items() if n not in replaced}
             programs["place_command"] = flagged({"command": command, "set_point": command})
             programs["place_means"] = flagged(
                 {f"mean_{n}": (1 - share) * old + share * means[n] for n, old in earlier.items()}

@@ -85,7 +85,7 @@ class Quantities:
     """
 
     def __init__(self, layout: Layout, span: int, told: Told, symmetric: bool) -> None:
-        self.layout, self.span, self._varied, self._gusts = layout, span, told.traits, told.gusts
+        self.layout, self.span, self.varied, self._gusts = layout, span, told.traits, told.gusts
         self.key = (span, told, symmetric)
         self.parts = PARTS if span > 1 else 1
         self.memories = (_STEP_MEMORIES if span > 1 else _SAMPLE_MEMORIES) if told.past else ()
@@ -108,7 +108,7 @@ class Quantities:
         self.output_halves = np.stack([*map(block_diag, pose, others)])
         self.pose_columns = pose.shape[1]
         with_mean = sum(name in _AVERAGED for name in self.outputs)
-        self.mean_columns = halves(mirrors[2 : 2 + with_mean], symmetric).shape[1]
+        self.mean_columns = halves(mirrors[2 : 2 + with_mean], symmetric).any(axis=2).sum(axis=1)
         self.widths = [len(mirror) for mirror in mirrors]
 
     def keeps(self, beat: Any) -> list[Any]:
@@ -178,8 +178,8 @@ class Quantities:
             columns.append((youth * youth * youth * youth, np.eye(1)))
         if self.layout.form.battery:
             columns.append((read("charge"), np.eye(1)))
-        known = traits(self.layout, read) if self._varied else {}
-        return columns + [column for name in self._varied for column in known[name]]
+        known = traits(self.layout, read) if self.varied else {}
+        return columns + [column for name in self.varied for column in known[name]]
 
     def change(self, start: Read, later: Read, seconds: Any) -> Any:
         """(n, outputs) that tell the state `later`, which comes `seconds` after the `start`."""

@@ -12,19 +12,21 @@ import torch
 
 from flapenv.compiler.library import LANES
 from flapenv.engine.batch import Engine
+from flapenv.engine.dense import GROUP, pack
 from flapenv.engine.fields import FIELDS, Role
 from flapenv.engine.layout import Block, Indices
 from flapenv.engine.memory import Routine
 from flapenv.engine.stepper import FINISH
 from flapenv.jit import Compiled
 from flapenv.learned.dynamics import kernels
+from flapenv.learned.dynamics.centres import Centres
 from flapenv.learned.dynamics.programs import HALVES, Tracer
 from flapenv.learned.dynamics.quantities import EXACT, POSE, Quantities, Told
 from flapenv.learned.standing_in import StandIn, Use
-from surrogates.stepwise.dynamics import SKETCH, WINDOW, DynamicsModel, Stride, StrideNetwork
+from surrogates.stepwise.dynamics import WINDOW, DynamicsModel, Stride, StrideNetwork
 
 _STORE = FINISH.index("advance_history")
-_THINK = ("think", "guard", "answer_path")
+_THINK = ("think", "answer_path", "guard")
 _WHOLE = ("answer_pose", "answer", "flag_running", "place_all")
 # What a task may judge at each sample without needing the whole state there.
 _POSE = {*POSE, "goal", *(field.name for field in FIELDS if field.role is Role.SETTING)}
@@ -44,11 +46,12 @@ class LearnedDynamics(StandIn):
         own = Quantities(engine.layout, span, told, engine.vehicles[0].tree.symmetric)
         if (own.outputs, stride_of(own)) != (about.quantities, network.stride):
             raise ValueError("this model was made for other quantities than these: train it again")
-        tracer = Tracer(own, network)
+        self._centres = Centres(engine, own, network)
+        tracer = Tracer(own, network, self._centres)
         engine.attach(tracer, tracer.fields())
         super().__init__(engine, [*own.outputs, *EXACT, "force"])
         engine.set("unguarded", not use.guarded)
-        _bind(engine, own, network)
+        _bind(engine, own, network, self._centres)
         self.span, self._history = span, None if network.history is None else network
         self._windows = np.zeros(
             (2, engine.size * bool(self._history), WINDOW, network.stride.inputs), "f4"
@@ -57,25 +60,28 @@ class LearnedDynamics(StandIn):
         form, gusty = engine.layout.form, use.gusts
         engine.define(place_all=("place", *("link_up",) * bool(form.followers), "place_flow"))
         gather = (*("foresee_wind",) * gusty, "gather")
-        tick = ("tick", *("recall_wind",) * gusty)
+        wind = ("recall_wind",) * gusty
         if span == 1:
             self._ask = ("NEXT_SAMPLE", "flag_running", "keep_start", "dequeue", "issue", *gather)
-            self._whole = self._brief = (*_THINK, *tick, *_WHOLE, *FINISH)
+            self._whole = (*_THINK, "tick", *wind, *_WHOLE, *FINISH)
+            brief = (*self._ask, *self._whole)
         else:
-            ask = ("keep_start", "foresee_actions", *gather)
-            self._ask = ("NEXT_SAMPLE", "flag_first", "IF_FLAGGED", *ask, "END_IF")
-            begin = ("IF_FLAGGED", *_THINK, "END_IF", "dequeue")
-            judge = (*FINISH[:_STORE], "flag_last", "IF_FLAGGED")
+            ask = ("NEXT_SAMPLE", "flag_first", "IF_FLAGGED", "keep_start", "foresee_actions")
+            self._ask, think = (*ask, *gather, "END_IF"), (*_THINK, "END_IF", "dequeue")
+            # The means come from the network, so they need not be summed.
+            judge = ("account_ends", "judge", "flag_last", "IF_FLAGGED")
             close = ("answer_means", "place_means", "END_IF", *FINISH[_STORE:])
-            self._whole = (*begin, "issue", *tick, *_WHOLE, *judge, *close)
-            # If nothing watches, the samples inside a stride need only their pose.
-            pose, rest = ("answer_pose", "place_pose"), ("answer", "place_all", "place_command")
-            self._brief = (*begin, "advance_phase", *tick, *pose, *judge, *rest, *close)
+            sample = ("issue", "tick", *wind, *_WHOLE, "goal", "clocks")
+            self._whole = ("IF_FLAGGED", *think, *sample, *judge, *close)
+            # If nothing watches, the samples inside a stride need only their pose and goal.
+            pose = ("count_sample", *wind, "goal", "answer_pose", "place_pose")
+            rest = ("clocks", "answer", "place_all", "place_command")
+            brief = (*ask, *gather, *think, *pose, *judge, *rest, *close)
             # A battery drains, and a crank sets the phase, at every sample.
             if form.battery or form.cranks or not use.judged <= _POSE:
-                self._brief = self._whole
+                brief = (*self._ask, *self._whole)
         engine.define(whole_sample=(*self._ask, *self._whole, "REPEAT"))
-        engine.define(brief_sample=(*self._ask, *self._brief, "REPEAT"))
+        engine.define(brief_sample=(*brief, "REPEAT"))
 
     def script(self, engine: Engine, samples: int) -> str | None:
         if self._history is not None:
@@ -91,7 +97,8 @@ class LearnedDynamics(StandIn):
             engine.set("flag", 0)
             engine.run(self._ask)
             if len(envs := np.flatnonzero(engine.get("flag"))):
-                latest = np.stack([engine.get(f"{half}_inputs", envs)[:, None] for half in HALVES])
+                given = enumerate(engine.get(f"{half}_inputs", envs) for half in HALVES)
+                latest = np.stack([self._centres.normalised(*each)[:, None] for each in given])
                 past = np.where(engine.clock[envs, None, None] > 0, windows[:, envs, 1:], latest)
                 windows[:, envs] = np.concatenate([past, latest], axis=2)
                 with torch.inference_mode():
@@ -108,7 +115,7 @@ class LearnedDynamics(StandIn):
             self._windows[:] = saved[:, sources]
 
 
-def _bind(engine: Engine, own: Quantities, network: StrideNetwork) -> None:
+def _bind(engine: Engine, own: Quantities, network: StrideNetwork, centres: Centres) -> None:
     """Hand the kernels their weights, and tell them where everything lies."""
 
     def at(name: str) -> int:
@@ -124,21 +131,35 @@ def _bind(engine: Engine, own: Quantities, network: StrideNetwork) -> None:
 
     features = [at(f"{half}_inputs") for half in HALVES]
     tensors = {name: value.detach().numpy() for name, value in network.state_dict().items()}
-    layers = [tensors[f"layers.{k}"] for k in range(len(network.layers))]
-    layers = [*map(np.stack, zip(layers[::2], layers[1::2], strict=True)), tensors["sketch"]]
-    sizes = (network.given, network.size, network.width, SKETCH)
-    bind("think", kernels.think, (*features, *both("answers"), *sizes), *map(kernels.pack, layers))
+    layers = [
+        pack(*centres.fold(k % 2, tensors[f"layers.{k}"])) for k in range(len(network.layers))
+    ]
+    bind("think", kernels.think, (*features, network.given, network.size, network.width), *layers)
 
-    means = tensors["head"].cumsum(axis=2, dtype=float) / np.arange(1, own.span + 1)[:, None]
-    others = both("answers", own.pose_columns)
-    for name, places, heads in (
-        ("answer_path", (*features, *both("path")), tensors["path"][:, :, None]),
-        ("answer_pose", (*both("path"), *both("answers")), tensors["poses"]),
-        ("answer", (*features, *others), tensors["head"]),
-        ("answer_means", (*features, *others), means[..., : own.mean_columns]),
-    ):
-        table = (*places, *heads.shape[1::2], at("stride_sample"))
-        bind(name, kernels.answer, table, *map(kernels.pack, np.moveaxis(heads, 2, 0)))
+    def bind_answer(name: str, places: tuple[int, int], heads: Any, counts: Iterable[int]) -> None:
+        """Of (2, features, samples, columns), each half's first columns: the others are empty."""
+        widths = [-(-count // GROUP) * GROUP for count in counts]
+        table = (*features, *places, *widths, network.given, network.size, at("stride_sample"))
+        weights = (
+            pack(*centres.fold(k, sample[k, :, :width]))
+            for sample in np.moveaxis(heads, 2, 0)
+            for k, width in enumerate(widths)
+        )
+        bind(name, kernels.answer, table, *weights)
+
+    path = np.concatenate([tensors["path"], tensors["sketch"]], axis=2)
+    bind_answer("answer_path", both("path"), path[:, :, None], [path.shape[2]] * 2)
+    head, others = tensors["head"], both("answers", own.pose_columns)
+    means = head.cumsum(axis=2, dtype=float) / np.arange(1, own.span + 1)[:, None]
+    bind_answer("answer", others, head, own.output_halves[:, own.pose_columns :].any(2).sum(1))
+    bind_answer("answer_means", others, means, own.mean_columns)
+
+    _, rank, span, columns = tensors["poses"].shape
+    groups = tensors["poses"].reshape(2, rank, span, -1, GROUP).transpose(2, 3, 0, 1, 4)
+    block = engine.blocks[0].size
+    lines = block // (kernels.LINE * span) if span > 1 and engine.block_count > 1 else 0
+    table = (*both("path"), *both("answers"), rank, columns, at("stride_sample"), block, lines)
+    bind("answer_pose", kernels.answer_pose, table, *map(pack, groups.reshape(-1, rank, GROUP)))
 
     stride = (own.parts, own.span)
     actions = (at("action"), at("ahead"), len(engine.action_names))
