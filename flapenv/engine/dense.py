@@ -25,8 +25,8 @@ _LIST = numba.types.CPointer(numba.int64)
 
 @inline
 def _tile_width(left: int) -> int:
-    """Outputs that are summed at once. Eight keep two multipliers busy, and twelve fit AVX2."""
-    return min(left, 2 * GROUP if left == 4 * GROUP else 3 * GROUP)
+    """Outputs that are summed at once. Eight are fastest, and a last four join the eight before."""
+    return left if left <= 3 * GROUP else 2 * GROUP
 
 
 def pack(matrix: NDArray[Any], bias: Any = 0.0) -> Block:
