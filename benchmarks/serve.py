@@ -38,7 +38,7 @@ def client(address, terminal, sleep, keywords):
         for message in stream.feed(os.read(terminal, 4096)):
             if message.kind == Kind.END:
                 return
-            began, action = time.perf_counter(), act(message.values)
+            began, action = time.perf_counter(), act(message.values.copy())
             busy_us = round(1e6 * (time.perf_counter() - began))
             os.write(terminal, encode(Kind.COMMAND, *message[1:3], busy_us, action))
 
