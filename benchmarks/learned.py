@@ -61,7 +61,7 @@ def measure() -> dict[str, float]:
         result[f"{label}_us"] = cost_us(lambda p=pilot, o=observation: p(o), 1000)
     result["control_speedup_over_tcn"] = result["windowed_tcn_us"] / result["control_step_us"]
     for count in (1, 32, 1024):
-        result |= runtimes("ornithopter-wake", count) | runtimes("inverse-velocity", count)
+        result |= runtimes("inverse-velocity", count)
     return result
 
 
