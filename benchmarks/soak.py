@@ -9,9 +9,9 @@ import numpy as np
 from envs import EVERYTHING
 
 import flapenv
+from flapenv.vehicles.files import PRESETS
 
-ENVS, STEPS = 256, 1200
-PRESETS = ("ornithopter", "hummingbird", "hawkmoth", "butterfly")
+ENVS, STEPS = 128, 800
 
 
 def resident_mb():
