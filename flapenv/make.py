@@ -210,7 +210,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, list) and value and isinstance(value[0], Settings):
         return [each.model_dump() for each in value]
     if value is None or isinstance(value, str):
-        return value and str(value)  # no longer `naming.Given`
+        return value and str(value)  # a plain str, not a `naming.Given`
     if callable(value) or hasattr(value, "description"):
         return f"<{getattr(value, '__name__', type(value).__name__)}>"
     return np.asarray(value).tolist()

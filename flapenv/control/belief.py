@@ -136,7 +136,7 @@ class Belief:
         launch(model, fresh)
         if not (taken := core.observed_at[envs]).any():
             return
-        # In mid-flight, as after a restore, the loop no longer knows the episode's commands.
+        # In mid-flight, as after a restore, the loop lacks the episode's earlier commands.
         if self.keeps_state:
             raise ValueError("a predictor on a forward model must fly an episode from its start")
         real, beat = core.engine, model.get("beat", envs)
