@@ -20,6 +20,10 @@ def tune(flier: Flier) -> Generator[Wanted, None, dict[str, Any]]:
     fliers = [flier.with_options(each) for each in candidates]
     lines = [Line(each, VALIDATION_SEEDS + study.seed) for each in fliers]
     low, high, seeds = min(study.sweep.delay_ms), max(study.sweep.delay_ms), study.first_seeds
+    if len(lines) > 1:  # a weak gain passes a few seeds by luck at any delay, but has no margin
+        yield [(line, low, MORE_SEEDS * seeds) for line in lines]
+        sound = [line for line in lines if (line.verdicts[low] == PASS).mean() >= PASSING_SHARE]
+        lines = sound or lines
     while len(lines) > 1 and high - low > RESOLUTION * high:
         if not (middle := between(low, high, flier.sample_ms, 1)):
             break
