@@ -1,6 +1,8 @@
 import os
+import queue
 import shutil
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import gymnasium
@@ -8,6 +10,7 @@ import pytest
 
 import flapenv
 import flaplog
+from flapenv.serving.serve import serve
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -79,3 +82,20 @@ def record(tmp_path_factory):
 @pytest.fixture(scope="session")
 def examples():
     return Path(__file__).parents[1] / "examples"
+
+
+@pytest.fixture
+def served(tmp_path):
+    """A function that serves a flight to `client(port)`, and returns the result."""
+
+    def run(client, task="hover", **keywords):
+        addresses = queue.Queue()
+        keywords = ({} if "serial" in keywords else {"port": 0}) | keywords
+        with ThreadPoolExecutor(1) as pool:
+            flight = pool.submit(serve, task, tmp_path / "run", ready=addresses.put, **keywords)
+            flight.add_done_callback(lambda _: addresses.put(None))
+            if address := addresses.get():
+                client(address if "serial" in keywords else int(address.split(":")[1]))
+            return flight.result()
+
+    return run

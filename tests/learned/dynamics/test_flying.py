@@ -18,7 +18,7 @@ from flapenv.learned.shipped import MODELS
 from flapenv.rl.vec_env import make_sb3_env
 
 HUMMINGBIRD, ORNITHOPTER = "hummingbird-dynamics", "ornithopter-dynamics"
-EXAMPLES = Path(__file__).parents[2] / "examples"
+EXAMPLES = Path(__file__).parents[3] / "examples"
 
 
 def pair(task, surrogate, count=8, /, **keywords):

@@ -14,7 +14,7 @@ from flapenv.cli.main import main
 from flapenv.control.flying import fly
 from flapenv.timing.study import read_study
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
+EXAMPLES = Path(__file__).parents[3] / "examples"
 AT_REST = {"position": [0, 0, 0], "velocity": [0, 0, 0], "attitude": [1, 0, 0, 0]}
 
 
