@@ -27,6 +27,7 @@ MIN_SAMPLES_PER_BEAT, MAX_SAMPLES_PER_BEAT = 24, 100_000
 MAX_VEHICLES = 1_000_000
 MAX_SAMPLES = 2**24 - 1  # in an episode: the clock is a float32
 _STAGES = ("rates", "stage_0", "rates", "stage_1", "rates", "stage_2", "rates", "stage_3")
+RESTART = ("MARK_CHOSEN", "IF_RUNNING", "restart", "conditions")
 _BEGIN, _BEGIN_ANEW = ("begin", "SET_STOP"), ("begin", "SET_STOP", "TAKE_ACTIONS")
 
 
@@ -74,6 +75,7 @@ class Engine(Memory):
             self.action_names = self.designs[0].logged.logged_commands
         fill(self, table, self.kinds)
         self.define(issue=(f"issue_{action}",), dequeue=(), wind=(), goal=(), judge=())
+        self.define(conditions=(), linkages=("link_up",) * bool(form.followers))
         self.define(sample=(*MOVE, *SENSE, *FINISH, "REPEAT"))
         self.define(store=("store_row", "remember"), store_row=(), remember=(), advance_history=())
 
@@ -165,20 +167,23 @@ class Engine(Memory):
         self.point(step.REMEMBERED, rows)
         self.define(remember=("REMEMBER",), advance_history=("ADVANCE_HISTORY",))
 
-    def restart(self, mask: Mask) -> None:
-        """Put the masked vehicles at rest at the origin. Write their start, then call `launch`."""
-        self.set("running", mask)
-        self.run(("IF_RUNNING", "restart"))
+    def choose(self, mask: Mask) -> None:
+        """Say which vehicles the script `RESTART` acts on, and empty their queues."""
+        self._status[3] = mask
         if len(self.queue):
             self.queue[mask, 0] = 0
 
-    def launch(self, mask: Mask, then: Script = ()) -> None:
-        """Compute row 0 of the vehicles that were just restarted."""
-        if self.layout.form.followers:
-            self.run(("IF_RUNNING", "link_up"))
+    def restart(self, mask: Mask) -> None:
+        """Put the masked vehicles at rest at the origin. Write their start, then call `launch`."""
+        self.choose(mask)
+        self.run(RESTART)
+
+    def launch(self, mask: Mask, then: Script = (), first: Script = ("IF_RUNNING",)) -> None:
+        """Compute row 0 of the vehicles that were just restarted, or that `first` restarts."""
         if self.stepper is None:
-            self.run(("IF_RUNNING", *SENSE, *LAUNCH, *then))
+            self.run((*first, "linkages", *SENSE, *LAUNCH, *then))
         else:
+            self.run((*first, "linkages"))
             self.stepper.start(self, mask)
             self.run(("IF_RUNNING", *LAUNCH, *then))
 

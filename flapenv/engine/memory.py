@@ -24,7 +24,8 @@ BLOCK_SAMPLES_PER_THREAD = 64  # with less work than this, waking a thread costs
 _NO_ACTIONS = np.zeros((0, 0), np.float32)
 FEW = 32  # vehicles: up to this, picking numbers is quicker than transposing rows
 _SPARE = {"running": 0, "end": 1}
-_NUMBA = {"blow": wind.blow, "run_network": network.run}  # programs that are not traced
+# Programs that are not traced.
+_NUMBA = {"blow": wind.blow, "start_wind": wind.start, "run_network": network.run}
 _TRANSIENT = ("_scripts", "_arrays")
 
 
@@ -44,7 +45,7 @@ class Memory:
         self.action, self.action_names = action, form.action_names(action)
         self.layout = layout_of(form)
         self.blocks = np.zeros((self.block_count, 0, LANES), np.float32)
-        self._status = np.zeros((3, size), np.int64)
+        self._status = np.zeros((4, size), np.int64)
         self._status[2] = -1
         self._where = np.zeros((5, 1), np.int64)
         self.tracers: list[tuple[Layout, Tracer]] = []

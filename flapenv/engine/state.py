@@ -21,6 +21,11 @@ class State:
     of a recording. `dir(state)` lists them all. Each read gives a new array.
     """
 
+    envs: Any  # which of the batch these are
+    _layout: Layout
+    _read: Callable[[str], Any]
+    _prefix: str
+
     def __init__(
         self,
         layout: Layout,
@@ -28,8 +33,8 @@ class State:
         envs: Indices | None = None,
         prefix: str = "",
     ) -> None:
-        self._layout, self._read, self._prefix = layout, read, prefix
-        self.envs: Any = slice(None) if envs is None else envs  # which of the batch these are
+        own = slice(None) if envs is None else envs
+        vars(self).update(_layout=layout, _read=read, _prefix=prefix, envs=own)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
@@ -42,12 +47,10 @@ class State:
         return self._read(self._prefix + name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if not name.startswith("_") and name != "envs":
-            raise AttributeError(
-                f"the state cannot be written: return {name} from a task's start or update, or "
-                "give it to reset(options=...)"
-            )
-        super().__setattr__(name, value)
+        raise AttributeError(
+            f"the state cannot be written: return {name} from a task's start or update, or "
+            "give it to reset(options=...)"
+        )
 
     def __dir__(self) -> list[str]:
         entries = self._layout.places | self._layout.channels

@@ -17,6 +17,7 @@ from flapenv.vectors import clip
 
 
 class Op(IntEnum):
+    MARK_CHOSEN = auto()  # as running
     IF_RUNNING = auto()  # leave a block in which no lane is marked as running
     TAKE_ACTIONS = auto()
     SET_STOP = auto()  # `samples` from now
@@ -103,7 +104,9 @@ def run(
     first_block: int,
     last_block: int,
 ) -> None:
-    """`status` gets each vehicle's clock and end, and holds its place in `rows`, or -1."""
+    """`status` gets each vehicle's clock and end. It holds its place in `rows`, or -1, and whether
+    it is chosen.
+    """
     for block in range(first_block, last_block):
         base, first = block * blocks.shape[1] * LANES, block * LANES
         b, count = pointer(blocks, base), min(LANES, status.shape[1] - first)
@@ -123,6 +126,9 @@ def run(
                 at = loop if left > 0 else at
             elif op == Op.IF_RUNNING.value:
                 at = at if _any(b, _RUNNING) else len(script)
+            elif op == Op.MARK_CHOSEN.value:
+                for i in range(LANES):
+                    b[_RUNNING + i] = status[3, first + i] if i < count else ZERO
             elif op == Op.IF_FLAGGED.value:
                 if not _any(b, _FLAG):
                     while script[at] != Op.END_IF.value:

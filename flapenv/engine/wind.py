@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from flapenv import noise
+from flapenv import noise, streams
 from flapenv.compiler.library import LANES
 from flapenv.engine.layout import Block, Indices, offset
 from flapenv.jit import callback, inline, kernel, pointer
@@ -76,15 +76,14 @@ def _blow(b: Block, i: int, elapsed_samples: int) -> None:
 
 
 @inline
-def _start(b: Block, i: int, key: int) -> None:
+def _seed(b: Block, key: int) -> None:
     """Seed one vehicle's wind, with its turbulence already fully developed."""
-    b[_KEY + i], b[_KEY + LANES + i] = key >> 24 & 0xFFFFFF, key & 0xFFFFFF
-    if b[_SETTING + i] > 0:
-        b[_FILTERS + i] = noise.normal(key, 0)
+    b[_KEY], b[_KEY + LANES] = key >> 24 & 0xFFFFFF, key & 0xFFFFFF
+    if b[_SETTING] > 0:
+        b[_FILTERS] = noise.normal(key, 0)
         for k in (1, 3):
-            first = b[_FILTERS + k * LANES + i] = noise.normal(key, k)
-            b[_FILTERS + (k + 1) * LANES + i] = (first + noise.normal(key, k + 1)) / 2
-    _blow(b, i, 0)
+            first = b[_FILTERS + k * LANES] = noise.normal(key, k)
+            b[_FILTERS + (k + 1) * LANES] = (first + noise.normal(key, k + 1)) / 2
 
 
 @inline
@@ -100,20 +99,30 @@ def blow(b: Block) -> None:
     move_on(b)
 
 
+@callback
+def start(b: Block) -> None:
+    """Set the first wind of the vehicles that were just restarted."""
+    for i in range(LANES):
+        if b[_RUNNING + i] > 0:
+            _blow(b, i, 0)
+
+
 @kernel
 def draw(
     flat: Block,
     origins: Indices,
-    keys: Indices,
+    envs: Indices,
+    seeds: Indices,
     steady: NDArray[np.float64],
     airspeed: NDArray[np.float64],
     setting: tuple[float, float, float],
 ) -> None:
-    """Start the wind of the vehicles at `origins`, each from its own key."""
+    """Draw the wind of these envs, each from its own seed, for `start`."""
     largest, intensity, length_scale = setting
-    for n in range(len(origins)):
+    for index in range(len(envs)):
+        n, key = envs[index], noise.scramble(seeds[index], streams.WIND)
         b = pointer(flat, origins[n])
-        size, bearing, _ = noise.in_cube(keys[n], -1)
+        size, bearing, _ = noise.in_cube(key, -1)
         x = steady[n, 0] + largest * abs(size) * math.cos(math.pi * bearing)
         y = steady[n, 1] + largest * abs(size) * math.sin(math.pi * bearing)
         b[_MEAN], b[_MEAN + LANES], b[_MEAN + 2 * LANES] = x, y, steady[n, 2]
@@ -123,4 +132,4 @@ def draw(
         b[_SETTING] = intensity
         b[_SETTING + LANES] = max(speed, MIN_CONVECTION * intensity) * b[_PERIOD] / length_scale
         b[_SETTING + 2 * LANES], b[_SETTING + 3 * LANES] = math.cos(bearing), math.sin(bearing)
-        _start(b, 0, noise.scramble(keys[n], 0))
+        _seed(b, noise.scramble(key, 0))

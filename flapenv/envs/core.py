@@ -13,12 +13,13 @@ from flapenv import checks, noise, streams
 from flapenv.engine.batch import MAX_SAMPLES, Engine
 from flapenv.engine.layout import Block, Indices, Mask
 from flapenv.engine.sight import Sight
-from flapenv.envs.conditions import Conditions, make_stiffest
+from flapenv.envs.conditions import Conditions
 from flapenv.envs.loop.clock import COUNTS
 from flapenv.envs.loop.runner import LoopRunner, common_period
 from flapenv.envs.loop.settings import Loop
 from flapenv.envs.options import Randomization, Sensors, Wind
 from flapenv.envs.sensors import Instruments
+from flapenv.envs.varied import make_stiffest
 from flapenv.tasks.base import Setup, Task
 from flapenv.tasks.chance import Seeds
 from flapenv.tasks.running import START_FIELDS
@@ -128,7 +129,7 @@ class Core:
         self, mask: Mask, seeds: Seeds | None = None, start: Mapping[str, Any] | None = None
     ) -> None:
         """Begin new episodes. Without a seed, or with -1, an env's next follows from its last."""
-        engine, envs = self.engine, np.flatnonzero(mask)
+        envs = mask.nonzero()[0]
         given = self._read_start(start) if start else {}
         for listener in self.listeners:
             listener.before_reset(mask)
@@ -138,13 +139,10 @@ class Core:
         if seeds is not None:
             own = np.where(seeds[envs] >= 0, seeds[envs], own)
         self.seeds[envs] = own
-        self.episodes[envs] += 1
-        engine.restart(mask)
+        self.episodes += mask
+        self.engine.choose(mask)
         self._conditions.draw(envs, own)
-        self.runner.start(envs, own)
-        for name, values in given.items():
-            engine.set(name, values[envs], envs)
-        self.runner.launch(mask, self.sight is None)
+        self.runner.start(mask, envs, own, given, self.sight is None)
         if self.loop:
             self.loop.reset(mask, self.seeds)
         if self.sight:

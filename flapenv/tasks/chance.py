@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from flapenv import noise
-from flapenv.jit import kernel
+from flapenv.jit import kernel, pointer
 
 Floats = NDArray[np.float64]
 Seeds = NDArray[np.int64]
@@ -73,13 +73,17 @@ class Random:
 def draw(seeds: Seeds, plan: Plan) -> Floats:
     """(envs, draws, 3)."""
     drawn = np.empty((len(seeds), len(plan), 3))
-    _fill(seeds, plan, drawn)
+    fill(seeds, plan, drawn, plan.size * np.arange(len(seeds)), 0, 1)
     return drawn
 
 
 @kernel
-def _fill(seeds: Seeds, plan: Plan, drawn: Floats) -> None:
+def fill(
+    seeds: Seeds, plan: Plan, target: NDArray[Any], origins: NDArray[np.int64], at: int, gap: int
+) -> None:
+    """Write each seed's numbers from its origin plus `at` on, `gap` apart."""
     for n in range(len(seeds)):
+        drawn = pointer(target, origins[n] + at)
         for k in range(len(plan)):
             stream, number, kind = plan[k, 0], plan[k, 1], plan[k, 2]
             key = seeds[n] if stream < 0 else noise.scramble(seeds[n], stream)
@@ -91,4 +95,4 @@ def _fill(seeds: Seeds, plan: Plan, drawn: Floats) -> None:
                 x = y = z = noise.normal(key, number)
             else:
                 x = y = z = noise.uniform(key, number, 0.0, 1.0)
-            drawn[n, k, 0], drawn[n, k, 1], drawn[n, k, 2] = x, y, z
+            drawn[3 * k * gap], drawn[(3 * k + 1) * gap], drawn[(3 * k + 2) * gap] = x, y, z

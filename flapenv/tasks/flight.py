@@ -187,12 +187,12 @@ class Track(Flight):
         return round(float(seconds) / self.setup.sample_period)
 
     def prepare(self, samples: int) -> None:
-        self._pace = scales.pace(self.setup.vehicle)
+        self._sizes = self.setup.each(paths.waypoint_sizes)
         self.goal = paths.make_goal(self._path, self.setup, samples)
 
     def draw_goal(self, state: State, random: Random) -> None:
         if self._random and self.goal is not None:
-            paths.draw_waypoints(self.goal, state, random, self._pace)
+            paths.draw_waypoints(self.goal.pieces, state.envs, random.seeds, self._sizes)
 
     def _course(self, state: State) -> tuple[Any, Any]:
         x, y, _ = state.goal_velocity.T

@@ -2,14 +2,17 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from flapenv.engine.state import State
+from flapenv import noise, streams
+from flapenv.engine.layout import Block, Indices
+from flapenv.jit import inline, kernel
 from flapenv.tasks import scales
 from flapenv.tasks.base import Goal, Setup
-from flapenv.tasks.chance import Floats, Random
+from flapenv.tasks.chance import Floats, Seeds
 from flapenv.vehicles.vehicle import Vehicle
 
 Knots = NDArray[np.float64]  # (knots, 7): time, position, velocity
@@ -36,39 +39,55 @@ def make_goal(path: Path, setup: Setup, samples: int) -> Goal:
         setup.common(lambda v: (v.wing.length, v.stroke.speed), "size and speed", "give a path")
         knots = _figure_eight(setup.vehicle, samples * period)
     else:
-        forward = setup.common(lambda v: v.stroke.speed > 0, "way of flying", "give a path")
-        leg = (FORWARD_WAYPOINTS if forward else HOVER_WAYPOINTS)[0]
-        leg *= setup.common(scales.pace, "frequency", "give a path")
+        setup.common(lambda v: v.stroke.speed > 0, "way of flying", "give a path")
+        setup.common(scales.pace, "frequency", "give a path")
+        leg = waypoint_sizes(setup.vehicle)[0]
         starts = np.arange(1 + int(samples * period / leg)) * leg / period
         return Goal(starts, np.zeros((setup.num_envs, len(starts), 12), np.float32), _CHANNELS)
-    pieces = _cubics(np.diff(knots[:, :1], axis=0), knots[:, 1:4], knots[:, 4:])
+    spans, points, slopes = np.diff(knots[:, :1], axis=0), knots[:, 1:4], knots[:, 4:]
+    pieces = np.hstack(_cubic(spans, points[:-1], points[1:], slopes[:-1], slopes[1:]))
     waiting = np.append(knots[-1, 1:4], np.zeros(9))  # after its last point it stands still
     starts = np.append(knots[:-1, 0], knots[-1, 0] * (1 + 1e-6)) / period
     return Goal(starts, np.vstack([pieces, waiting], dtype=np.float32)[None], _CHANNELS)
 
 
-def draw_waypoints(goal: Goal, state: State, random: Random, pace: float) -> None:
+def waypoint_sizes(vehicle: Vehicle) -> list[float]:
+    """For `draw_waypoints`: the seconds of a leg, the speed, and the reach along each axis."""
+    leg, reach = FORWARD_WAYPOINTS if vehicle.stroke.speed else HOVER_WAYPOINTS
+    lengths = [vehicle.wing.length * along for along in reach]
+    return [leg * scales.pace(vehicle), vehicle.stroke.speed, *lengths]
+
+
+@inline
+def _waypoint(key: int, sizes: Floats, number: int, axis: int) -> float:
+    ahead = sizes[1] * sizes[0] * number if axis == 0 else 0.0
+    return ahead + (noise.in_cube(key, abs(number))[axis] * sizes[2 + axis] if number else 0.0)
+
+
+@kernel
+def draw_waypoints(pieces: Block, envs: Indices, seeds: Seeds, sizes: Floats) -> None:
     """New random paths for these envs, about straight flight at the nominal speed."""
-    speed, count = state.nominal_speed, len(goal.knots)
-    leg, reach = FORWARD_WAYPOINTS if speed[0] else HOVER_WAYPOINTS
-    leg *= pace
-    numbers = np.arange(-1, count + 2)
-    points = random.cube(at=abs(numbers)) * np.outer(numbers != 0, reach)
-    points *= state.wing_length[:, None, None]
-    points[..., 0] += np.outer(speed, leg * numbers)
-    slopes = (points[:, 2:] - points[:, :-2]) / (2 * leg)
-    goal.pieces[state.envs] = _cubics(leg, points[:, 1:-1], slopes)
+    for index in range(len(envs)):
+        n, key = envs[index], noise.scramble(seeds[index], streams.GOAL)
+        own, leg = sizes[n], sizes[n, 0]
+        for axis in range(3):
+            before, first = _waypoint(key, own, -1, axis), 0.0
+            last = _waypoint(key, own, 1, axis)
+            for k in range(pieces.shape[1]):
+                beyond = _waypoint(key, own, k + 2, axis)
+                leaving, arriving = (last - before) / (2 * leg), (beyond - first) / (2 * leg)
+                cubic = _cubic(leg, first, last, leaving, arriving)
+                for power in range(4):
+                    pieces[n, k, 3 * power + axis] = cubic[power]
+                before, first, last = first, last, beyond
 
 
-def _cubics(spans: float | Floats, points: Floats, slopes: Floats) -> Floats:
-    """Hermite's, from each of (..., knots, 3) to the next."""
-    mean, leaving, arriving = (
-        np.diff(points, axis=-2) / spans,
-        slopes[..., :-1, :],
-        slopes[..., 1:, :],
-    )
+@inline
+def _cubic(span: Any, first: Any, last: Any, leaving: Any, arriving: Any) -> tuple[Any, ...]:
+    """Hermite's, between two points with these slopes: of numbers, or of arrays."""
+    mean = (last - first) / span
     bend, twist = 3 * mean - 2 * leaving - arriving, leaving + arriving - 2 * mean
-    return np.concatenate([points[..., :-1, :], leaving, bend / spans, twist / spans**2], axis=-1)
+    return first, leaving, bend / span, twist / span**2
 
 
 def lap_seconds(vehicle: Vehicle) -> float:

@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flapenv import checks, streams
-from flapenv.engine.batch import Engine
+from flapenv.engine.batch import RESTART, Engine
 from flapenv.engine.ends import End
 from flapenv.engine.fields import Field, Role
-from flapenv.engine.layout import Block, Indices
+from flapenv.engine.layout import Block, Indices, Mask
 from flapenv.engine.memory import Memory
 from flapenv.engine.state import State
 from flapenv.tasks.base import Named, Task
@@ -19,7 +19,7 @@ from flapenv.tasks.chance import Random, Seeds
 Scores = NDArray[np.float64]  # (envs, 3 + terms): `End`, reward, RMS error over the step, terms
 END, REWARD, ERROR, TERMS = range(4)
 START_FIELDS = ("position", "attitude", "velocity", "angular_velocity")
-AIM = ("IF_RUNNING", "goal", "clocks")
+AIM = ("goal", "clocks")
 
 
 class Runner:
@@ -66,15 +66,25 @@ class Runner:
         """What sensors must keep for `observe`: everything, since a task may read anything."""
         return list(self._engine.layout.rows(Role.STATE, Role.SETTING))
 
-    def start(self, envs: Indices, seeds: Seeds) -> None:
-        """Write the start of these envs, which have just been restarted."""
+    def start(self, mask: Mask, envs: Indices, seeds: Seeds, given: Named, observe: bool) -> None:
+        """Restart and launch the chosen envs. What is `given` takes the place of the task's own."""
         engine, state = self._engine, self._engine.state(envs)
+        engine.run(RESTART)
         self.task.draw_goal(state, Random(seeds, streams.GOAL))
-        engine.run(AIM)
-        given = self.task.start(state, Random(seeds, streams.START))
-        checked = self.read_start(given, len(envs), f"start in {self._name}")
+        engine.run(("IF_RUNNING", *AIM))
+        drawn = self.task.start(state, Random(seeds, streams.START))
+        checked = self.read_start(drawn, len(envs), f"start in {self._name}")
         for name, values in (self._initial | on_mount(checked, engine.mount)).items():
             engine.set(name, values, envs)
+        self._place(given, envs)
+        engine.launch(mask)
+        self.scores[mask] = 0
+        if observe:
+            self.observe(engine, self.observations)
+
+    def _place(self, given: Named, envs: Indices) -> None:
+        for name, values in given.items():
+            self._engine.set(name, values[envs], envs)
 
     def read_start(self, given: Named, envs: int, what: str) -> dict[str, NDArray[np.float64]]:
         """Checked, and with a row for each env."""
@@ -98,12 +108,6 @@ class Runner:
                 values = values / length
             found[name] = np.broadcast_to(values, (envs, *shape))
         return found
-
-    def launch(self, mask: NDArray[np.bool_], observe: bool) -> None:
-        self._engine.launch(mask)
-        self.scores[mask] = 0
-        if observe:
-            self.observe(self._engine, self.observations)
 
     def advance(self, samples: int, actions: Any, observe: bool) -> None:
         engine, task, scores = self._engine, self.task, self.scores

@@ -4,20 +4,19 @@ import sys
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from flapenv import streams
-from flapenv.compiler.library import fingerprint
+from flapenv.compiler.library import LANES, fingerprint
 from flapenv.engine import step
-from flapenv.engine.batch import Engine
+from flapenv.engine.batch import RESTART, Engine
 from flapenv.engine.ends import End
 from flapenv.engine.fields import Field, Role
-from flapenv.engine.layout import Block, Indices
+from flapenv.engine.layout import Block, Indices, Mask
 from flapenv.engine.memory import Memory, Script
 from flapenv.engine.programs import Programs
 from flapenv.engine.state import State
 from flapenv.tasks.base import Named, Task
-from flapenv.tasks.chance import Random, Seeds, draw
+from flapenv.tasks.chance import Floats, Plan, Random, Seeds, fill
 from flapenv.tasks.running import AIM, Runner, on_mount
 
 
@@ -34,13 +33,18 @@ class TracedRunner(Runner):
         super().__init__(task, engine)
         # A trial start tells which random numbers the traced one will need.
         plans, seeds = [np.zeros((0, 3), np.int64)], np.zeros(1, np.int64)
-        noted = Random(seeds, streams.START, lambda plan: plans.append(plan) or draw(seeds, plan))  # type: ignore[func-returns-value]
-        task.start(engine.state(seeds), noted)
+
+        def note(plan: Plan) -> Floats:
+            plans.append(plan)
+            return np.zeros((1, *plan.shape))
+
+        task.start(engine.state(seeds), Random(seeds, streams.START, note))
         self._plan = np.concatenate(plans)
         sizes = {"observation": self.observations.shape[1], "scores": self.scores.shape[1]}
         sizes["drawn"] = self._plan.size
         self._outputs = [Field(name, Role.SCRATCH, size) for name, size in sizes.items()]
         self._equip(engine)
+        self._drawn = LANES * engine.rows_of("drawn").start
         engine.define(judge=("judge_sample",))
         engine.point(step.SCORED, engine.rows_of("scores"))
         engine.scores = self.scores
@@ -56,14 +60,17 @@ class TracedRunner(Runner):
     def sensed_rows(self) -> list[int]:
         return [row for name in self.observed for row in self._engine.rows_of(name)]
 
-    def start(self, envs: Indices, seeds: Seeds) -> None:
+    def start(self, mask: Mask, envs: Indices, seeds: Seeds, given: Named, observe: bool) -> None:
+        """Our tasks draw a goal from settings alone, so one script can follow all the drawing."""
         engine = self._engine
         self.task.draw_goal(engine.state(envs), Random(seeds, streams.GOAL))
-        engine.set("drawn", draw(seeds, self._plan).reshape(len(envs), -1), envs)
-        engine.run((*AIM, "start"))
-
-    def launch(self, mask: NDArray[np.bool_], observe: bool) -> None:
-        self._engine.launch(mask, self._then(observe))
+        fill(seeds, self._plan, engine.blocks, engine.origins[envs], self._drawn, LANES)
+        if given:
+            engine.run(_START)
+            self._place(given, envs)
+            engine.launch(mask, self._then(observe))
+        else:
+            engine.launch(mask, self._then(observe), _START)
 
     def advance(self, samples: int, actions: Any, observe: bool) -> None:
         self._engine.advance(samples, actions, self._then(observe))
@@ -82,7 +89,7 @@ class TracedRunner(Runner):
 
 
 _SCORE, _OBSERVE = ("score", "COPY_SCORES"), ("observe", "COPY_OBSERVATIONS")
-_BOTH = (*_SCORE, *_OBSERVE)
+_BOTH, _START = (*_SCORE, *_OBSERVE), (*RESTART, *AIM, "start")
 
 
 class _Tracer:
