@@ -157,8 +157,10 @@ FIELDS = (
         latest_slot=1,  # where each lane's latest sample is in the history
         wind_key=2,  # two 24-bit halves of the wind's random key
         turbulence=5,  # filter states
-        turbulence_setting=4,  # intensity, scale lengths flown in a sample, heading cos and sin
+        kicks=3,  # this sample's random numbers for them
+        turbulence_setting=5,  # intensity, the heading's cos and sin, the filters' leak and kick
         gust_setting=3,  # largest speed, duration and interval in samples
+        gust=5,  # the latest one's number, its first sample and its peak
     ),
     *_others(Role.SCRATCH, "joint", joint_acceleration=1),
     *_others(Role.SCRATCH, "wake", wake_rate=1),

@@ -8,14 +8,17 @@ from numpy.typing import NDArray
 from flapenv import noise, streams
 from flapenv.compiler.library import LANES
 from flapenv.engine.layout import Block, Indices, offset
-from flapenv.jit import callback, inline, kernel, pointer
-from flapenv.vectors import Vec, add, scale
+from flapenv.jit import HALF, ONE, ZERO, callback, f32, inline, kernel, pointer
+from flapenv.vectors import Vec
 
-ROOT3 = math.sqrt(3)
 MIN_CONVECTION = 3.0  # intensities: how fast eddies pass a vehicle at rest, by our estimate
 _KEY, _GUSTS, _SETTING = map(offset, ("wind_key", "gust_setting", "turbulence_setting"))
-_FILTERS, _MEAN, _WIND = map(offset, ("turbulence", "mean_wind", "wind"))
-_CLOCK, _RUNNING, _PERIOD = map(offset, ("clock", "running", "sample_period"))
+_FILTERS, _KICKS, _MEAN, _WIND = map(offset, ("turbulence", "kicks", "mean_wind", "wind"))
+_CLOCK, _RUNNING, _PERIOD, _GUST = map(offset, ("clock", "running", "sample_period", "gust"))
+_LEAK, _KICK, _PEAK = _SETTING + 3 * LANES, _SETTING + 4 * LANES, _GUST + 2 * LANES
+# Dryden's (1 + sqrt(3) T s) / (1 + T s)^2 across the wind, from two lags, with unit variance.
+_FIRST, _SECOND = f32(math.sqrt(1.5)), f32((1 - math.sqrt(3)) * math.sqrt(0.5))
+_COSINE = tuple(f32((-(math.pi**2)) ** k / math.factorial(2 * k)) for k in range(6, -1, -1))
 
 
 @inline
@@ -29,69 +32,72 @@ def _key(b: Block, i: int) -> int:
 
 
 @inline
-def _gust(b: Block, i: int, key: int) -> Vec:
+def _interval(b: Block, i: int) -> float:
+    return np.floor(b[_CLOCK + i] / b[_GUSTS + 2 * LANES + i])  # type: ignore[no-any-return]
+
+
+@inline
+def _draw_gust(b: Block, i: int) -> None:
     """One "1 - cosine" gust (MIL-F-8785C) in each interval, at a random time, size and bearing."""
     speed, duration, interval = _get(b, _GUSTS + i)
-    number = int(b[_CLOCK + i] / interval)
-    start = number * interval + noise.uniform(key, -2 - 2 * number, 0.0, interval - duration)
-    progress = (b[_CLOCK + i] - start) / duration
-    if not 0 < progress < 1:
-        return (0.0, 0.0, 0.0)
-    return scale(math.sin(math.pi * progress) ** 2, noise.in_ball(key, -3 - 2 * number, speed))
+    key, number = _key(b, i), int(_interval(b, i))
+    wait = noise.uniform(key, -2 - 2 * number, 0.0, interval - duration)
+    b[_GUST + i], b[_GUST + LANES + i] = number, number * interval + wait
+    x, y, z = noise.in_ball(key, -3 - 2 * number, speed)
+    b[_PEAK + i], b[_PEAK + LANES + i], b[_PEAK + 2 * LANES + i] = x, y, z
 
 
 @inline
-def _cross_wind(b: Block, at: int, keep: float, kick: float) -> float:
-    """Dryden's (1 + sqrt(3) T s) / (1 + T s)^2, as two first-order lags, with unit variance."""
-    first = b[at] = keep * b[at] + kick
-    second = b[at + LANES] = keep * b[at + LANES] + (1 - keep) * first
-    return float((ROOT3 * first + (1 - ROOT3) * second) * math.sqrt(0.5))
+def _gust_share(b: Block, i: int) -> float:
+    """Of its peak. Taylor's series works on all lanes at once, where a library's cosine cannot."""
+    late = (b[_CLOCK + i] - b[_GUST + LANES + i]) / b[_GUSTS + LANES + i] - HALF
+    cosine = ZERO
+    for coefficient in _COSINE:
+        cosine = cosine * (late * late) + coefficient
+    return cosine * cosine if abs(late) < HALF else ZERO
 
 
 @inline
-def _turbulence(b: Block, i: int, key: int, flown: float) -> Vec:
-    intensity = b[_SETTING + i]
-    cos, sin = b[_SETTING + 2 * LANES + i], b[_SETTING + 3 * LANES + i]
-    keep = 1 / (1 + flown * (1 + flown / 2))
-    # The filters sum hundreds of kicks, so uniform ones give Gaussian turbulence.
-    kick = scale(math.sqrt(3 * (1 - keep * keep)), noise.in_cube(key, int(b[_CLOCK + i])))
-    at = _FILTERS + i
-    along = b[at] = keep * b[at] + kick[0]
-    across = _cross_wind(b, at + LANES, keep, kick[1])
-    up = _cross_wind(b, at + 3 * LANES, keep, kick[2])
-    return scale(intensity, (cos * along - sin * across, sin * along + cos * across, up))
+def _stir(b: Block) -> None:
+    """Move the turbulence on. Its filters sum hundreds of kicks, so uniform ones will do."""
+    for i in range(LANES):
+        kicks = noise.in_cube(_key(b, i), int(b[_CLOCK + i]))
+        b[_KICKS + i], b[_KICKS + LANES + i], b[_KICKS + 2 * LANES + i] = kicks
+    for i in range(LANES):
+        leak, size = b[_RUNNING + i] * b[_LEAK + i], b[_RUNNING + i] * b[_KICK + i]
+        for axis in range(3):
+            at = _FILTERS + max(0, 2 * axis - 1) * LANES + i
+            b[at] += size * b[_KICKS + axis * LANES + i] - leak * b[at]
+            if axis:
+                b[at + LANES] += leak * (b[at] - b[at + LANES])
 
 
 @inline
-def _blow(b: Block, i: int, elapsed_samples: int) -> None:
-    """Set one vehicle's wind for its current sample."""
-    key = _key(b, i)
-    wind = add(_get(b, _MEAN + i), (0.0, 0.0, 0.0))
-    if b[_GUSTS + i] > 0:
-        wind = add(wind, _gust(b, i, key))
-    if b[_SETTING + i] > 0:
-        flown = elapsed_samples * b[_SETTING + LANES + i]
-        wind = add(wind, _turbulence(b, i, key, flown))
-    b[_WIND + i], b[_WIND + LANES + i], b[_WIND + 2 * LANES + i] = wind
+def _blow(b: Block) -> None:
+    """Set the running vehicles' wind for their current sample."""
+    for i in range(LANES):
+        if _interval(b, i) != b[_GUST + i]:
+            _draw_gust(b, i)
+    for i in range(LANES):
+        (intensity, cos, sin), at, gust = _get(b, _SETTING + i), _FILTERS + i, _gust_share(b, i)
+        along, across = b[at], _FIRST * b[at + LANES] + _SECOND * b[at + 2 * LANES]
+        up = _FIRST * b[at + 3 * LANES] + _SECOND * b[at + 4 * LANES]
+        _add_up(b, i, 0, gust, intensity * (cos * along - sin * across))
+        _add_up(b, i, LANES, gust, intensity * (sin * along + cos * across))
+        _add_up(b, i, 2 * LANES, gust, intensity * up)
 
 
 @inline
-def _seed(b: Block, key: int) -> None:
-    """Seed one vehicle's wind, with its turbulence already fully developed."""
-    b[_KEY], b[_KEY + LANES] = key >> 24 & 0xFFFFFF, key & 0xFFFFFF
-    if b[_SETTING] > 0:
-        b[_FILTERS] = noise.normal(key, 0)
-        for k in (1, 3):
-            first = b[_FILTERS + k * LANES] = noise.normal(key, k)
-            b[_FILTERS + (k + 1) * LANES] = (first + noise.normal(key, k + 1)) / 2
+def _add_up(b: Block, i: int, row: int, gust: float, eddy: float) -> None:
+    wind, old = b[_MEAN + row + i] + gust * b[_PEAK + row + i] + eddy, b[_WIND + row + i]
+    b[_WIND + row + i] = wind if b[_RUNNING + i] > 0 else old
 
 
 @inline
 def move_on(b: Block) -> None:
     """Move the wind of one block's running vehicles on by a sample."""
-    for i in range(LANES):
-        if b[_RUNNING + i] > 0:
-            _blow(b, i, 1)
+    _stir(b)
+    _blow(b)
 
 
 @callback
@@ -102,9 +108,7 @@ def blow(b: Block) -> None:
 @callback
 def start(b: Block) -> None:
     """Set the first wind of the vehicles that were just restarted."""
-    for i in range(LANES):
-        if b[_RUNNING + i] > 0:
-            _blow(b, i, 0)
+    _blow(b)
 
 
 @kernel
@@ -129,7 +133,13 @@ def draw(
         # A forward flier meets the eddies head on. Otherwise the mean wind carries them past.
         speed = airspeed[n] if airspeed[n] > 0 else math.hypot(x, y)
         bearing = 0.0 if airspeed[n] > 0 else math.atan2(y, x)
-        b[_SETTING] = intensity
-        b[_SETTING + LANES] = max(speed, MIN_CONVECTION * intensity) * b[_PERIOD] / length_scale
-        b[_SETTING + 2 * LANES], b[_SETTING + 3 * LANES] = math.cos(bearing), math.sin(bearing)
-        _seed(b, noise.scramble(key, 0))
+        flown = max(speed, MIN_CONVECTION * intensity) * b[_PERIOD] / length_scale
+        keep = 1 / (1 + flown * (1 + flown / 2))
+        b[_SETTING], b[_LEAK], b[_KICK] = intensity, 1 - keep, math.sqrt(3 * (1 - keep * keep))
+        b[_SETTING + LANES], b[_SETTING + 2 * LANES] = math.cos(bearing), math.sin(bearing)
+        key = noise.scramble(key, 0)
+        b[_KEY], b[_KEY + LANES], b[_GUST] = key >> 24 & 0xFFFFFF, key & 0xFFFFFF, -ONE
+        b[_FILTERS] = noise.normal(key, 0)  # the turbulence is already fully developed
+        for k in (1, 3):
+            first = b[_FILTERS + k * LANES] = noise.normal(key, k)
+            b[_FILTERS + (k + 1) * LANES] = (first + noise.normal(key, k + 1)) / 2

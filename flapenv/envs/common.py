@@ -146,7 +146,7 @@ def episode_seeds(env: Any, seed: int | None) -> Seeds | None:
     size = env.core.size
     if seed is None and env.np_random_seed == -1:  # the user has set `np_random`
         return np.asarray(env.np_random.integers(MAX_SEED, size=size))
-    if seed is None and env.core.episodes.any():
+    if seed is None and np.count_nonzero(env.core.episodes):
         return None
     first = checks.whole("seed", env.np_random_seed if seed is None else seed, 0, 2**128)
     if first + size <= MAX_SEED:

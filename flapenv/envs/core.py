@@ -123,7 +123,7 @@ class Core:
 
     @property
     def ended(self) -> Mask:
-        return np.asarray(self.engine.end != 0)
+        return self.engine.end.astype(bool)
 
     def reset(
         self, mask: Mask, seeds: Seeds | None = None, start: Mapping[str, Any] | None = None

@@ -63,9 +63,11 @@ def _draw(
     errors: Block,
 ) -> None:
     for n in range(len(mask)):
+        if not mask[n]:
+            continue
         lasting = noise.scramble(seeds[n], streams.SENSOR_BIAS)
         key = noise.scramble(noise.scramble(seeds[n], streams.SENSOR_NOISE), samples[n])
-        for k in range(errors.shape[1] if mask[n] else 0):
+        for k in range(errors.shape[1]):
             sensor, number = k // 3, numbers[k // 3] + k % 3
             if samples[n] == 0:
                 bias[n, k] = spread[n, sensor, 1] * noise.normal(lasting, number)

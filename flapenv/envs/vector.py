@@ -10,7 +10,7 @@ from gymnasium.vector.utils import batch_space
 from numpy.typing import ArrayLike, NDArray
 
 from flapenv import checks
-from flapenv.engine.ends import LAST_TRUNCATION, End
+from flapenv.engine.ends import LAST_TRUNCATION
 from flapenv.engine.layout import Mask
 from flapenv.envs.common import METADATA, Common, episode_seed, episode_seeds
 from flapenv.envs.core import Core
@@ -54,6 +54,7 @@ class FlapVectorEnv(Common, VectorEnv[Any, Any, Any]):
         self.autoreset_mode = _MODES[checks.one_of("autoreset_mode", name, _MODES)]
         self.metadata = self.metadata | {"autoreset_mode": self.autoreset_mode}
         self.num_envs = core.size
+        self._reasons = np.array([None, *self.end_reasons[1:]], object)
         self.single_observation_space, self.single_action_space = self._spaces()
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
         self.action_space = batch_space(self.single_action_space, self.num_envs)
@@ -86,37 +87,38 @@ class FlapVectorEnv(Common, VectorEnv[Any, Any, Any]):
     def step(self, actions: ArrayLike) -> Step:
         core, mode = self.core, self.autoreset_mode
         waiting = core.ended
-        any_waiting = waiting.any()
-        if not core.episodes.all() or (any_waiting and mode is AutoresetMode.DISABLED):
+        any_waiting = np.count_nonzero(waiting)
+        unbegun = np.count_nonzero(core.episodes) < self.num_envs
+        if unbegun or (any_waiting and mode is AutoresetMode.DISABLED):
             idle = np.flatnonzero(waiting | (core.episodes == 0))[:10].tolist()
             raise gymnasium.error.ResetNeeded(f"envs {idle} have no episode running: reset them")
         core.step(actions)
         details = {name: values.copy() for name, values in core.details().items()}
         if any_waiting:
             core.reset(waiting)
-        scores = core.scores.T.copy()
-        ended = scores[END] != End.RUNNING
-        truncated = ended & (scores[END] <= LAST_TRUNCATION)
+        scores, ended = core.scores.T.copy(), core.ended
+        terminated = core.engine.end > LAST_TRUNCATION
         if mode is AutoresetMode.SAME_STEP and ended.any():
-            last = np.full(self.num_envs, None, object)
+            last = np.empty(self.num_envs, object)
             last[ended] = np.fromiter(core.observations[ended], object)
-            final = {"final_obs": last, "final_info": self._info(scores, details, ended)}
-            info = self._info(scores, details, ~ended) | _masked(final, ended)
+            final = {"final_obs": last, "final_info": self._info(scores * ended, details, ended)}
+            info = self._info(scores * ~ended, details, ~ended) | _masked(final, ended)
             core.reset(ended)
-        else:
+        else:  # an env that has just been reset scores nothing
             info = self._info(scores, details, ~waiting)
-        return core.observations.copy(), scores[REWARD], ended & ~truncated, truncated, info
+        return core.observations.copy(), scores[REWARD], terminated, ended ^ terminated, info
 
     def _info(self, scores: Scores, details: dict[str, Any], mask: Mask) -> dict[str, Any]:
-        terms = dict(zip(self.core.runner.reward_terms, scores[TERMS:] * mask, strict=True))
-        if self.core.runner.has_error:
-            details = {"tracking_error": scores[ERROR] * mask, **details}
+        """`scores` are zero outside the mask."""
+        runner = self.core.runner
+        terms = dict(zip(runner.reward_terms, scores[TERMS:], strict=True))
+        if runner.has_error:
+            details = {"tracking_error": scores[ERROR], **details}
         info = _masked({"reward_terms": _masked(terms, mask), **details}, mask)
-        if (ended := mask & (scores[END] != End.RUNNING)).any():
-            reasons = np.full(self.num_envs, None, object).view(Reasons)
+        if np.count_nonzero(ended := scores[END] != 0):
+            reasons = self._reasons[scores[END].astype(int)].view(Reasons)
             reasons.names = self.end_reasons
-            reasons[ended] = self.core.runner.end_names[scores[END, ended].astype(int)]
-            info |= _masked({"end_reason": reasons}, ended)
+            info |= {"end_reason": reasons, "_end_reason": ended}
         return info
 
     def render(self) -> Any:
