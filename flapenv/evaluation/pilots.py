@@ -37,7 +37,8 @@ class Swing:
         self._keep = math.exp(-core.dt * vehicle.stroke.frequency)
         self._beat = engine.sample_rate / vehicle.stroke.frequency
         self._carrier = vehicle.tree.stroke_actions()
-        self._larger = np.array([name.startswith("amplitude") for name in engine.action_names])
+        sizes = ("amplitude", "voltage_amplitude", "throttle")
+        self._larger = np.array([name.startswith(sizes) for name in engine.action_names])
 
     def __call__(self, observations: Any) -> Any:
         core = self._core
