@@ -8,7 +8,8 @@ import numpy as np
 
 from flapenv.aero.kinematics import Floats
 from flapenv.calibration.unknowns import present
-from flapenv.engine.batch import SAMPLES_PER_BEAT, Engine, integration
+from flapenv.engine.batch import SAMPLES_PER_BEAT, Engine
+from flapenv.engine.stepper import integration
 from flapenv.vehicles.vehicle import Vehicle
 
 # Our choices, in wingbeats. A resonant drive settles in about ten.

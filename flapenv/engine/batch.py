@@ -13,7 +13,7 @@ from flapenv.engine import queue, step
 from flapenv.engine.layout import Block, Indices, Mask
 from flapenv.engine.memory import Memory, Script
 from flapenv.engine.parameters import fill, tabulate
-from flapenv.engine.stepper import FINISH, LAUNCH, MOVE, SENSE, Stepper
+from flapenv.engine.stepper import FINISH, LAUNCH, MOVE, SENSE, Stepper, integration
 from flapenv.engine.stiffness import MAX_SUBSTEPS, Stiffen, choose_substeps
 from flapenv.vehicles.placeholder import Placeholder
 from flapenv.vehicles.tree import ACTION_MODES
@@ -26,7 +26,6 @@ SAMPLES_PER_BEAT = 48
 MIN_SAMPLES_PER_BEAT, MAX_SAMPLES_PER_BEAT = 24, 100_000
 MAX_VEHICLES = 1_000_000
 MAX_SAMPLES = 2**24 - 1  # in an episode: the clock is a float32
-_STAGES = ("rates", "stage_0", "rates", "stage_1", "rates", "stage_2", "rates", "stage_3")
 RESTART = ("MARK_CHOSEN", "IF_RUNNING", "restart", "conditions")
 _BEGIN, _BEGIN_ANEW = ("begin", "SET_STOP"), ("begin", "SET_STOP", "TAKE_ACTIONS")
 
@@ -43,7 +42,7 @@ class Engine(Memory):
     """Steps any number of vehicles of one form, whose numbers may all differ.
 
     By default the nominal wingbeat has 48 samples, and `substeps`, the physics steps in a sample,
-    are the fewest that keep each vehicle stable.
+    are the fewest that keep each vehicle stable and accurate.
     """
 
     def __init__(
@@ -267,11 +266,6 @@ def check_sample_rate(designs: Sequence[Vehicle], rate: float) -> None:
                 f"wingbeat: choose {MIN_SAMPLES_PER_BEAT} to {MAX_SAMPLES_PER_BEAT:,}, for "
                 "fewer would change its lift. To act less often, lower control_rate"
             )
-
-
-def integration(substeps: int) -> Script:
-    """Of one sample. The first stage's rates are those that were measured at the last."""
-    return (_STAGES * substeps)[1:]
 
 
 def spread(saved: Block, size: int, target: Block) -> None:

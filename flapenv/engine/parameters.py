@@ -19,7 +19,10 @@ from flapenv.vehicles.vehicle import Air, Vehicle
 PRESSURE_FLOOR_SPEED = 0.25  # of the nominal stroke's peak speed at the radius of gyration
 # Our estimates, as stiff as the default step allows.
 SERVO_STOP = (3.0, 4.0)  # times the servo's stiffness: the less for a fast one, to spare steps
-STOP_FREQUENCY, STOP_DAMPING = 12.0, 0.4  # of any other stop: in wingbeats, and of critical
+STOP_FREQUENCY, STOP_DAMPING = 12.0, 0.7  # of any other stop: in wingbeats, and of critical
+# That damping grows with the overrun up to this many radians, as in Hunt and Crossley (1975). If it
+# set in within one physics step, a strike would depend on where in the step it began.
+STOP_DEPTH = 0.15
 SLIP = 0.05  # dry friction is rounded off within this share of the nominal beat's angular rate
 LINKAGE_DECAY = 2.0  # of the integrator's error in a linkage, in that angular rate
 SOLID_DENSITY = 1200.0  # kg/m3: our estimate, of plastics, for a part that has no volume

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flapenv.engine.layout import Indices, Mask
+from flapenv.engine.memory import Script
 
 if TYPE_CHECKING:
     from flapenv.engine.batch import Engine
@@ -20,6 +21,12 @@ MOVE = (*ISSUE, "integrate", "tick", "wind")
 SENSE = ("rates", "measure")
 FINISH = ("goal", "clocks", "account", "judge", "advance_history", "store")
 LAUNCH = ("goal", "clocks", "launch", "store")
+_STAGES = ("rates", "stage_0", "rates", "stage_1", "rates", "stage_2", "rates", "stage_3")
+
+
+def integration(substeps: int) -> Script:
+    """Of one sample. The first stage's rates are those that were measured at the last."""
+    return (_STAGES * substeps)[1:]
 
 
 class Stepper:

@@ -10,11 +10,13 @@ from numpy.typing import NDArray
 from flapenv.aero.polars import Polar
 from flapenv.aero.revolving import LEAST_ENTRAINED
 from flapenv.engine.memory import Memory
-from flapenv.engine.parameters import OVERFLOW, fill
+from flapenv.engine.parameters import OVERFLOW, STOP_DEPTH, fill
+from flapenv.engine.stepper import integration
 from flapenv.vehicles.vehicle import Vehicle
 
 STABLE_REACH = 2.2  # |eigenvalue| x step. RK4 holds to 2.6; the rest is for unusual flight.
 STEPS_PER_BEAT = 48  # at least, for accuracy
+STRIKING_STEPS_PER_BEAT = 96  # if a joint strikes its stop, for then 48 can miss the lift by 3%
 MAX_SUBSTEPS = 1000
 Stiffen = Callable[[Memory], None] | None  # alters a batch to the worst case that will fly
 Floats = NDArray[np.float64]
@@ -50,7 +52,8 @@ def _fastest_modes(
     low, high = memory.get("limits").transpose(2, 0, 1)
     motions = np.array([[hinge.motion for hinge in design.tree.joints] for design in designs])
     sweep, middle, _ = motions[kinds].transpose(2, 0, 1)
-    angles = np.where(stopped, np.where(signs > 0, high, low) + 0.03 * signs, middle)
+    overrun = signs * [0.03 if j.drive == "servo" else STOP_DEPTH + 0.01 for j in form.joints]
+    angles = np.where(stopped, np.where(signs > 0, high, low) + overrun, middle)
     beat = 2 * np.pi / (memory.get("beat") * memory.get("sample_period"))
     memory.set("angle", angles)
     servos = np.isin(form.drives, form.driven_by("servo"))
@@ -84,14 +87,37 @@ def _fastest_modes(
     return speeds.max(axis=1), shapes[range(len(designs)), speeds.argmax(axis=1)].argmax(axis=1)
 
 
+def _strikes(designs: Sequence[Vehicle], table: dict[str, Floats], fastest: Floats) -> list[bool]:
+    """Whether each design's nominal stroke throws a joint without a servo past its stop."""
+    form = designs[0].tree.form
+    if not (loose := [k for k, j in enumerate(form.joints) if j.stops and j.drive != "servo"]):
+        return [False] * len(designs)
+    memory = Memory(form, len(designs), "wingbeat")
+    fill(memory, table, np.arange(len(designs)))
+    period = table["beat"] * table["sample_period"] / STEPS_PER_BEAT
+    steps = np.ceil(fastest / STABLE_REACH * period).clip(1, MAX_SUBSTEPS)
+    held = {"sample_period": period, "beat": STEPS_PER_BEAT, "substeps": steps, "free": 0}
+    for name, values in (held | {"running": 1}).items():
+        memory.set(name, values)
+    memory.run(("restart", "link_up"))
+    memory.set("mean_wind", wind := memory.get("nominal_speed")[:, None] * [-1, 0, 0])
+    memory.set("wind", wind)
+    sample, angles = ("rates", "issue_wingbeat", *integration(int(steps.max())), "tick"), []
+    for _ in range(3 * STEPS_PER_BEAT):
+        memory.run(sample)
+        angles.append(memory.get("angle"))
+    last, (low, high) = np.array(angles[-STEPS_PER_BEAT:]), memory.get("limits").transpose(2, 0, 1)
+    return list(((last < low) | (last > high))[..., loose].any(axis=(0, 2)))
+
+
 def choose_substeps(
     designs: Sequence[Vehicle], table: dict[str, Floats], sample_rate: float, stiffen: Stiffen
 ) -> NDArray[np.int64]:
-    counts = []
-    for design, fastest, joint in zip(
-        designs, *_fastest_modes(designs, table, stiffen), strict=True
-    ):
-        rate = max(fastest / STABLE_REACH, STEPS_PER_BEAT * design.stroke.frequency * 0.999)
+    counts, (speeds, joints) = [], _fastest_modes(designs, table, stiffen)
+    striking = _strikes(designs, table, speeds)
+    for design, fastest, joint, strikes in zip(designs, speeds, joints, striking, strict=True):
+        steps = STRIKING_STEPS_PER_BEAT if strikes else STEPS_PER_BEAT
+        rate = max(fastest / STABLE_REACH, steps * design.stroke.frequency * 0.999)
         counts.append(math.ceil(rate / sample_rate))
         if counts[-1] > MAX_SUBSTEPS:
             raise ValueError(

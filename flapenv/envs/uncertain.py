@@ -4,10 +4,11 @@ import functools
 
 import numpy as np
 
-from flapenv.engine.batch import Engine, integration
+from flapenv.engine.batch import Engine
 from flapenv.engine.fields import Role
 from flapenv.engine.layout import Block
 from flapenv.engine.parameters import tabulate
+from flapenv.engine.stepper import integration
 from flapenv.engine.stiffness import Stiffen, choose_substeps
 from flapenv.envs.options import Uncertainty
 from flapenv.vehicles.numbers import number, with_numbers

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from flapenv import checks
-from flapenv.engine.batch import MAX_SAMPLES, MAX_VEHICLES, Engine, integration
+from flapenv.engine.batch import MAX_SAMPLES, MAX_VEHICLES, Engine
 from flapenv.engine.fields import INTEGRATED, Role
 from flapenv.engine.parameters import tabulate
-from flapenv.engine.stepper import LAUNCH, SENSE
+from flapenv.engine.stepper import LAUNCH, SENSE, integration
 from flapenv.engine.stiffness import choose_substeps
 from flapenv.engine.tape import SAMPLE, Plan, Tape
 from flapenv.envs.core import samples_in_step

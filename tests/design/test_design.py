@@ -36,7 +36,13 @@ def test_a_motor_driven_wing_does_best_near_resonance(rotor):
     air = math.pi / 4 * 1.18 * 0.018**2 * 0.07**3 / 3 / 2
     resonant = (wing + spar + 10**2 * rotor + air) * (math.tau * 34) ** 2
     assert best.keeps(0.1)
-    assert variables.vehicle(best.places).wing.flap.spring == pytest.approx(resonant, rel=0.08)
+    found = variables.vehicle(best.places)
+    assert found.wing.flap.spring == pytest.approx(resonant, rel=0.12)
+    # That sum omits the air's torque in phase with the angle. At true resonance the motor's torque
+    # is in phase with the rate, and 2% of the spring would move it by 3 degrees.
+    series = flapenv.trim(found).series
+    torque, rate = (np.fft.rfft(series[name][:, 0])[1] for name in ("torque", "rate"))
+    assert abs(np.angle(torque / rate, deg=True)) < 3
 
 
 def test_the_command_writes_a_vehicle_that_hovers_on_what_it_says(tmp_path, capsys, monkeypatch):

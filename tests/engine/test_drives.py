@@ -15,9 +15,12 @@ PURDUE, FLAPPER, ROBOBEE, BIRD, HUMMINGBIRD = map(
 VACUUM = {"density": 0, "gravity": 0}
 
 
-def fly(vehicles, actions, samples, names, skip=0, mount="fixed", **start):
+def fly(vehicles, actions, samples, names, skip=0, mount="fixed", substeps=None, **start):
     """(samples, vehicles, ...) of each name."""
-    engine, everyone = Engine(vehicles, mount=mount), np.ones(len(vehicles), bool)
+    engine, everyone = (
+        Engine(vehicles, mount=mount, substeps=substeps),
+        np.ones(len(vehicles), bool),
+    )
     engine.restart(everyone)
     for name, value in start.items():
         engine.set(name, value)
@@ -157,6 +160,24 @@ def test_a_stop_at_most_doubles_the_physics_steps(seed):
         Engine([stopped, far], stiffen=how).get("substeps") for how in (None, without_stops)
     )
     assert (steps <= 2 * fewest).all()
+
+
+def test_a_hinge_that_strikes_its_stops_lifts_as_it_does_with_a_far_finer_step():
+    """Wherever in a step the strike begins."""
+    wing = {"mass": 1e-4, "center_of_mass": None, "inertia": None}
+    striking = [
+        PURDUE.replace(wing=wing | {"twist": {"spring": spring, "range_deg": [-50, 50]}})
+        for spring in (2e-4, 1e-3)
+    ]
+    start = {"phase": np.tile(12 + np.arange(8) / 8, 2)}
+    coarse, fine = (
+        fly(8 * striking[:1] + 8 * striking[1:], {}, 48, ["force"], 480, substeps=n, **start)[0]
+        for n in (None, 16)
+    )
+    lift, truth = (force[..., 2].mean(axis=0) for force in (coarse, fine))
+    assert np.sqrt(np.mean(np.square(lift / truth - 1))) < 0.004
+    stiff = PURDUE.replace(wing={"twist": {"spring": 5e-3, "range_deg": [-80, 80]}})
+    assert Engine([stiff]).get("substeps") == 1  # one that never strikes pays nothing
 
 
 def crank(**changes):

@@ -5,9 +5,8 @@ from typing import NamedTuple
 import casadi as ca
 
 from flapenv.engine.equations.symbols import SX, Symbols
+from flapenv.engine.parameters import STOP_DEPTH
 from flapenv.vehicles.tree import Hinge
-
-STOP_DEPTH = 0.02  # rad, over which a stop's damping sets in: so its torque has no jump
 
 
 class Linkage(NamedTuple):

@@ -1,4 +1,4 @@
-"""The programs of a flight, which `engine/script.py` puts in order. Only running lanes change."""
+"""The programs of a flight, which `engine/stepper.py` puts in order. Only running lanes change."""
 
 import math
 

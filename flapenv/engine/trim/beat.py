@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from flapenv.engine.batch import SAMPLES_PER_BEAT, Engine, integration
+from flapenv.engine.batch import SAMPLES_PER_BEAT, Engine
 from flapenv.engine.fields import INTEGRATED, Field, Role
 from flapenv.engine.programs import equations
-from flapenv.engine.stepper import SENSE
+from flapenv.engine.stepper import SENSE, integration
 from flapenv.engine.tape import SAMPLE, Plan, Record, Tape
 from flapenv.vehicles.vehicle import Vehicle
 
