@@ -74,6 +74,8 @@ def misfits(evidence: Evidence, measured: Floats, before: Floats, after: Floats)
     for k in _main(measured):
         name, truth = evidence.names[k], measured[:, k]
         old, new = (relative_error(each[:, k], truth) or 0 for each in (before, after))
+        if evidence.kind == "flights" and old > 1:
+            continue  # an unstable mode has swamped its forecast, so chance decides which is worse
         if new > max(WORSE * old, old + WORSE_BY):
             found.append(f"the error of {name} would rise from {old:.0%} to {new:.0%}")
         elif evidence.kind != "flights" and abs(truth.mean()) > truth.std() / 2:
