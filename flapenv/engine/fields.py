@@ -134,6 +134,7 @@ FIELDS = (
         Role.HIDDEN,
         position_carry=3,  # what single precision has rounded off the position so far
         phase=1,  # of the stroke, in nominal samples: so the nominal stroke repeats exactly
+        retries=1,  # physics steps that were too rough, and were taken again in parts
         stop=1,  # the sample at which this advance ends
         goal_cubic=12,  # the coefficients of the goal's present piece, and which that is
         goal_piece=1,

@@ -19,7 +19,9 @@ from flapenv.engine.state import State
 from flapenv.jit import Compiled
 from flapenv.vehicles.tree import Form
 
-Script = tuple[str, ...]  # of programs, of `step.Op` in capitals, and of names given to `define`
+Script = tuple[
+    str, ...
+]  # of programs, of `step.Op` or END_IF in capitals, and of names given to `define`
 BLOCK_SAMPLES_PER_THREAD = 64  # with less work than this, waking a thread costs more than it saves
 _NO_ACTIONS = np.zeros((0, 0), np.float32)
 FEW = 32  # vehicles: up to this, picking numbers is quicker than transposing rows
@@ -226,7 +228,16 @@ class Memory:
             assert any(found) or name == "derive", f"there is no program {name}"
             return list(filter(None, found))
 
-        return [number for name in self.spelled(script) for number in code(name)]
+        numbers, opened = list[int](), 0
+        for name in self.spelled(script):
+            if name == "END_IF":
+                numbers[opened - 1] = opened - len(numbers)  # negative, so never taken for an Op
+            elif name == "IF_FLAGGED":
+                numbers += [*code(name), 0]
+                opened = len(numbers)
+            else:
+                numbers += code(name)
+        return numbers
 
 
 def aligned(shape: tuple[int, ...]) -> Block:

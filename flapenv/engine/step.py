@@ -23,8 +23,7 @@ class Op(IntEnum):
     SET_STOP = auto()  # `samples` from now
     NEXT_SAMPLE = auto()  # mark who has further to fly. If nobody has, go on after the REPEAT.
     REPEAT = auto()  # from the NEXT_SAMPLE, up to `samples` times
-    IF_FLAGGED = auto()  # unless a lane has its `flag` set, go on after the END_IF
-    END_IF = auto()
+    IF_FLAGGED = auto()  # unless a lane has its `flag` set, skip. The next number is minus how far.
     CALL_ROUTINE = auto()  # whose address follows, and then those of its table and its data
     DEQUEUE = auto()
     FOLLOW_GOAL = auto()
@@ -130,11 +129,7 @@ def run(
                 for i in range(LANES):
                     b[_RUNNING + i] = status[3, first + i] if i < count else ZERO
             elif op == Op.IF_FLAGGED.value:
-                if not _any(b, _FLAG):
-                    while script[at] != Op.END_IF.value:
-                        at += 1
-            elif op == Op.END_IF.value:
-                continue
+                at += 1 if _any(b, _FLAG) else 1 - script[at]
             elif op == Op.CALL_ROUTINE.value:
                 own = pointer(queue, first * queue.shape[1] * queue.shape[2])
                 call_routine(script[at], b, script[at + 1], script[at + 2], own, queue.shape[1] - 1)

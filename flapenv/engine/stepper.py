@@ -21,12 +21,18 @@ MOVE = (*ISSUE, "integrate", "tick", "wind")
 SENSE = ("rates", "measure")
 FINISH = ("goal", "clocks", "account", "judge", "advance_history", "store")
 LAUNCH = ("goal", "clocks", "launch", "store")
-_STAGES = ("rates", "stage_0", "rates", "stage_1", "rates", "stage_2", "rates", "stage_3")
+RETRY_PARTS = 4
+_LATER = ("rates", "stage_1", "rates", "stage_2", "rates", "stage_3")
+_RETRY = ("IF_FLAGGED", "back_up", *("rates", "part_0", *_LATER) * RETRY_PARTS, "END_IF")
 
 
 def integration(substeps: int) -> Script:
-    """Of one sample. The first stage's rates are those that were measured at the last."""
-    return (_STAGES * substeps)[1:]
+    """Of one sample. The first stage's rates are those that were measured at the last.
+
+    The air's damping grows with speed, so a violent stroke can be stiffer than the step was sized
+    for. A vehicle then takes that step again in parts, while the others stand still.
+    """
+    return (("rates", "stage_0", *_LATER, *_RETRY) * substeps)[1:]
 
 
 class Stepper:

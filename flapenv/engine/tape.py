@@ -47,8 +47,8 @@ class Record(NamedTuple):
 class Tape:
     """The programs that `scripts` name in `memory`, differentiable in the `varied` fields.
 
-    It runs only traced programs, so it has no queue, no random wind and no plug-in, and its
-    vehicles fly on past the end of an episode. A vehicle's `values` are all rows of its layout.
+    It runs only traced programs, so it has no queue, no random wind and no plug-in. It takes no
+    step again, and flies on past the end of an episode. A vehicle's `values` are all its rows.
     """
 
     def __init__(
@@ -73,7 +73,11 @@ class Tape:
         self._table = np.array(table, np.int64)
 
     def _programs(self, script: Script) -> list[str]:
-        return list(filter(self._memory.is_traced, self._memory.spelled(script)))
+        found, skipping = [], False
+        for name in self._memory.spelled(script):
+            skipping = name == "IF_FLAGGED" or (skipping and name != "END_IF")
+            found += [name] * (self._memory.is_traced(name) and not skipping)
+        return found
 
     def rows(self, names: Iterable[str]) -> Indices:
         return np.array([row for name in names for row in self._memory.rows_of(name)], np.int64)

@@ -52,8 +52,10 @@ class _Step(torch.autograd.Function):
         core, values = env.core, actions.detach().numpy()
         core.engine.run(("begin",))
         context.env, context.before = env, env.tape.snapshot({"action": values})
+        retries = core.engine.get("retries")
         core.step(values)
-        context.crashed = core.scores[:, END] > LAST_TRUNCATION
+        retried = core.engine.get("retries") > retries
+        context.parted = retried | (core.scores[:, END] > LAST_TRUNCATION)
         seen = (core.observations.copy(), core.scores.astype(np.float32))
         return torch.zeros_like(link), *map(torch.from_numpy, seen)
 
@@ -62,5 +64,5 @@ class _Step(torch.autograd.Function):
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
         env = context.env
         found = env.tape.pull_back(env.plan, context.before, torch.cat(gradients, 1).numpy())
-        found[context.crashed] = 0  # the env stopped where the tape flew on
+        found[context.parted] = 0  # the env stopped or stepped back, where the tape flew on
         return None, *(torch.from_numpy(found[:, rows]) for rows in (env.linked, env.actions))

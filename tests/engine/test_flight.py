@@ -132,6 +132,26 @@ def test_steps_do_not_round_away_far_from_the_origin():
     assert far - 1e5 == pytest.approx(near, abs=0.02)
 
 
+def test_a_step_that_a_violent_stroke_makes_unstable_is_taken_again():
+    strong = {"flap": {"max_torque": 2e-2}, "twist": {"max_torque": 1e-2}}
+    vehicle = flapenv.load_vehicle("butterfly").replace(servo=strong)
+    slams = np.random.default_rng(0).choice([-1, 1], (8, 64, 4))
+
+    def flown(envs, substeps=None):
+        engine = Engine([vehicle] * len(envs), action="angles", substeps=substeps)
+        engine.restart(everyone := np.ones(len(envs), bool))
+        engine.launch(everyone)
+        angles = [(engine.advance(3, each[envs]), engine.get("angle"))[1] for each in slams]
+        assert not engine.end.any()
+        return np.array(angles), engine.get("retries")
+
+    (coarse, retries), (fine, spared) = flown(range(64)), flown(range(64), 8)
+    assert retries.any() and not spared.any()
+    assert np.std(coarse - fine) < 0.03 and np.abs(coarse - fine).max() < 0.2  # rad, of 3
+    for env in (retries.argmin(), retries.argmax()):  # a neighbour's retry changes nothing
+        np.testing.assert_array_equal(flown([env])[0][:, 0], coarse[:, env])
+
+
 class Own:
     def __init__(self, scale):
         self.scale, self.motions = scale, []

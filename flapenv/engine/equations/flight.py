@@ -11,10 +11,13 @@ from flapenv.engine.equations.measure import clocks, measure
 from flapenv.engine.equations.symbols import SX, Symbols, only_running, stacked, where
 from flapenv.engine.fields import FIELDS, Role
 from flapenv.engine.programs import Programs
+from flapenv.engine.stepper import RETRY_PARTS
 from flapenv.vehicles.tree import ACTION_MODES
 
 DIVERGED_SPEEDS = 100  # nominal tip speeds, and at least 1,000 m/s
 OVERRUN = 2.0  # rad past a stop: no sound flight comes near
+# rad: a step's error in the rates, times its length. The presets' own strokes stay under half.
+ROUGH = 0.5
 _AVERAGED = [field.name for field in FIELDS if field.averaged]
 
 
@@ -95,26 +98,41 @@ def issue(s: Symbols, mode: str) -> dict[str, SX]:
 
 
 def _runge_kutta(s: Symbols) -> Programs:
-    """The classical fourth-order step. Before each stage, `rates` must be of the present state."""
+    """The classical fourth-order step. Before each stage, `rates` must be of the present state.
+
+    The last stage flags a rough step. `back_up` undoes that, for parts that begin with `part_0`.
+    """
     step = ca.if_else(s.substep < s.substeps, s.sample_period / s.substeps * s.running, 0)
-    first, last = {"step": step, "substep": s.substep + 1}, {}
+    first, part, last = {"step": step, "substep": s.substep + 1}, {}, {}
     second: dict[str, SX] = {}
     third: dict[str, SX] = {}
+    back = {
+        "step": s.flag * s.step * (1 / RETRY_PARTS),
+        "retries": s.retries + s.flag,
+        "position_carry": where(s.flag, 0, s.position_carry),
+    }
     for name, rate in derivatives(s).items():
         now, start, total = (s.column(f"{stage}{name}") for stage in ("", "start_", "sum_"))
         first |= {f"start_{name}": now, f"sum_{name}": rate, name: now + step / 2 * rate}
+        part |= {f"start_{name}": now, f"sum_{name}": rate, name: now + s.step / 2 * rate}
         second |= {f"sum_{name}": total + 2 * rate, name: start + s.step / 2 * rate}
         third |= {f"sum_{name}": total + 2 * rate, name: start + s.step * rate}
         last[name] = start + s.step * (1 / 6) * (total + rate)
+        back[name] = where(s.flag, start, now)
 
-    # Kahan's sum: far from the origin, single precision would round away a good part of each step.
+    # The third stage has left a second-order result, whose distance tells the step's error.
+    gaps = ca.vertcat(*(last[name] - s.column(name) for name in ("rate", "angular_velocity")))
     moving, start = s.step > 0, s.start_position
+    smooth = s.step * s.step * ca.sumsqr(gaps) <= ROUGH**2  # which NaN is not
+    last["flag"] = ca.logic_and(moving, ca.logic_not(smooth))
+    # Kahan's sum: far from the origin, single precision would round away a good part of each step.
     change = s.step * (1 / 6) * (s.sum_position + s.velocity) - s.position_carry
     last["position"] = where(moving, start + change, start)
     last["position_carry"] = where(moving, (last["position"] - start) - change, s.position_carry)
     # One Newton step towards unit length: no step takes it far from there.
     last["attitude"] *= ca.if_else(moving, 1.5 - ca.sumsqr(last["attitude"]) / 2, 1)
-    return {"stage_0": first, "stage_1": second, "stage_2": third, "stage_3": last}
+    stages = {"stage_0": first, "stage_1": second, "stage_2": third, "stage_3": last}
+    return stages | {"back_up": back, "part_0": part}
 
 
 def account(s: Symbols) -> dict[str, SX]:
