@@ -1,5 +1,6 @@
 """Summarize a dataset and write the page of its checks."""
 
+import itertools
 import warnings
 from os import PathLike
 from pathlib import Path
@@ -15,6 +16,7 @@ from flapenv.aero.kinematics import MAX_TURN, Floats
 from flapenv.datasets.measured import MIN_ROWS, VELOCITY
 from flapenv.datasets.page import TITLE, dataset_page
 from flapenv.vehicles.files import load_vehicle
+from flapenv.vehicles.tree import Tree
 from flapenv.vehicles.vehicle import Air
 from flaplog.files import refuse_existing
 from flaplog.survey import survey
@@ -57,11 +59,11 @@ def closure(data: xr.Dataset) -> tuple[dict[str, tuple[Floats, Floats]], dict[st
     wings, joints = ([part.name for part in parts] for parts in (tree.form.wings, tree.form.joints))
     forces = [f"force_{part}_{axis}" for part in (*wings, "body") for axis in "xyz"]
     attitude = [f"attitude_{axis}" for axis in "wxyz"]
-    names = [*forces, *VELOCITY, *joints, *attitude, "time", "cz_total", "reference_pressure"]
+    rates, spin = [f"{name}_rate" for name in joints], [f"angular_velocity_{a}" for a in "xyz"]
+    motion = joints, rates, attitude, VELOCITY, spin
+    names = [*forces, *itertools.chain(*motion), "time", "cz_total", "reference_pressure"]
     if not {*names} <= {*data}:
         return {}, {}
-    masses = np.array([link.mass for link in tree.links])
-    centres = np.array([link.centre for link in tree.links])
     area = sum(blade.outline.area for blade in tree.wings)
     count = min(max(CLOSURE_ROWS // data.sizes["step"], 1), 128)
     data = data[[*names, "length", "end_reason"]]
@@ -73,17 +75,16 @@ def closure(data: xr.Dataset) -> tuple[dict[str, tuple[Floats, Floats]], dict[st
         if diverged or length < MIN_ROWS or not np.isfinite(list(rows.values())).all():
             continue
         time = rows["time"]
-        angles, turns, velocity = (
-            np.column_stack([rows[name] for name in some]) for some in (joints, attitude, VELOCITY)
+        angles, turning, turns, velocity, spinning = (
+            np.column_stack([rows[name] for name in some]) for some in motion
         )
+        angles[:, tree.form.cranks] = np.unwrap(angles[:, tree.form.cranks], axis=0)
         if (turn := abs(np.diff(angles, axis=0)).max()) > MAX_TURN:
             raise ValueError(f"a joint turns {np.degrees(turn):.0f} degrees between two rows")
-        origins, rotations = tree.poses(angles)
-        # The first moment of all the mass about the body's origin, in world axes.
-        offset = masses @ (origins + np.matvec(rotations, centres))
-        offset = Rotation.from_quat(turns, scalar_first=True).apply(offset)
-        rate = vehicle.mass * make_interp_spline(time, velocity, 5)(time, 1)
-        rate += make_interp_spline(time, offset, 5)(time, 2)
+        # Only the total is differentiated: it stays smooth when a wing strikes its stop.
+        own = _own_momentum(tree, angles, turning, spinning)
+        total = vehicle.mass * velocity + Rotation.from_quat(turns, scalar_first=True).apply(own)
+        rate = make_interp_spline(time, total, 5)(time, 1)
         force = np.reshape([rows[name] for name in forces], (len(wings) + 1, 3, -1)).sum(axis=0).T
         inner = slice(3, -3)  # a spline's derivatives are poor at its ends
         logged.append((force - [0, 0, vehicle.mass * vehicle.air.gravity])[inner] / weight)
@@ -99,6 +100,16 @@ def closure(data: xr.Dataset) -> tuple[dict[str, tuple[Floats, Floats]], dict[st
     momentum = {axis: (force, rate) for axis, force, rate, moves in pairs if moves > 1e-4}
     residuals = {f"momentum_{axis}": rate - force for axis, (force, rate) in momentum.items()}
     return momentum, residuals | {"force_coefficient": np.concatenate(coefficient)}
+
+
+def _own_momentum(tree: Tree, angles: Floats, rates: Floats, spin: Floats) -> Floats:
+    """Of all the parts, relative to the body's origin, in body axes."""
+    masses = np.array([link.mass for link in tree.links])
+    centres = np.array([link.centre for link in tree.links])
+    step = 1e-6 / max(abs(rates).max(), 1)  # in seconds
+    origins, rotations = tree.poses([angles, angles + step * rates])
+    now, soon = masses @ (origins + np.matvec(rotations, centres))
+    return np.asarray(np.cross(spin, now) + (soon - now) / step)
 
 
 def _is_inspection(page: Path) -> bool:
