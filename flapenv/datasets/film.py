@@ -17,7 +17,7 @@ from tqdm import tqdm
 
 import flaplog
 from flapenv import checks
-from flapenv.engine.mujoco.drawing import Painter, Pose
+from flapenv.engine.mujoco.drawing import TRAIL_POINTS, Painter, Pose
 from flapenv.engine.mujoco.world import World
 from flapenv.vehicles.files import VehicleLike, load_vehicle
 from flapenv.vehicles.vehicle import Vehicle
@@ -25,6 +25,7 @@ from flaplog.files import new_file, refuse_existing
 
 FRAME_RATE = 25  # a GIF's frame lasts a whole number of hundredths of a second
 FRAMES_PER_BEAT = 24  # by default
+TRAIL_BEATS = 60  # of the past that the trail shows
 DEFAULT_FRAMES = 750  # at most: a longer episode is cut, unless `seconds` says otherwise
 MAX_FRAMES = {".mp4": 100_000, ".gif": 2000}
 
@@ -129,12 +130,15 @@ def _poses(flight: Any, times: NDArray[Any], vehicle: Vehicle) -> tuple[list[Pos
     qpos = np.hstack([series(*places, default=origin), attitude, *angles])
     forces = series(*(f"force_{wing.name}_{axis}" for wing in form.wings for axis in "xyz"))
     targets = series(*(f"reference_{axis}" for axis in "xyz"))
+    track = np.column_stack([flight[n].values if n in flight else 0 * time for n in places])
+    stride = max(1, math.ceil(np.searchsorted(time, TRAIL_BEATS * beat) / TRAIL_POINTS))
+    passed = np.searchsorted(time[::stride], times)
     poses = [
         Pose(
             q,
             None if forces is None else forces[k].reshape(-1, 3),
             None if targets is None else targets[k],
-            qpos[:k, :3],
+            track[::stride][: passed[k]],
         )
         for k, q in enumerate(qpos)
     ]

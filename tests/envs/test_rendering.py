@@ -27,6 +27,7 @@ def opengl():
 def where(picture, colour):
     red, green, blue = np.moveaxis(picture.astype(int), 2, 0)
     masks = {"red": red > 3 * green, "orange": (red > 3 * blue) & (green > 2 * blue)}
+    masks["purple"] = (blue > 2 * green) & (red > 1.5 * green)
     return np.argwhere(masks[colour])
 
 
@@ -64,6 +65,9 @@ def test_films(opengl, tmp_path, capsys):
     assert result["speed"] < 0.25 and result["frames"] == 12
     with Image.open(tmp_path / "a.gif") as film:
         assert film.n_frames == 12
+    flapenv.render(tmp_path / "d.zarr", tmp_path / "late.gif", start=1, seconds=1e-3)
+    with Image.open(tmp_path / "late.gif") as film:  # its one frame has the trail from before
+        assert len(where(np.array(film.convert("RGB")), "purple")) > 200
     assert imageio_ffmpeg.count_frames_and_secs(tmp_path / "-a:b.mp4")[0] == 12
     assert main([*command, str(tmp_path / "a.gif")]) == 1
     assert "exists already" in capsys.readouterr().err

@@ -45,7 +45,9 @@ class Painter:
         self._data, self._scene = mujoco.MjData(model), mujoco.MjvScene(model, model.ngeom + 1000)
         self._camera = camera = mujoco.MjvCamera()
         reach = _reach(vehicle)
-        camera.distance, camera.azimuth, camera.elevation = 3.3 * reach, 140, -22
+        # A hoverer's upright body would hide one wing from the side, where a tail shows best.
+        camera.azimuth = 140 if vehicle.stroke.speed else 162
+        camera.distance, camera.elevation = 3.3 * reach, -22
         try:
             self._gl = _gl_context(*size)
             self._gl.make_current()
