@@ -1,7 +1,6 @@
 """Check that a trained model belongs in the env that it is given to."""
 
 import math
-import warnings
 from os import PathLike
 
 from flapenv.engine.batch import Engine
@@ -30,10 +29,11 @@ def require_match(checkpoint: Checkpoint, engine: Engine, source: str | PathLike
                 )
 
 
-def warn_if_unpadded(checkpoint: Checkpoint, source: str | PathLike[str]) -> None:
+def require_start(checkpoint: Checkpoint, source: str | PathLike[str]) -> None:
+    """One that never saw an episode's start errs there by more than the signal's own spread."""
     if not checkpoint.padded:
-        warnings.warn(
-            f"{source} was trained on whole windows only, so it is unreliable for the first "
-            f"{checkpoint.window} rows of an episode: `flapenv train` makes models for the loop",
-            stacklevel=3,
+        raise ValueError(
+            f"{source} was trained on whole windows only, as in the benchmark, so it cannot fly an "
+            f"episode's first {checkpoint.window} rows: make one that can with flapenv train DATA "
+            f"--model {checkpoint.model} --task {checkpoint.task}"
         )

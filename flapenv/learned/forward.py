@@ -9,7 +9,7 @@ import numpy as np
 from flapenv.engine.batch import Engine
 from flapenv.engine.layout import Indices, Mask
 from flapenv.engine.stepper import ISSUE, MOVE
-from flapenv.learned.checkpoints import require_match, warn_if_unpadded
+from flapenv.learned.checkpoints import require_match, require_start
 from flapenv.learned.standing_in import StandIn, Use
 from flaplog.channels import ANGLES
 from surrogates.checkpoint import Checkpoint
@@ -37,7 +37,7 @@ class ForwardDynamics(StandIn):
                 f"{source} maps {', '.join(checkpoint.inputs)} to {', '.join(checkpoint.targets)}"
             )
         require_match(checkpoint, engine, source)
-        warn_if_unpadded(checkpoint, source)
+        require_start(checkpoint, source)
         self._mirrored_only = not {"flap_left", "flap_right"} <= set(checkpoint.inputs)
         self._mirror = engine.layout.form.mirror_actions("angles")
         self._guarded, self._scaler = use.guarded, checkpoint.input_scaler

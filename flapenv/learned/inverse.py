@@ -9,7 +9,7 @@ import numpy as np
 from flapenv.control.protocol import BatchController, Floats
 from flapenv.engine.layout import Mask
 from flapenv.envs.core import Core
-from flapenv.learned.checkpoints import require_match, warn_if_unpadded
+from flapenv.learned.checkpoints import require_match, require_start
 from flapenv.learned.smoothing import Smoother
 from flaplog.channels import ANGLES
 from surrogates.checkpoint import Checkpoint
@@ -45,7 +45,7 @@ class InverseController(BatchController):
                 'flight as flight=, or use a control model such as "inverse"'
             )
         require_match(checkpoint, core.engine, source)
-        warn_if_unpadded(checkpoint, source)
+        require_start(checkpoint, source)
         self._vehicle, self._step_samples = core.engine.vehicles[0], core.step_samples
         self.flight = _wanted(
             checkpoint, checkpoint.example if flight is None else flight, self.size

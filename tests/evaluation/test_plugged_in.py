@@ -112,6 +112,17 @@ def test_the_two_directions_cannot_be_swapped(demo):
         flapenv.controller(FORWARD, gym.make("FlapKAD-v0"))
 
 
+@pytest.mark.parametrize("task", ["forward", "inverse"])
+def test_a_model_that_never_saw_an_episode_start_does_not_fly(demo, tmp_path, task):
+    options = {"model": "mean", "task": task, "window": 16, "windows": 64, "padded": False}
+    surrogates.train(demo[0] / "flights.zarr", out=tmp_path, **options)
+    with pytest.raises(ValueError, match=f"first 16 rows.* --model mean --task {task}"):
+        if task == "forward":
+            gym.make("FlapKAD-v0", surrogate=tmp_path)
+        else:
+            flapenv.controller(tmp_path, gym.make("FlapKAD-v0"))
+
+
 def test_the_controller_refuses_a_reference_and_takes_up_a_restored_flight(demo):
     with pytest.raises(ValueError, match="cannot follow reference="):
         flapenv.controller(demo[0] / "inverse", gym.make("FlapKAD-v0", reference=0.2))
