@@ -345,7 +345,7 @@ def _footer(table: Table, rows: Indices, dialect: Dialect) -> int:
 
 
 def _is_cut(table: Table, rows: Indices, end: bytes, separator: str, short: bool) -> bool:
-    """Whether a last line that has no line end lacks cells, as when a logger was stopped."""
+    """Whether a last line that has no line end lacks cells or digits, as when a logger stops."""
     counts = np.isfinite([column[rows] for column in table.columns]).sum(axis=0)
     if short or counts[-1] < counts[:-1].min():
         warn(f"{table.source}: dropped 1 row, the last, which is cut short")
@@ -353,5 +353,9 @@ def _is_cut(table: Table, rows: Indices, end: bytes, separator: str, short: bool
     cells = [line.rpartition(separator.encode())[2] for line in end.splitlines()[-len(rows) :]]
     *above, last = (cell.strip() for cell in cells)
     if last[-1:].isdigit() and len(last) + 2 < min(map(len, above), default=0):
-        warn(f"{table.source}: kept the last row, but {last.decode()} at its end may be cut short")
+        warn(
+            f"{table.source}: dropped 1 row, the last, as {last.decode()} at its end may be cut "
+            "short. If it is whole, add a line end"
+        )
+        return True
     return False

@@ -99,7 +99,7 @@ def test_a_fault_is_named_with_its_place(read, text, message):
     [
         (CLEAN + "0.04,-3", 4, "dropped 1 row, the last"),
         (CLEAN + "0.04,-30.5,-", 4, "dropped 1 row, the last"),
-        (CLEAN + "0.04,-30.5,2", 5, "may be cut short"),
+        (CLEAN + "0.04,-30.5,2", 4, "dropped 1 row, the last, as 2 at its end"),
         (CLEAN + "End of data\n", 4, "dropped 1 row.* at row 6"),
         (CLEAN + "0.05,1,2\n", 5, "row 6: time skips a sample"),
         (table(HEADER.strip(), range(4), FLAP, TWIST), 4, "radians declared as degrees"),
