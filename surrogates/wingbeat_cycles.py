@@ -1,7 +1,7 @@
 """Wingbeats as the wingbeat model takes them, and a reader for a table of CFD results."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from os import PathLike
 
 import numpy as np
@@ -39,6 +39,7 @@ class Cycles:
     parameters: Floats  # (cases, parameters)
     curves: Floats  # (cases, steps, quantities), at phases 0, 1 / steps, ...
     quantities: tuple[str, ...] = QUANTITIES
+    units: Mapping[str, str] = field(default_factory=dict)  # for plots, by name, where known
 
     def __post_init__(self) -> None:
         cases, count = len(self.parameters), len(self.names)
@@ -101,8 +102,11 @@ def read_cycles(path: str | PathLike[str], parameters: Sequence[str] | None = No
     columns = _parameter_columns(table, starts, taken, parameters)
     settings = np.array([table.columns[column][starts] for column in columns], float)
     names = tuple(table.names[column] for column in columns)
+    settings = settings.reshape(-1, len(starts)).T
+    titles = {name: " ".join(words(table.names[found[name][0]])) for name in quantities}
+    units = {name: _COLUMNS[name][1] for name in titles if titles[name] not in _COLUMNS[name][0]}
     try:
-        return Cycles(names, settings.reshape(-1, len(starts)).T, np.array(curves), quantities)
+        return Cycles(names, settings, np.array(curves), quantities, units)
     except ValueError as error:
         raise ValueError(f"{table.source}: {error}") from None
 

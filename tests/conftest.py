@@ -1,5 +1,6 @@
 import os
 import queue
+import re
 import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +11,13 @@ import pytest
 
 import flapenv
 import flaplog
+from flapenv.reports.page import Page
 from flapenv.serving.serve import serve
+
+UNITS = r"[mµn]?N( m)?|m?s|m(/s)?|1/s|W|V|Hz|rad|deg(rees)?|minutes|wingbeats|weights|%|as given"
+DIMENSIONLESS = (
+    r"coefficient|share|score|factor|loading|imbalance|normalised|return|\brows?\b|episodes"
+)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -18,6 +25,31 @@ def no_waiting_for_the_disk():
     """Only a power cut could tell. The processes that tests start do sync."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(os, "fsync", os.fstat)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def every_axis_says_its_unit():
+    """Checks each plot of each page that any test makes. An axis of names needs no label."""
+    add = Page.figure
+    plain = re.compile(rf"\((units of .*)?({UNITS}|1|the task's units)\)$|{DIMENSIONLESS}")
+
+    def checked(page, name, figure, caption):
+        from flapenv.reports import plotted
+
+        add(page, name, figure, caption)
+        shown = plotted.panels(figure)
+        labels = [bar.get_ylabel() for bar in figure.axes if bar not in shown]
+        labels += [
+            plotted.axis_label(axes, axis.axis_name)
+            for axes in shown
+            for axis in (axes.xaxis, axes.yaxis)
+            if not plotted.has_names(axis)
+        ]
+        assert not [label for label in labels if not plain.search(label)], name
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Page, "figure", checked)
         yield
 
 

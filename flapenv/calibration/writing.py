@@ -97,5 +97,5 @@ def page(evidence: Evidence, result: dict[str, Any], *compared: Floats) -> Page:
     caption = evidence.draw(figure, *compared)
     handles, labels = figure.axes[0].get_legend_handles_labels()
     figure.legend(handles[:3], labels[:3], loc="outside upper center", ncols=3)
-    made.figure(figure, caption)
+    made.figure("fit", figure, caption)
     return made

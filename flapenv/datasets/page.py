@@ -18,7 +18,7 @@ def dataset_page(name: str, survey: Survey, momentum: dict[str, tuple[Array, Arr
         if figure is None:
             page.text(f"Not shown: it needs {needs}.")
         else:
-            page.figure(figure, caption)
+            page.figure(heading.lower().removeprefix("the ").replace(" ", "-"), figure, caption)
 
     def residuals(units: str, rows: dict[str, str]) -> None:
         found = {rows[key]: check for key, check in summary["checks"].items() if key in rows}
@@ -89,6 +89,7 @@ def dataset_page(name: str, survey: Survey, momentum: dict[str, tuple[Array, Arr
     residuals("", {"force_closure": "cz_total \u2212 cz_left \u2212 cz_right"})
     if momentum:
         page.figure(
+            "momentum",
             plots.momentum(momentum),
             "Newton's second law for the body and all its parts, in the first episodes, along each "
             "axis that the body moves on. Contacts and randomized masses would break it.",
@@ -99,8 +100,8 @@ def dataset_page(name: str, survey: Survey, momentum: dict[str, tuple[Array, Arr
     section(
         "Load against angle of attack",
         plots.angle_of_attack(survey),
-        "Darker cells hold more rows, on a log scale; the line is the median. The load is "
-        "vertical, so it also varies with the flap angle and the body's attitude.",
+        "The line is the median, and the band runs from the 10th to the 90th percentile. The load "
+        "is vertical, so it also varies with the flap angle and the body's attitude.",
         "a wing's angle of attack and its cz",
     )
     section(

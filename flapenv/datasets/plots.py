@@ -42,7 +42,14 @@ def first_episode(survey: Survey) -> Figure | None:
             axes.plot(time, values, line, color=color, lw=1, label=name)
         label = "angle (deg)" if group is angles else _load_label(survey)
         axes.set(xlabel="time (s)" if period else "row", ylabel=label)
-        axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=4, frameon=False, fontsize=8)
+        axes.ticklabel_format(axis="y", style="plain", useOffset=False)  # or the legend hides it
+        axes.legend(
+            loc="lower right",
+            bbox_to_anchor=(1, 1),
+            ncols=3 if group is loads else 4,
+            frameon=False,
+            fontsize=8,
+        )
     return figure
 
 
@@ -52,10 +59,13 @@ def lengths(survey: Survey) -> Figure | None:
     figure, (axes,) = _panels(1, 3)
     low, span = survey.length.min(), np.ptp(survey.length) + 1
     edges = low - 0.5 + -(-span // 60) * np.arange(61)  # whole rows to a bin
-    counts = axes.hist(survey.length, edges - edges[-1] + low + span - 0.5, color=_BLUE)[0]
+    edges += low + span - 0.5 - edges[-1]
+    counts = axes.hist(survey.length, edges, color=_BLUE, label="episodes")[0]
     axes.set(xlabel="valid rows", ylabel="episodes")
-    if np.max(counts) > 100:
-        axes.set_yscale("log")
+    if np.max(counts) > 100 * min(filter(None, counts)):  # or the rare lengths would not show
+        axes.set(yscale="log", ylim=(0.5, None))
+    else:
+        axes.locator_params(integer=True)
     return figure
 
 
@@ -69,7 +79,7 @@ def components(survey: Survey) -> Figure | None:
         label += f" ({which.sum():,})"
         scores.scatter(*found.scores[which].T, size, color, alpha=0.6, lw=0, label=label)
     titles = [f"component {i + 1} ({share:.1%})" for i, share in enumerate(found.explained)]
-    scores.set(xlabel=titles[0], ylabel=titles[1])
+    scores.set(xlabel=f"score on {titles[0]}", ylabel=f"score on {titles[1]}")
     place = np.arange(len(found.features))
     for i, color in enumerate((_GREY, "#8fbf8f")):
         loadings.barh(place + 0.4 * i - 0.2, found.loadings[i], 0.4, color=color, label=titles[i])
@@ -92,7 +102,7 @@ def phase_loads(survey: Survey) -> Figure | None:
         if pair := _rows(survey, "phase", name):
             _band(panels[1], pair[0], np.degrees(pair[1]), name, *_style(name))
     for axes, label in zip(panels, (_load_label(survey), "angle (deg)"), strict=True):
-        axes.set(xlabel="wingbeats since the peak of flap_left", ylabel=label, xlim=(0, 1))
+        axes.set(xlabel="time since the peak of flap_left (wingbeats)", ylabel=label, xlim=(0, 1))
         axes.legend(frameon=False)
     return figure
 
@@ -110,7 +120,7 @@ def imbalance(survey: Survey) -> Figure | None:
         sign, mark = (-1, "\u2212") if joint == "flap" else (1, "")
         labels = f"{joint}_left (deg)", f"{mark}{joint}_right (deg)"
         _against(axes, np.degrees(left), np.degrees(sign * right), *labels)
-    return figure
+    return _with_counts(figure)
 
 
 def closure(survey: Survey) -> Figure | None:
@@ -118,9 +128,11 @@ def closure(survey: Survey) -> Figure | None:
         return None
     left, right, total = loads
     figure, panels = _panels(2, 3.3)
-    _against(panels[0], left + right, total, "cz_left + cz_right", "cz_total")
-    _centred_histogram(panels[1], total - left - right, "residual", "rows")
-    return figure
+    _against(
+        panels[0], left + right, total, "coefficient cz_left + cz_right", "coefficient cz_total"
+    )
+    _centred_histogram(panels[1], total - left - right, "difference of the coefficients", "rows")
+    return _with_counts(figure)
 
 
 def momentum(forces: dict[str, tuple[Array, Array]]) -> Figure:
@@ -129,7 +141,7 @@ def momentum(forces: dict[str, tuple[Array, Array]]) -> Figure:
     for axes, (axis, (logged, needed)) in zip(panels, forces.items(), strict=True):
         labels = f"logged forces and weight, {axis} (weights)", "rate of momentum (weights)"
         _against(axes, logged, needed, *labels)
-    return figure
+    return _with_counts(figure)
 
 
 def angle_of_attack(survey: Survey) -> Figure | None:
@@ -138,9 +150,10 @@ def angle_of_attack(survey: Survey) -> Figure | None:
         return None
     figure, panels = _panels(len(pairs), 3.6)
     for axes, (side, (angle, load)) in zip(panels, pairs.items(), strict=True):
-        _density(axes, np.degrees(angle), load, f"angle_of_attack_{side} (deg)", f"cz_{side}")
-        _band(axes, np.degrees(angle), load, "median", _ORANGE, "-")
-    return figure
+        labels = f"angle_of_attack_{side} (deg)", f"coefficient cz_{side}"
+        _density(axes, np.degrees(angle), load, *labels)
+        _band(axes, np.degrees(angle), load, f"cz_{side}", _ORANGE, "-")
+    return _with_counts(figure)
 
 
 def tracking(survey: Survey) -> Figure | None:
@@ -153,7 +166,7 @@ def tracking(survey: Survey) -> Figure | None:
             axes, np.degrees(pair[0]), np.degrees(pair[1]), "commanded (deg)", "realized (deg)"
         )
         axes.set_title(angle, fontsize="medium")
-    return figure
+    return _with_counts(figure)
 
 
 def correlations(survey: Survey) -> Figure | None:
@@ -166,12 +179,14 @@ def correlations(survey: Survey) -> Figure | None:
         matrix = np.corrcoef(columns) * np.outer(signs, signs)
     labels = [name.replace("flap_right", "\u2212flap_right") for name in names]
     figure, (axes,) = _panels(1, 2.5 + 0.34 * len(names))
-    figure.colorbar(axes.imshow(matrix, cmap="RdBu_r", vmin=-1, vmax=1), shrink=0.7)
+    image = axes.imshow(matrix, cmap="RdBu_r", vmin=-1, vmax=1, label="correlation")
+    figure.colorbar(image, shrink=0.7, label="correlation coefficient")
     axes.set_xticks(range(len(names)), labels, rotation=45, ha="right", rotation_mode="anchor")
     axes.set_yticks(range(len(names)), labels)
     for (row, column), value in np.ndenumerate(matrix):
         color = "white" if abs(value) > 0.6 else "black"
-        axes.text(column, row, f"{value:z.2f}", ha="center", va="center", size=7, color=color)
+        look = {"ha": "center", "va": "center", "size": 7, "in_layout": False}
+        axes.text(column, row, f"{value:z.2f}", look, color=color)
     return figure
 
 
@@ -196,16 +211,31 @@ def _band(axes: Axes, x: Array, y: Array, label: str, color: str, style: str) ->
     bins = np.array_split(np.argsort(x), np.clip(len(x) // 10, 1, 48))
     centre = [np.median(x[rows]) for rows in bins]
     low, median, high = np.transpose([np.quantile(y[rows], [0.1, 0.5, 0.9]) for rows in bins])
-    axes.fill_between(centre, low, high, color=color, alpha=0.15, lw=0)
+    axes.fill_between(
+        centre, low, high, color=color, alpha=0.15, lw=0, label=f"_{label}, 10% to 90%"
+    )
     axes.plot(centre, median, style, color=color, label=label)
 
 
 def _density(axes: Axes, x: Array, y: Array, xlabel: str, ylabel: str) -> None:
     if len(x) < 5000 or min(np.ptp(x), np.ptp(y)) < 1e-6:
-        axes.plot(x[:5000], y[:5000], ".", color=_BLUE, markersize=3)
+        axes.plot(x[:5000], y[:5000], ".", color=_BLUE, markersize=3, label="rows")
     else:
-        axes.hexbin(x, y, gridsize=70, bins="log", mincnt=1, cmap="viridis_r", linewidths=0.1)
+        look: dict[str, Any] = {"cmap": "viridis_r", "linewidths": 0.1, "label": "rows"}
+        axes.hexbin(x, y, gridsize=70, bins="log", mincnt=1, **look)
     axes.set(xlabel=xlabel, ylabel=ylabel)
+
+
+def _with_counts(figure: Figure) -> Figure:
+    """One scale of colours for all the panels that count rows in cells."""
+    cells = [c for axes in figure.axes for c in axes.collections if c.get_array() is not None]
+    if cells:
+        most = max(10, *(each.get_clim()[1] for each in cells))
+        for each in cells:
+            each.set_clim(1, most)
+        look: dict[str, Any] = {"format": "{x:,.0f}", "aspect": 25, "pad": 0.02}
+        figure.colorbar(cells[-1], label="rows in a cell", **look).minorticks_off()
+    return figure
 
 
 def _against(axes: Axes, x: Array, y: Array, xlabel: str, ylabel: str) -> None:
@@ -216,6 +246,7 @@ def _against(axes: Axes, x: Array, y: Array, xlabel: str, ylabel: str) -> None:
 
 def _centred_histogram(axes: Axes, values: Array, xlabel: str, ylabel: str) -> None:
     reach = 1.05 * max(abs(values).max(), 1e-7)
-    axes.hist(values, 51, range=(-reach, reach), color=_BLUE)
+    axes.hist(values, 51, range=(-reach, reach), color=_BLUE, label=ylabel)
     axes.set(xlabel=xlabel, ylabel=ylabel)
+    axes.locator_params("y", integer=True)
     axes.ticklabel_format(axis="x", scilimits=(-2, 3))

@@ -1,7 +1,7 @@
 """Families of strokes for `optimize`, each flown on the force stand."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -26,7 +26,7 @@ BUTTERFLY_ANGLES = {
     "sweep": (35.90, -10.92, 0.98, 3.07, -2.87, 1.07, -0.57),
     "wing_pitch": (10.66, -6.62, -22.37, 0.92, -1.05, -2.83, 0.18),
 }
-VARIABLE = ("frequency", "speed", *(f"{name}_deg" for name in STROKE_PARAMETERS))
+VARIABLE = {"frequency": "Hz", "speed": "m/s"} | {f"{n}_deg": "degrees" for n in STROKE_PARAMETERS}
 BEATS = 3  # the last is kept, when the wake has settled
 LATTICE_STEPS = 48  # a beat, as in the envs
 
@@ -42,6 +42,7 @@ class StrokeFamily:
             horizontal force, the vertical force, the normal force on one wing, and the power.
         units: "force_N" and "power_W" of one unit of those.
         weight: In those units. A stroke with less lift is never the best.
+        parameter_units: By name, for the plots' axes.
     """
 
     name: str
@@ -50,6 +51,7 @@ class StrokeFamily:
     notes: str = ""
     units: Mapping[str, float] | None = None
     weight: float | None = None
+    parameter_units: Mapping[str, str] = field(default_factory=dict)
 
 
 def butterfly_family(fixed_means: bool = False) -> StrokeFamily:
@@ -74,7 +76,8 @@ def butterfly_family(fixed_means: bool = False) -> StrokeFamily:
         "data is smoother in b and w than CFD, with no noise, so it is easier to learn."
     )
     name = "butterfly, fixed mean angles" if fixed_means else "butterfly"
-    return StrokeFamily(name, {"b": (0, 2), "w": (0, 2)}, simulate, notes, units)
+    factors = {"b": "factor on the body's pitch", "w": "factor on the wings' rotation"}
+    return StrokeFamily(name, {"b": (0, 2), "w": (0, 2)}, simulate, notes, units, None, factors)
 
 
 def vehicle_family(
@@ -112,7 +115,7 @@ def vehicle_family(
             f" This pair has {share:.0%} of the wings' area, and bears that share of the weight."
         )
     weight = share * nominal.weight / units["force_N"]
-    return StrokeFamily(nominal.name, vary, simulate, notes, units, weight)
+    return StrokeFamily(nominal.name, vary, simulate, notes, units, weight, VARIABLE)
 
 
 def _phase(steps: int) -> Floats:

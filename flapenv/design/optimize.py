@@ -19,7 +19,7 @@ from flapenv.reports.folders import to_json
 from flaplog.files import new_folder, refuse_occupied
 from surrogates import wingbeat
 from surrogates.wingbeat import WingbeatModel
-from surrogates.wingbeat_cycles import MAX_CASES, Cycles, Floats, read_cycles
+from surrogates.wingbeat_cycles import MAX_CASES, QUANTITIES, Cycles, Floats, read_cycles
 
 OWN_CYCLES = "These are your own cycles: in SI where a column names its unit, or else as given."
 CORRECTIONS, SPARE_LIFT = 4, 1e-3  # of the model's lift, to aim at that share over the weight
@@ -117,7 +117,11 @@ def _simulate(family: StrokeFamily, grid: int, progress: bool) -> Cycles:
         family.simulate(**dict(zip(family.ranges, point, strict=True)))
         for point in tqdm(points, "simulating", leave=False, disable=not progress or None)
     ]
-    return Cycles(tuple(family.ranges), np.array(points), np.array(curves, float))
+    units = dict(family.parameter_units)
+    if sizes := family.units:
+        force, power = f"{sizes['force_N']:.4g} N", f"{sizes['power_W']:.4g} W"
+        units |= dict(zip(QUANTITIES, (force, force, force, power), strict=True))
+    return Cycles(tuple(family.ranges), np.array(points), np.array(curves, float), units=units)
 
 
 def _table(cycles: Cycles) -> pd.DataFrame:

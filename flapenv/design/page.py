@@ -20,6 +20,19 @@ def _words(name: str) -> str:
     return name.replace("_", " ")
 
 
+def _labelled(name: str, unit: str | None, gap: str = " ") -> str:
+    """A unit may have a size, as in "0.25 N". A table's own title may already name one."""
+    if unit is None and name.endswith((")", "]")):
+        return name
+    return f"{name}{gap}({'units of ' * bool(unit and unit[0].isdigit())}{unit or 'as given'})"
+
+
+def _goal_label(cycles: Cycles, goal: str) -> str:
+    force, power = map(cycles.units.get, ("vertical_force", "power"))
+    ratio = force and power and f"{force} / {power}"
+    return _labelled(f"mean {_words(goal)}", force if goal == "lift" else ratio, "\n")
+
+
 def introduction(result: dict[str, Any]) -> str:
     ranges = ", ".join(
         f"{k} from {low:g} to {high:g}" for k, (low, high) in result["ranges"].items()
@@ -98,10 +111,11 @@ def optimize_page(
     if len(cycles.names) > 2:
         caption += " The other parameters are held at the best stroke's."
     if points:
-        page.figure(_maps(model, cycles, goals, points), caption)
+        page.figure("means", _maps(model, cycles, goals, points), caption)
     for name, truth in checked.items():
         errors = ", ".join(f"{_words(k)} {v:.2g}" for k, v in result["best"][name]["mse"].items())
         page.figure(
+            f"most-{name}".replace("_", "-"),
             _beat(cycles, truth, {"sigmoid": model.curves(points[name], len(truth))}),
             f"The stroke of most {_words(name)}, checked in the simulator. "
             f"Mean squared errors: {errors}.",
@@ -124,6 +138,7 @@ def optimize_page(
     for label, case in (("median", ranked[len(ranked) // 2]), ("worst", ranked[0])):
         at = zip(cycles.names, cycles.parameters[case], strict=True)
         page.figure(
+            f"{label}-case",
             _beat(cycles, cycles.curves[case], {k: fit.held_out[case] for k, fit in fits.items()}),
             f"The {label} held-out case: {', '.join(f'{k} = {v:g}' for k, v in at)}.",
         )
@@ -135,23 +150,26 @@ def _maps(
 ) -> Figure:
     figure = Figure((4.9 * len(points), 3.9), layout="constrained")
     shown = min(2, len(model.names))
+    labels = [_labelled(name, cycles.units.get(name)) for name in model.names]
     mesh = np.meshgrid(*np.linspace(model.bounds[0], model.bounds[1], 61).T[:shown])
     for k, (name, point) in enumerate(points.items()):
         axes, goal = figure.add_subplot(1, len(points), k + 1), goals[name]
         values = goal(model.means(np.stack(np.broadcast_arrays(*mesh, *point[shown:]), axis=-1)))
         if shown == 2:
-            figure.colorbar(axes.contourf(*mesh, values, 14))
-            axes.set_ylabel(model.names[1], parse_math=False)
+            cells = axes.pcolormesh(*mesh, values, label="sigmoid network")
+            axes.contour(*mesh, values, 10, colors="white", linewidths=0.4, linestyles="-")
+            figure.colorbar(cells, label=_goal_label(cycles, name))
+            axes.set_ylabel(labels[1])
             cases, best = cycles.parameters.T[:2], point[:2]
         else:
-            axes.plot(*mesh, values)
+            axes.plot(*mesh, values, label="sigmoid network")
+            axes.set_ylabel(_goal_label(cycles, name))
             means = dict(zip(cycles.quantities, cycles.curves.mean(axis=1).T, strict=True))
             cases = np.array([cycles.parameters[:, 0], goal(means)])
             best = np.append(point, goal(model.means(point)))
-        axes.plot(*cases, "o", color="white", mec="black", ms=4, clip_on=False)
-        axes.plot(*best, "*", color="#d55e00", mec="black", ms=16, clip_on=False, zorder=5)
-        axes.set_xlabel(model.names[0], parse_math=False)
-        axes.set_title(f"mean {_words(name)}")
+        axes.plot(*cases, "o", color="white", mec="black", ms=4, clip_on=False, label="cases")
+        axes.plot(*best, "*", color="#d55e00", mec="black", ms=16, clip_on=False, label="best")
+        axes.set_xlabel(labels[0])
     return figure
 
 
@@ -163,8 +181,9 @@ def _beat(cycles: Cycles, truth: Floats, predictions: Mapping[str, Floats]) -> F
         axes.plot(phase, truth[:, k], color="black", lw=1.2, label="truth")
         for name, curves in predictions.items():
             colour, dashes = _STYLES[name]
-            axes.plot(phase, curves[:, k], dashes, color=colour, label=name)
-        axes.set(title=_words(quantity), xlabel="phase", xlim=(0, 1))
+            axes.plot(phase, curves[:, k], dashes, color=colour, label=f"{name} network")
+        label = _labelled(_words(quantity), cycles.units.get(quantity), "\n")
+        axes.set(xlabel="time (wingbeats)", ylabel=label, xlim=(0, 1))
     figure.legend(
         *axes.get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False
     )

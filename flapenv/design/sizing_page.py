@@ -1,6 +1,7 @@
 """What `flapenv optimize` says of a design, and its page."""
 
 import math
+import re
 from typing import Any
 
 import numpy as np
@@ -11,24 +12,43 @@ from flapenv.design.variables import BATTERY_ENERGY
 from flapenv.engine.trim import Course, flight_in_words
 from flapenv.reports.page import Page
 
-# By a name's last word. Any other is in the file's SI unit.
+# The first pattern that a number's name ends with gives its unit, as in the vehicle's file.
 _UNITS = {
-    "length": "m",
-    "spring": "N m/rad",
-    "damping": "N m s/rad",
-    "gear": "ratio",
-    "frequency": "Hz",
-    "capacity_ah": "A h",
-    "transmission": "rad/m",
-    "mass": "kg",
+    "degrees": r"\w+_deg",
+    "V": r"\w*voltage|(motor|piezo)\.(authority\.)?(amplitude|bias)",
+    "ratio": r"gear|\w*ratio|efficiency|split_cycle|throttle|coefficients\.\w+|zero_lift_drag"
+    r"|authority\.frequency|cranks\.\w+\.authority",
+    "m": r"length|position|hinge|center_of_\w+|span|\w+_edge",
+    "m²": r"\w*area",
+    "m³": "volume",
+    "kg": "mass",
+    "kg m²": r"\w*inertia|armature",
+    "kg/m³": "density",
+    "N/m": r"piezo\.stiffness",
+    "N m/rad": "spring|stiffness",
+    "N m s/rad": "damping|viscous_friction",
+    "N m": "max_torque|friction",
+    "N m/A": "torque_constant",
+    "N/V": "force_per_volt",
+    "Hz": "frequency|bandwidth",
+    "rad/m": "transmission",
+    "1/rad": "lift_slope",
+    "m/s": "speed",
+    "m/s²": "gravity",
+    "m²/s": "kinematic_viscosity",
+    "ohm": "resistance",
+    "F": "capacitance",
+    "A h": "capacity_ah",
+    "W": "idle_power",
+    "rad": r"\w*(amplitude|bias|offset|phase)|rest|range|rotation|incidence|stroke_plane|authority",
 }
 _BLUE, _ORANGE = "#0072b2", "#d55e00"
 
 
-def _with_unit(label: str) -> str:
+def with_unit(label: str) -> str:
     name, *others = label.split(",")
-    unit = "degrees" if name.endswith("_deg") else _UNITS.get(name.rpartition(".")[2], "SI")
-    return f"{name}{f' and {len(others)} more' if others else ''} ({unit})"
+    units = (unit for unit, ends in _UNITS.items() if re.search(rf"\.({ends})(\.\d+)*$", name))
+    return f"{name}{f' and {len(others)} more' if others else ''} ({next(units, 'SI')})"
 
 
 def change_rows(result: dict[str, Any]) -> tuple[list[str], list[list[str]]]:
@@ -38,7 +58,7 @@ def change_rows(result: dict[str, Any]) -> tuple[list[str], list[list[str]]]:
         return [label, *("-" if v is None else f"{factor * v:.4g}" for v in (old, new)), bounds]
 
     rows = [
-        row(_with_unit(k), before["parameters"][k], best["parameters"][k], 1, f"{a:g} to {b:g}")
+        row(with_unit(k), before["parameters"][k], best["parameters"][k], 1, f"{a:g} to {b:g}")
         for k, (a, b) in result["bounds"].items()
     ]
     for name, value in best["stroke"].items():
@@ -101,9 +121,9 @@ def sizing_page(result: dict[str, Any]) -> Page:
         page.text(sentence)
     page.table(*change_rows(result))
     page.heading("What margin costs")
-    page.figure(_front(result), "Each dot is the best design found for its own margin.")
+    page.figure("margin", _front(result), "Each dot is the best design found for its own margin.")
     page.table(
-        ["margin (%)", "power (W)", *map(_with_unit, result["bounds"])],
+        ["margin (%)", "power (W)", *map(with_unit, result["bounds"])],
         [
             [100 * each["margin"], each["power_w"], *each["parameters"].values()]
             for each in result["trade_off"]["margin"]
@@ -111,6 +131,7 @@ def sizing_page(result: dict[str, Any]) -> Page:
     )
     page.heading("Each parameter alone")
     page.figure(
+        "parameters",
         _sweeps(result),
         "The star is the best design. Along each curve the other parameters stay, and the stroke "
         "is trimmed again. Hollow dots lack the margin, and a curve ends where the"
@@ -135,7 +156,13 @@ def _star(axes: Axes, x: float, y: float) -> None:
 def _front(result: dict[str, Any]) -> Figure:
     figure, points = Figure((6.5, 3.6), layout="constrained"), result["trade_off"]["margin"]
     axes, (values, label) = figure.add_subplot(), _goal(result, points)
-    axes.plot([100 * each["margin"] for each in points], values, "o-", color=_BLUE)
+    axes.plot(
+        [100 * each["margin"] for each in points],
+        values,
+        "o-",
+        color=_BLUE,
+        label="best for each margin",
+    )
     axes.axvline(100 * result["margin"], color="grey", ls=":", label="margin asked for")
     _star(axes, 100 * result["best"]["margin"], *_goal(result, [result["best"]])[0])
     if (before := result["before"])["power_w"] is not None:
@@ -158,14 +185,14 @@ def _sweeps(result: dict[str, Any]) -> Figure:
         x, left = np.transpose([(each["parameters"][name], each["margin"]) for each in points])
         (values, label), kept = _goal(result, points), left >= result["margin"]
         for axes, y in ((upper, np.array(values)), (lower, 100 * left)):
-            axes.plot(x, y, "o-", color=_BLUE, mfc="white", ms=5)
-            axes.plot(x[kept], y[kept], "o", color=_BLUE, ms=5)
+            axes.plot(x, y, "o-", color=_BLUE, mfc="white", ms=5, label="trimmed")
+            axes.plot(x[kept], y[kept], "o", color=_BLUE, ms=5, label="keeps the margin")
         _star(upper, best["parameters"][name], *_goal(result, [best])[0])
-        lower.axhline(100 * result["margin"], color="grey", ls=":")
+        lower.axhline(100 * result["margin"], color="grey", ls=":", label="margin asked for")
         upper.set_ylabel(label)
         upper.tick_params(labelbottom=False)
         low, high = result["bounds"][name]
         lower.set(ylabel="margin (%)", xlim=(low - (high - low) / 20, high + (high - low) / 20))
         lower.set_ylim(0, 110 * max(left.max(), result["margin"], 0.01))
-        lower.set_xlabel(_with_unit(name), parse_math=False)
+        lower.set_xlabel(with_unit(name))
     return figure

@@ -124,7 +124,11 @@ def _page(result: dict[str, Any], model: LoggedDynamics, shown: Stretch) -> Page
             for flight in result["flights"]
         ),
     )
-    page.figure(_forecasts(model, shown), f"Episode {shown.episode}, and forecasts of one second.")
+    page.figure(
+        "forecasts",
+        _forecasts(model, shown),
+        f"Episode {shown.episode}, and forecasts of one second.",
+    )
     return page
 
 
@@ -137,8 +141,9 @@ def _forecasts(model: LoggedDynamics, stretch: Stretch) -> Figure:
     for k, axes in enumerate(figure.subplots(3, sharex=True)):
         logged = stretch.position[: rows.max(), k]
         axes.plot(period * np.arange(len(logged)), logged, color="0.2", label="logged")
-        axes.plot(period * rows, flown[..., k], color="C1")[0].set_label("forecast")
-        axes.set_ylabel(f"{'xyz'[k]} (m)")
+        labels = ["forecast", *["_forecast"] * (len(starts) - 1)]
+        axes.plot(period * rows, flown[..., k], color="C1", label=labels)
+        axes.set_ylabel(f"position {'xyz'[k]} (m)")
     axes.set_xlabel("time in the air (s)")
-    axes.legend()
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=2)
     return figure

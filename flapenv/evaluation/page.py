@@ -1,5 +1,6 @@
 """The page of `flapenv evaluate`."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -112,9 +113,10 @@ def write_report(
     measure = "height" if result["kind"] == "forward" else "position"
     figures = {}
     if loads:
-        figures["Load error"] = [(_traces(loads, beat), caption)]
+        figures["Load error"] = [("loads", _traces(loads, beat), caption)]
         figures.setdefault("Drift (m)" if "open_loop" in result else "Load error", []).append(
             (
+                "drift",
                 _drift(drifts, beat),
                 f"Distance in {measure} from the true flight of the same seed: each episode and "
                 "the mean, for as long as every model flies.",
@@ -131,6 +133,7 @@ def write_report(
             f"In the open-loop flights, {result['faded_share']:.2%} of samples scored over 1."
         )
         page.figure(
+            "beyond-training",
             _sweep(result["beyond_training"]),
             "The nominal stroke, thrown at each speed. From a score of 1 the residual fades, and "
             "the surrogate's error becomes that of the blade elements.",
@@ -154,7 +157,9 @@ def _traces(loads: Series, beat: float) -> Figure:
         for model, series in loads.items():
             values = series[name][: round(_BEATS_SHOWN * beat)]
             axes.plot(np.arange(len(values)) / beat, values, label=_label(model), **_STYLES[model])
-        axes.set(xlabel="wingbeats", ylabel=_with_unit(name))
+        axes.set(
+            xlabel="time (wingbeats)", ylabel=re.sub("^cz", "coefficient cz", _with_unit(name))
+        )
     figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=3)
     return figure
 
@@ -166,9 +171,11 @@ def _drift(drifts: Series, beat: float) -> Figure:
         for model, drift in models.items():
             shown = np.ma.masked_invalid(drift[:, round(beat / 2) :])
             beats = 0.5 + np.arange(shown.shape[1]) / beat
-            axes.plot(beats, shown.T, color=_STYLES[model]["color"], linewidth=0.5, alpha=0.25)
+            faint = {"color": _STYLES[model]["color"], "linewidth": 0.5, "alpha": 0.35}
+            for k, episode in enumerate(shown):
+                axes.plot(beats, episode, label=f"_{_label(model)}, episode {k}", **faint)
             axes.plot(beats, shown.mean(axis=0), label=_label(model), **_STYLES[model])
-        axes.set(title=_WAYS[way], xlabel="wingbeats", xscale="log", yscale="log")
+        axes.set(title=_WAYS[way], xlabel="time (wingbeats)", xscale="log", yscale="log")
     panels[0].set_ylabel("drift (m)")
     panels[0].legend()
     return figure
@@ -178,8 +185,10 @@ def _sweep(rows: list[dict[str, float]]) -> Figure:
     figure = Figure((10, 3.2), layout="constrained")
     scores, errors = figure.subplots(1, 2)
     speeds = [row["speed"] for row in rows]
-    scores.plot(speeds, [row["score"] for row in rows], marker="o", **_STYLES["surrogate"])
-    scores.axhline(1, color="#8a94a3", linewidth=1)
+    scores.plot(
+        speeds, [row["score"] for row in rows], marker="o", label="score", **_STYLES["surrogate"]
+    )
+    scores.axhline(1, color="#8a94a3", linewidth=1, label="limit")
     scores.set(xlabel="speed (m/s)", ylabel="out-of-distribution score (median)", ylim=0)
     for model in ("surrogate", "blade_element"):
         values = [row[model] for row in rows]

@@ -1,17 +1,23 @@
-"""A report as one self-contained HTML file. Everything put on it is escaped."""
+"""A report as one self-contained HTML file, with its plots as SVG and CSV in a folder beside it.
+
+Everything put on it is escaped.
+"""
 
 from __future__ import annotations
 
 import base64
-import io
+import hashlib
+import itertools
+import os
 from collections.abc import Iterable
 from html import escape
 from numbers import Integral, Real
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
+from urllib.parse import quote
 
-from flaplog.files import new_file
+from flaplog.files import new_file, new_folder
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -29,10 +35,28 @@ figcaption { color: #525c6b; font-size: .9rem }
 """
 
 
+class _Plot(NamedTuple):
+    name: str
+    caption: str
+    files: dict[str, bytes]  # by suffix
+
+    def html(self, folder: str) -> str:
+        links = ", ".join(
+            f'<a href="{quote(f"{folder}/{self.name}.{suffix}", errors="surrogateescape")}" '
+            f'data-sha256="{hashlib.sha256(content).hexdigest()}">{suffix.upper()}</a>'
+            for suffix, content in self.files.items()
+        )
+        image, caption = base64.b64encode(self.files["svg"]).decode(), escape(self.caption)
+        return (
+            f'<figure><img alt="{caption}" src="data:image/svg+xml;base64,{image}">'
+            f"<figcaption>{caption} ({links})</figcaption></figure>"
+        )
+
+
 class Page:
     def __init__(self, title: str) -> None:
         self._title = escape(title)
-        self._parts: list[str] = []
+        self._parts: list[str | _Plot] = []
 
     def heading(self, text: str) -> None:
         self._parts.append(f"<h2>{escape(text)}</h2>")
@@ -55,26 +79,64 @@ class Page:
         lines = [line("th", head), *(line("td", row) for row in body)]
         self._parts += ["<table>", *lines, "</table>"]
 
-    def figure(self, figure: Figure, caption: str) -> None:
-        image = io.BytesIO()
-        figure.savefig(image, format="png", dpi=130)
-        self._parts.append(
-            f'<figure><img alt="{escape(caption)}" width="{figure.get_figwidth() * 96:.0f}" '
-            f'src="data:image/png;base64,{base64.b64encode(image.getvalue()).decode()}">'
-            f"<figcaption>{escape(caption)}</figcaption></figure>"
-        )
+    def figure(self, name: str, figure: Figure, caption: str) -> None:
+        """`name` is that of its two files."""
+        from flapenv.reports.plotted import to_csv
+        from flapenv.reports.vector import to_svg
+
+        self._parts.append(_Plot(name, caption, {"svg": to_svg(figure), "csv": to_csv(figure)}))
 
     def write(self, path: str | PathLike[str], *, replace: bool = False) -> Path:
-        """Write the page whole or not at all. An existing file is refused unless `replace`."""
-        head = (
+        """Write the page and its plots whole or not at all.
+
+        An existing page is refused unless `replace`. The plots of NAME.html go to NAME-plots. If
+        that holds anything but the replaced page's own files, unedited, they go to NAME-plots-2.
+        """
+        path = Path(path)
+        folder = _plot_folder(path, path.read_bytes() if replace and path.is_file() else b"")
+        plots = [part for part in self._parts if isinstance(part, _Plot)]
+        lines = [
             '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
             '<meta name="viewport" content="width=device-width, initial-scale=1">'
             f"<title>{self._title}</title><style>{_STYLE}</style></head>"
-            f"<body><h1>{self._title}</h1>"
-        )
+            f"<body><h1>{self._title}</h1>",
+            *(part.html(folder.name) if isinstance(part, _Plot) else part for part in self._parts),
+            "</body></html>\n",
+        ]
         with new_file(path, replace=replace) as file:
-            file.write("\n".join([head, *self._parts, "</body></html>\n"]).encode())
-        return Path(path)
+            file.write("\n".join(lines).encode())
+            file.flush()  # a full disk must show before the old plots go
+            outdated = _files(folder)
+            if plots or outdated:
+                with new_folder(folder) as draft:
+                    for plot in plots:
+                        for suffix, content in plot.files.items():
+                            with (draft / f"{plot.name}.{suffix}").open("xb") as saved:
+                                saved.write(content)
+                    for old in outdated:
+                        old.unlink()
+        return path
+
+
+def _plot_folder(page: Path, replaced: bytes) -> Path:
+    """The first that is free, or holds only files whose checksums the `replaced` page lists."""
+
+    def listed(path: Path) -> bool:
+        if not path.is_file():
+            return False
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest().encode() in replaced
+
+    def free(folder: Path) -> bool:
+        return all(map(listed, _files(folder))) if folder.is_dir() else not os.path.lexists(folder)
+
+    names = (f"{page.stem}-plots" + f"-{k}" * (k > 1) for k in itertools.count(1))
+    return next(filter(free, map(page.with_name, names)))
+
+
+def _files(folder: Path) -> list[Path]:
+    """Without the drafts that a killed job left."""
+    return [path for path in folder.glob("*") if not path.match(".*.partial")]
 
 
 def _cell(value: object) -> str:

@@ -1,21 +1,23 @@
 """A timing study's page."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
-from matplotlib.patches import Patch
+from matplotlib.ticker import MaxNLocator
 
 from flapenv.reports.page import Page
 from flapenv.timing.margin import PASSING_SHARE
 
 _AXES = {
-    "jitter_ms": "jitter (ms)",
-    "loss": "loss",
-    "period_ms": "control period (ms)",
-    "chunk_length": "chunk length",
+    "": "the study's loop",
+    "jitter_ms": "jitter of {:g} ms",
+    "loss": "packet loss of {:g}",
+    "period_ms": "control period of {:g} ms",
+    "chunk_length": "chunks of {:g}",
 }
 _SPANS = ("sensor and uplink", "scheduling", "compute", "command", "downlink", "actuator")
 
@@ -29,16 +31,21 @@ def timing_page(result: dict[str, Any]) -> Page:
     _margins(page, result)
     page.heading("Pass rate and error against delay")
     page.figure(
+        "delay",
         curves(line, result),
-        "Dashed lines and their bands are the margins and their intervals, and dotted lines the "
-        "linear margins. Crosses were flown in a surrogate's truth. Errors are of the flights that "
+        "Diamonds are the margins, and dotted lines the linear margins. Bars and bands are 95% "
+        "intervals. Crosses were flown in a surrogate's truth. Errors are of the flights that "
         "survive.",
     )
     for name, found in controllers.items():
         if found["truth"]:
             _truth(page, name, found["truth"])
     page.heading("Stability map")
-    page.figure(_maps(points), "The share of seeds that pass. A dot marks 90% or more.")
+    page.figure(
+        "stability-map",
+        _maps(points),
+        "The share of seeds that pass. A dot marks 90% or more, and blanks were not flown.",
+    )
     page.heading("Where the time goes")
     page.text(
         "Mean milliseconds, and share, at the smallest delay. Scheduling is the wait for a tick or "
@@ -50,6 +57,7 @@ def timing_page(result: dict[str, Any]) -> Page:
         ([name, *_shares(c["stage_ms"], c["forward_ms"])] for name, c in controllers.items()),
     )
     page.figure(
+        "timelines",
         _timelines(controllers),
         "Three commands from mid-flight, each from its reading until it takes force.",
     )
@@ -141,10 +149,6 @@ def _truth(page: Page, name: str, truth: dict[str, Any]) -> None:
     )
 
 
-def _plain(name: str) -> str:
-    return name.replace("$", r"\$")  # or Matplotlib would read a formula
-
-
 def _shares(stages: dict[str, float], forward_ms: float | None) -> list[str | None]:
     total = sum(stages.values()) or 1.0
     return [
@@ -159,54 +163,60 @@ def curves(line: pd.DataFrame, result: dict[str, Any]) -> Figure:
     panels = figure.subplots(len(measures), sharex=True, squeeze=False)[:, 0]
     for k, (name, rows) in enumerate(line.groupby("controller", sort=False)):
         found, colour = result["controllers"][name], f"C{k}"
+        part = partial(_part, name, colour)
         for axes, measure in zip(panels, measures, strict=True):
-            axes.plot(rows["delay_ms"], rows[measure], ".-", color=colour, label=_plain(name))
+            axes.plot(rows["delay_ms"], rows[measure], ".-", color=colour, label=name)
             low, high = rows[f"{measure}_low"], rows[f"{measure}_high"]
-            axes.fill_between(rows["delay_ms"], low, high, color=colour, alpha=0.2, lw=0)
-            for point in found["truth"]["points"] if found["truth"] else ():
+            axes.fill_between(rows["delay_ms"], low, high, alpha=0.2, lw=0, **part("95% interval"))
+            if truth := found["truth"]:
+                flown = [(p["delay_ms"], p["truth"].get(measure)) for p in truth["points"]]
                 axes.plot(
-                    point["delay_ms"], point["truth"][measure], "x", color=colour, ms=9, mew=2
+                    *np.array(flown, float).reshape(-1, 2).T, "x", ms=9, mew=2, **part("truth")
                 )
-            if found["delay_margin_ms"] is not None:
-                first, last = found["delay_margin_interval_ms"]
-                axes.axvspan(first, last or rows["delay_ms"].max(), color=colour, alpha=0.1, lw=0)
-                axes.axvline(found["delay_margin_ms"], color=colour, ls="--", lw=1)
-        if found["linear_delay_margin_ms"] is not None:
-            panels[0].axvline(found["linear_delay_margin_ms"], color=colour, ls=":")
+        if (margin := found["delay_margin_ms"]) is not None:
+            ends = np.array(found["delay_margin_interval_ms"], float)  # if one is open, a lone cap
+            reach = abs(ends - margin)[:, None]
+            look = {"fmt": "D", "mec": "k", "elinewidth": 3, "capsize": 5, "zorder": 5}
+            panels[0].errorbar(margin, PASSING_SHARE, xerr=reach, **look, **part("margin"))
+        if (linear := found["linear_delay_margin_ms"]) is not None:
+            panels[0].axvline(linear, ls=":", **part("linear margin"))
     panels[0].axhline(PASSING_SHARE, color="k", lw=1, label="limit")
     panels[0].set(ylabel="share of seeds that pass", ylim=(-0.02, 1.02))
     if "rms_error" in line:
         if result["error_bound"]:
-            panels[1].axhline(result["error_bound"], color="k", lw=1)
+            panels[1].axhline(result["error_bound"], color="k", lw=1, label="limit")
         top = np.nanmax([result["error_bound"] or 1e-9, *line["rms_error"]])
-        units = result["error_units"] and f" ({_plain(result['error_units'])})"
-        panels[1].set(ylabel=f"RMS error{units}", ylim=(0, 1.15 * top))
+        units = result["error_units"] or "the task's units"
+        panels[1].set(ylabel=f"RMS error ({units})", ylim=(0, 1.15 * top))
     panels[-1].set_xlabel("added delay (ms)")
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=5)
     return figure
+
+
+def _part(controller: str, colour: str, what: str) -> dict[str, Any]:
+    return {"color": colour, "label": f"_{controller}, {what}"}
 
 
 def _maps(points: pd.DataFrame) -> Figure:
     others = points["axis"] != ""
     delays = (points[others] if others.any() else points)["delay_ms"].unique()
     points = points[points["delay_ms"].isin(delays)]
-    labels = [
-        f"{_AXES[a]} {v:g}" if a else "the study's loop"
-        for a, v in points[["axis", "value"]].values
-    ]
+    labels = [_AXES[axis].format(value) for axis, value in points[["axis", "value"]].values]
     groups, count = points.assign(label=labels).groupby("controller", sort=False), len(set(labels))
-    figure = Figure(figsize=(10, 0.6 + len(groups) * (0.7 + 0.25 * count)), layout="constrained")
+    figure = Figure(figsize=(10, 0.9 + len(groups) * (0.7 + 0.25 * count)), layout="constrained")
     panels = figure.subplots(len(groups), sharex=True, squeeze=False)[:, 0]
     for axes, (name, rows) in zip(panels, groups, strict=True):
         grid = rows.pivot_table("pass_rate", "label", "delay_ms", sort=False).reindex(
             columns=sorted(delays)
         )
-        image = axes.imshow(grid, cmap="RdYlBu", vmin=0, vmax=1, aspect="auto")
-        axes.plot(*np.nonzero(grid.values >= PASSING_SHARE)[::-1], "w.", ms=4)
+        image = axes.imshow(grid, cmap="RdYlBu", vmin=0, vmax=1, aspect="auto", label=name)
+        axes.plot(
+            *np.nonzero(grid.values >= PASSING_SHARE)[::-1], "w.", ms=4, label="90% or more pass"
+        )
         axes.set_yticks(range(len(grid)), grid.index)
-        every = 1 + len(delays) // 24
-        axes.set_xticks(range(0, len(delays), every), [f"{d:.3g}" for d in grid.columns[::every]])
-        axes.set_title(_plain(name), loc="left", fontsize="medium")
+        axes.set_xticks(range(len(delays)), [f"{delay:.4g}" for delay in grid.columns])
+        axes.xaxis.set_major_locator(MaxNLocator(12, integer=True, min_n_ticks=1))
+        axes.set_title(name, loc="left", fontsize="medium")
     panels[-1].set_xlabel("added delay (ms)")
     figure.colorbar(image, ax=panels, label="share that pass")
     return figure
@@ -215,19 +225,19 @@ def _maps(points: pd.DataFrame) -> Figure:
 def _timelines(controllers: dict[str, Any]) -> Figure:
     figure = Figure(figsize=(10, 0.8 + 1.6 * len(controllers)), layout="constrained")
     panels = figure.subplots(len(controllers), sharex=True, squeeze=False)[:, 0]
-    colours = [f"C{k}" for k in range(len(_SPANS))]
     for axes, (name, controller) in zip(panels, controllers.items(), strict=True):
         stamps = np.array(controller["timeline_ms"], float).reshape(-1, len(_SPANS) + 1)
-        longest = np.nanmax(stamps - stamps[:, :1], initial=0)
-        for tick, times in enumerate(stamps - stamps[:, :1]):
-            spans = np.nan_to_num(np.diff(times))
-            bars = axes.barh(tick, spans, left=np.nan_to_num(times[:-1]), color=colours)
+        times = (stamps - stamps[:, :1]).T
+        longest = np.nanmax(times, initial=0)
+        for k, spans in enumerate(np.nan_to_num(np.diff(times, axis=0))):
+            look = {"left": np.nan_to_num(times[k]), "color": f"C{k}", "label": _SPANS[k]}
+            bars = axes.barh(range(len(stamps)), spans, **look)
             labels = [f"{ms:.3g}" if ms > 0.04 * longest else "" for ms in spans]
             axes.bar_label(bars, labels, label_type="center", color="w")
         read = [f"read at {ms:.0f} ms" for ms in stamps[:, 0]]
         axes.set_yticks(range(len(stamps)), read)
-        axes.set_title(_plain(name), loc="left", fontsize="medium")
+        axes.set_title(name, loc="left", fontsize="medium")
         axes.invert_yaxis()
     panels[-1].set_xlabel("time since the reading (ms)")
-    figure.legend([Patch(color=c) for c in colours], _SPANS, loc="outside upper center", ncols=6)
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=6)
     return figure

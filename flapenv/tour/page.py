@@ -35,6 +35,7 @@ def demo_page(result: Result, trained: dict[str, Result], timing: Result, traces
     page.text(words.headline(result))
     page.text(words.margins(result))
     page.figure(
+        "closed-loop",
         _beside(traces.loop.traces, ("vertical_velocity", "cz_total", "flap_left"), *words.PLACES),
         "The shipped inverse controller follows a vertical velocity, in the physics and on the "
         "dynamics that this run learned. All plots show the first new flights, not the best.",
@@ -46,7 +47,11 @@ def demo_page(result: Result, trained: dict[str, Result], timing: Result, traces
         f"FlapKAD's protocol, and {result['explored_episodes']:,} that explore, with gusts, noise "
         f"and crashes. Flying and logging them took {result['collect_seconds']:.0f} s."
     )
-    page.figure(_flight(traces.flight), "One flight. The servos make the wings lag their commands.")
+    page.figure(
+        "flight",
+        _flight(traces.flight),
+        "One flight. The servos make the wings lag their commands.",
+    )
 
     page.heading("2. Learn")
     page.table(
@@ -65,13 +70,17 @@ def demo_page(result: Result, trained: dict[str, Result], timing: Result, traces
     others = [row for row in trained["forward"]["controllers"] if row["controller"] != "inverse"]
     _agreement(page, [result["closed_loop"] | {"controller": "inverse"}, *others])
     page.text(" ".join(line.strip() for line in verdict(result)))
-    page.figure(_each_flight(traces.loop), "Each dot is one seed under the inverse controller.")
+    page.figure(
+        "each-seed", _each_flight(traces.loop), "Each dot is one seed under the inverse controller."
+    )
     page.text(
         "Here both of this run's models fly together, with no physics between them: the inverse "
         "model gives the commands for a wanted flight, and the forward model answers. Beside them "
         "are the same commands in the physics."
     )
-    page.figure(_beside(traces.both, _SHOWN[2:], *words.PLACES), "Two test episodes.")
+    page.figure(
+        "both-models", _beside(traces.both, _SHOWN[2:], *words.PLACES), "Two test episodes."
+    )
     _scores(page, result["both"], _SHOWN[2:])
 
     page.heading("4. How much delay does the loop stand?")
@@ -80,9 +89,10 @@ def demo_page(result: Result, trained: dict[str, Result], timing: Result, traces
         "capture and a radio. The whole study is in timing/timing.html."
     )
     page.figure(
+        "delay",
         curves(pd.DataFrame(timing["points"]), timing),
-        f"The same {timing['seeds']} seeds at each delay. Dashed lines are the margins, bands are "
-        "95% intervals, and crosses are the study's own check of the surrogate in the physics.",
+        f"The same {timing['seeds']} seeds at each delay. Diamonds are the margins, bars and bands "
+        "are 95% intervals, and crosses are the study's own check of the surrogate in the physics.",
     )
 
     page.heading("5. Speed")
@@ -105,13 +115,17 @@ def demo_page(result: Result, trained: dict[str, Result], timing: Result, traces
         f"The forward model is given the logged commands of {result['test_episodes']} test "
         "episodes, and flies them from their start alone, for as long as they stay in its range."
     )
-    page.figure(_beside(traces.replay, _SHOWN[2:], *words.PLACES), "Two test episodes.")
+    page.figure(
+        "forward-model", _beside(traces.replay, _SHOWN[2:], *words.PLACES), "Two test episodes."
+    )
     _scores(page, result["surrogate"], _SHOWN[2:])
     page.text(
         "FlapKAD's inverse model is fed the response of a wanted flight, and its forecast of the "
         "wing angles is flown in the physics. It has no feedback, so errors in velocity build up."
     )
-    page.figure(_beside(traces.tracking, _SHOWN, "wanted", "flown"), "Two test episodes.")
+    page.figure(
+        "inverse-model", _beside(traces.tracking, _SHOWN, "wanted", "flown"), "Two test episodes."
+    )
     _scores(page, result["controller"], _SHOWN)
     return page
 
@@ -132,7 +146,7 @@ def _agreement(page: Page, rows: list[Result]) -> None:
 
 def _label(name: str) -> str:
     units = CHANNELS[name].units
-    return name if units == "1" else f"{name}\n({units})"
+    return f"{name}\n({'coefficient' if units == '1' else units})"
 
 
 def _scores(page: Page, errors: dict[str, dict[str, float]], names: tuple[str, ...]) -> None:
@@ -160,7 +174,7 @@ def _each_flight(loop: ClosedLoop) -> Figure:
     for axes, (name, label) in zip(figure.subplots(1, 2), labels.items(), strict=True):
         true = loop.physics.figures[name]
         axes.plot([true.min(), true.max()], [true.min(), true.max()], "0.6", label="equal")
-        axes.plot(true[known], loop.surrogate.figures[name][known], "C1.")
+        axes.plot(true[known], loop.surrogate.figures[name][known], "C1.", label="a seed")
         axes.set(xlabel=label.format("in the physics"), ylabel=label.format("on the surrogate"))
         axes.legend()
     return figure
@@ -177,6 +191,8 @@ def _beside(traces: Comparison, names: tuple[str, ...], truth: str, model: str) 
             if name == "vertical_velocity" and _REFERENCE in traces.logged:
                 axes.plot(time, traces.logged[_REFERENCE][episode], "k:", label="wanted")
         line[0].set_ylabel(_label(name))
-    figure.supxlabel("time (s)", fontsize="medium")
+    for axes in panels[-1]:
+        axes.set_xlabel("time (s)")
+    figure.align_ylabels()
     figure.legend(*panels[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
     return figure

@@ -43,8 +43,14 @@ def benchmark_page(results: dict[str, Any]) -> Page:
     )
     page.text(protocol(results))
     page.table(*overview(results))
-    page.figure(_errors_figure(runs), "Test error by model and horizon. Further left is better.")
-    page.figure(_curves_figure(results), "Validation error during training, for each seed.")
+    page.figure(
+        "test-error",
+        _errors_figure(runs),
+        "Test error by model and horizon. Further left is better.",
+    )
+    page.figure(
+        "training", _curves_figure(results), "Validation error during training, for each seed."
+    )
     for (task, horizon), group in runs.groupby(SETTING):
         ranked = group.droplevel(SETTING).sort_values("mse")
         page.heading(f"{task.capitalize()}, horizon {horizon}")
@@ -91,17 +97,19 @@ def _cost_table(page: Page, ranked: pd.DataFrame) -> None:
 
 def _errors_figure(runs: pd.DataFrame) -> Figure:
     tasks, count = runs.groupby("task"), runs.index.get_level_values("model").nunique()
-    figure = Figure(figsize=(10, 1.5 + 0.25 * count), layout="constrained")
+    figure = Figure(figsize=(10, 1.8 + 0.25 * count), layout="constrained")
     for axes, (task, group) in zip(
         figure.subplots(1, len(tasks), squeeze=False)[0], tasks, strict=True
     ):
         mse = group["mse"].droplevel("task").unstack("horizon")
         mse = mse.loc[mse.rank().mean(axis=1).sort_values(ascending=False).index]
         for horizon in mse:
-            axes.plot(mse[horizon], mse.index.map(_label), "o", alpha=0.8, label=f"H = {horizon}")
+            axes.plot(
+                mse[horizon], mse.index.map(_label), "o", alpha=0.8, label=f"horizon {horizon}"
+            )
         axes.set(title=task, xscale="log", xlabel="test MSE (normalised)")
         axes.grid(alpha=0.3)
-        axes.legend()
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=6)
     return figure
 
 
@@ -119,8 +127,9 @@ def _curves_figure(results: dict[str, Any]) -> Figure:
             [point["val_mse"] for point in curve],
             "o--" if index // 10 else ".-",
             color=colormaps["tab10"](index % 10),
+            label=f"{run['model']}, seed {run['seed']}",
         )
-        axes.set(title=f"{run['task']}, H = {run['horizon']}", yscale="log")
+        axes.set(title=f"{run['task']}, horizon {run['horizon']}", yscale="log")
     figure.supxlabel("share of the budget (%)", fontsize="medium")
     figure.supylabel("validation MSE (normalised)", fontsize="medium")
     figure.legend(lines.values(), lines.keys(), loc="outside right center")

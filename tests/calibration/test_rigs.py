@@ -60,7 +60,7 @@ def test_a_raw_load_cell_gives_the_wing(mapping, weight, cell, tolerance):
     for name, true in TRUE.items():
         assert result["coefficients"][name] == pytest.approx(true, rel=tolerance)
     assert result["coefficients"]["added_mass"] == pytest.approx(1, abs=10 * tolerance)
-    assert "data:image/png" in Path(result["report"]).read_text()
+    assert "fit-plots/fit.csv" in Path(result["report"]).read_text()
 
 
 @pytest.mark.parametrize(

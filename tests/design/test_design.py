@@ -11,9 +11,11 @@ import flapenv
 from flapenv.cli.main import main
 from flapenv.design import sizing
 from flapenv.design.margins import margins
+from flapenv.design.sizing_page import with_unit
 from flapenv.design.solver import Sizing
 from flapenv.design.variables import Variables, centred
-from flapenv.vehicles.numbers import with_numbers
+from flapenv.vehicles.files import PRESETS
+from flapenv.vehicles.numbers import numbers, with_numbers
 
 PURDUE = flapenv.load_vehicle("purdue-hummingbird")
 
@@ -43,6 +45,19 @@ def test_a_motor_driven_wing_does_best_near_resonance(rotor):
     series = flapenv.trim(found).series
     torque, rate = (np.fft.rfft(series[name][:, 0])[1] for name in ("torque", "rate"))
     assert abs(np.angle(torque / rate, deg=True)) < 3
+
+
+def test_every_number_that_can_vary_has_a_unit_for_its_axis():
+    names = {name for preset in PRESETS for name in numbers(flapenv.load_vehicle(preset))}
+    assert not [name for name in names if with_unit(name).endswith("(SI)")]
+    for name, unit in {
+        "wing.flap.motor.amplitude": "V",
+        "stroke.amplitude": "rad",
+        "wing.flap.piezo.stiffness": "N/m",
+        "wing.flex.stiffness": "N m/rad",
+        "body.inertia.0.0": "kg m²",
+    }.items():
+        assert with_unit(name) == f"{name} ({unit})"
 
 
 def test_the_command_writes_a_vehicle_that_hovers_on_what_it_says(tmp_path, capsys, monkeypatch):
