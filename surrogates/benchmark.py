@@ -98,7 +98,8 @@ def run_grid(
             for name, task, horizon, seed in map(grid.__getitem__, missing)
         )
         finished, done = zip(missing, map_jobs(_run, jobs), strict=True), len(grid) - len(missing)
-        for path, files in tqdm(finished, "runs", len(grid), initial=done, disable=not progress):
+        bar = tqdm(finished, "runs", len(grid), initial=done, disable=not progress or None)
+        for path, files in bar:
             write_folder(path, files)
         runs = [
             read_json(path) | {"checkpoint": path.parent.relative_to(folder).as_posix()}

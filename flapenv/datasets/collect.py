@@ -108,7 +108,7 @@ def fill(
             raise ValueError(f"{path} already holds {writer.count:,} episodes, over {episodes:,}")
         state: dict[str, Any] = {"attempted": 0, "rejected": {}} | writer.progress
         with tqdm(
-            total=episodes, initial=writer.count, unit="episode", disable=not progress
+            total=episodes, initial=writer.count, unit="episode", disable=not progress or None
         ) as bar:
             while writer.count < episodes:
                 # Each seed owns 2**32 episode seeds, so two datasets share no episode.

@@ -91,7 +91,7 @@ def render(
     frames = (
         painter.draw(pose, centre, f"{time:.3f} s, {speed:.2g}x")
         for pose, centre, time in zip(
-            tqdm(poses, unit="frame", disable=not progress), centres, times, strict=True
+            tqdm(poses, unit="frame", disable=not progress or None), centres, times, strict=True
         )
     )
     try:

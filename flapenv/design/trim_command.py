@@ -6,7 +6,7 @@ from typing import Any
 
 _COPIED = (
     *("speed", "climb", "turn_rate", "stroke", "stroke_units", "body_pitch", "bank", "sideslip"),
-    *("aerodynamic_power", "servo_power", "peak_torque", "limits", "residual", "stable"),
+    *("aerodynamic_power", "servo_power", "peak_torque", "swing", "limits", "residual", "stable"),
 )
 _SHOWN = {"rad": (180 / math.pi, "degrees"), "V": (1, "V"), "1": (100, "%")}
 
@@ -76,8 +76,12 @@ def _sentences(result: dict[str, Any]) -> list[str]:
     )
     if "endurance" in result:
         drawn += f", which the battery gives for {result['endurance'] / 60:.3g} minutes"
+    swings = "".join(
+        f" Its {name} swings from {math.degrees(low):.0f} to {math.degrees(high):.0f} degrees."
+        for name, (low, high) in result["swing"].items()
+    )
     return [
-        f"{result['vehicle']} {doing}, beating at {result['stroke']['frequency']:.4g} Hz.",
+        f"{result['vehicle']} {doing}, beating at {result['stroke']['frequency']:.4g} Hz.{swings}",
         f"Power: {result['aerodynamic_power']:.3g} W into the air, {result['servo_power']:.3g} W "
         f"from the drives{drawn}. Peak torque: {torques} N m.",
         f"Limits reached: {'; '.join(result['limits']) or 'none'}.",

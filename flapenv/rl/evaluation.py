@@ -100,7 +100,7 @@ def evaluate(
     result |= {"tolerance": tolerance(core), "error_units": task.error_units}
     compared = baselines and engine.action == "wingbeat" and engine.mount == "free"
     total = 3 + len(GAINS) if compared else 1
-    with tqdm(total=total, desc="controllers", leave=False, disable=not progress) as bar:
+    with tqdm(total=total, desc="controllers", leave=False, disable=not progress or None) as bar:
 
         def flown(pilot: Pilot, count: int = episodes, samples: int = MAX_SAMPLES) -> Flights:
             flights = trial.fly(pilot, count, samples)

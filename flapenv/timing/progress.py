@@ -36,7 +36,7 @@ class Progress:
 
     def fly(self, plans: Sequence[Iterator[Wanted]], map_jobs: Map, shown: bool) -> None:
         """Take all plans to their ends side by side, so that workers can share each round."""
-        with tqdm(desc="timing", unit=" flights", leave=False, disable=not shown) as bar:
+        with tqdm(desc="timing", unit=" flights", leave=False, disable=not shown or None) as bar:
             while rounds := [each for plan in plans if (each := next(plan, None)) is not None]:
                 batches = _batches([one for wanted in rounds for one in wanted])
                 keys = [(*_identity(line.flier), pieces) for line, pieces in batches]

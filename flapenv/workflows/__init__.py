@@ -1,1 +1,1 @@
-"""Three public names that stand outside the package's top level."""
+"""The three imports that the manual of 0.1.0 gave, so that programs which follow it still run."""

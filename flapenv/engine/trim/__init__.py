@@ -44,6 +44,7 @@ class Trim:
         electrical_power: In W, from a full battery. It is None if the file has only bare servos.
         endurance: The seconds for which the battery gives that power.
         peak_torque: In N m, by joint.
+        swing: The lowest and highest angle of each joint that neither a servo nor a linkage sets.
         limits: Those that the flight has reached, in words.
         residual: How far the orbit is from closing, with a force in weights.
         modes: The body's, least stable first. Position and heading are neutral, and left out.
@@ -70,6 +71,7 @@ class Trim:
     electrical_power: float | None
     endurance: float | None
     peak_torque: dict[str, float]
+    swing: dict[str, tuple[float, float]]
     limits: tuple[str, ...]
     residual: float
     modes: tuple[Mode, ...]
@@ -138,8 +140,7 @@ def _trim(vehicle: Vehicle, course: Course, objective: str) -> Trim:
     settings = {_short(name, mirrored): each for name, each in tree.stroke_settings(action).items()}
     settings = {"frequency": (1 / period, "Hz"), **settings}
     power = float(series["electrical_power"].mean()) if tree.form.electric else None
-    low, high = np.transpose([hinge.range for hinge in tree.joints])
-    strikes = bool(((series["angle"] < low) | (series["angle"] > high)).any())
+    strikes = bool(_struck(vehicle, series["angle"]))
     periodic = linearise(beat, point, orbit, course, found.scale, strikes)
     return Trim(
         vehicle,
@@ -155,6 +156,7 @@ def _trim(vehicle: Vehicle, course: Course, objective: str) -> Trim:
         electrical_power=power,
         endurance=vehicle.battery.endurance(power or 0.0) if vehicle.battery else None,
         peak_torque=torques,
+        swing=_swing(vehicle, series["angle"], mirrored),
         limits=limits,
         residual=found.residual,
         modes=modes(periodic, point, period, mirrored),
@@ -184,6 +186,20 @@ def _short(name: str, mirrored: bool) -> str:
     return name.removesuffix("_left").removesuffix("_right") if mirrored else name
 
 
+def _swing(vehicle: Vehicle, angles: Floats, mirrored: bool) -> dict[str, tuple[float, float]]:
+    found: dict[str, tuple[float, float]] = {}
+    for joint, own in zip(vehicle.tree.form.joints, angles.T.tolist(), strict=True):
+        if joint.drive not in ("servo", "crank") and joint.leader is None:
+            found.setdefault(_short(joint.name, mirrored), (min(own), max(own)))
+    return found
+
+
+def _struck(vehicle: Vehicle, angles: Floats) -> list[int]:
+    """The joints that pass their stops."""
+    low, high = np.transpose([hinge.range for hinge in vehicle.tree.joints])
+    return np.flatnonzero(((angles < low) | (angles > high)).any(axis=0)).tolist()
+
+
 def _limits(
     beat: BeatMap, point: Floats, series: dict[str, Floats], mirrored: bool
 ) -> tuple[str, ...]:
@@ -203,6 +219,7 @@ def _limits(
     for k, peak in zip(tree.form.drives, np.abs(series["torque"]).max(axis=0), strict=True):
         if (servo := tree.joints[k].joint.servo) and peak >= 0.999 * servo.max_torque:
             found.append(f"the {joints[k]} servo is at its max_torque")
+    found += [f"{joints[k]} strikes its stop" for k in _struck(beat.vehicle, series["angle"])]
     slips = np.unwrap(series["angle"][:, tree.form.cranks], axis=0)
     if tree.form.cranks and not mirrored and np.ptp(slips[-1] - slips[0]) > 10 * _REACHED:
         found.append("the cranks turn at different speeds, so the beat only nearly repeats")
