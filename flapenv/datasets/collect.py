@@ -25,6 +25,7 @@ from flapenv.workers import spread
 Flown = list[tuple[flaplog.Episodes, NDArray[np.str_]]]  # in parts, with why each is rejected
 MAX_EPISODES = 10_000_000
 BATCH_ROWS = 250_000  # flown at once
+BUFFER_BYTES = 48_000_000  # written while the next batch flies
 PLUG_IN_BATCH = 8  # episodes: few, since a kill loses the batch in flight
 # The paper names its screening criteria but not their limits. These are ours.
 MAX_WING_SPEED = 2.0  # nominal tip speeds
@@ -161,6 +162,7 @@ def open_writer(
         attrs=attrs,
         action_names=core.engine.action_names,
         resume=resume,
+        buffer_bytes=BUFFER_BYTES,
     )
 
 
@@ -174,7 +176,8 @@ def _tally(
         "attempted": state["attempted"] + len(reasons),
         "rejected": dict(sorted(rejected.items())),
     }
-    return flown.select(np.flatnonzero(reasons == "")), tally
+    accepted = np.flatnonzero(reasons == "")
+    return flown if len(accepted) == len(flown) else flown.select(accepted), tally
 
 
 def _check_acceptance(accepted: int, state: dict[str, Any]) -> None:

@@ -14,10 +14,12 @@ from flapenv import checks
 from flapenv.envs.common import core_of
 from flapenv.envs.core import Core
 from flapenv.envs.tape import Tape
-from flaplog import Episodes, Writer
+from flaplog import Writer
+from flaplog.episodes import Packed
 from flaplog.writer import differences, presence
 
 # Each commit rewrites every array's description and unfilled chunk, so a fast batch makes few.
+# One such buffer is written while the next fills.
 BUFFER_BYTES = 128_000_000
 
 
@@ -79,7 +81,12 @@ class Recording:
                 own = chosen[(chosen >= first) & (chosen < first + core.size)] - first
                 if len(own):
                     tape = self._tapes[first] = Tape(
-                        core, own, self._append, channels=channels, observations=observations
+                        core,
+                        own,
+                        self._append,
+                        channels=channels,
+                        observations=observations,
+                        padded=False,
                     )
                     undo.callback(tape.detach)
                     actions = core.engine.action_names
@@ -109,7 +116,7 @@ class Recording:
         # An env that is dropped without close() frees its dataset.
         weakref.finalize(self, self._writer.close)
 
-    def _append(self, episodes: Episodes) -> None:
+    def _append(self, episodes: Packed) -> None:
         self._writer.append(episodes)
 
     def check(self) -> None:

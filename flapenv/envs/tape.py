@@ -14,30 +14,33 @@ from flapenv.envs.core import Core
 from flapenv.envs.loop.clock import STAMPS
 from flapenv.jit import kernel, pointer
 from flapenv.tasks.running import END, REWARD, Scores
-from flaplog import Episodes
+from flaplog.episodes import Packed
 
 MAX_BUFFER_BYTES = 4_000_000_000
 _ROWS_AT_ONCE = 200_000  # converted together, which bounds the memory that their copies take
+_TRANSPOSED = 64  # rows at a time, which stay in the cache
 
 
 class Tape:
     """Listens to a batch, and hands `sink` each episode of `envs` as soon as it is over.
 
     With `wait` they stay until `finish`, and so come in the order of the envs. `channels` and
-    `observations` are those of `Record`.
+    `observations` are those of `Record`. The sink gets `Episodes`, or `Packed` unless `padded`.
     """
 
     def __init__(
         self,
         core: Core,
         envs: Indices,
-        sink: Callable[[Episodes], None],
+        sink: Callable[[Any], None],
         wait: bool = False,
         *,
         channels: Iterable[str] | None = None,
         observations: bool = False,
+        padded: bool = True,
     ) -> None:
         self._core, self._envs, self._sink, self._wait = core, envs, sink, wait
+        self._padded = padded
         self.steps, engine = core.sample_limit + 1, core.engine
         self.channels = chosen = choose(core, channels, observations)
         goals, known = core.task.goal.channels if core.task.goal else {}, engine.layout.channels
@@ -119,7 +122,8 @@ class Tape:
         slots = slots[self._core.engine.clock[self._envs[slots]] > 0]  # never stepped
         size = max(1, _ROWS_AT_ONCE // self.steps)
         for first in range(0, len(slots), size):
-            self._sink(self._episodes(slots[first : first + size], reason))
+            episodes = self._episodes(slots[first : first + size], reason)
+            self._sink(episodes.padded() if self._padded else episodes)
 
     def detach(self) -> None:
         if self in self._core.listeners:
@@ -129,34 +133,33 @@ class Tape:
     def _observation(self, envs: Indices) -> Block:
         return self._core.observations[envs[:, None], list(self._observed.values())]
 
-    def _episodes(self, slots: Indices, reason: str) -> Episodes:
+    def _episodes(self, slots: Indices, reason: str) -> Packed:
         core, engine, envs = self._core, self._core.engine, self._envs[slots]
         # The sample at which a vehicle diverged is not a state.
         length = engine.clock[envs] + (engine.end[envs] != End.DIVERGED)
-        rows, count = int(length.max(initial=1)), len(self._names)
-        row = np.arange(rows)
+        total, count = int(length.sum()), len(self._names)
         # An odd number of cache lines apart, so that channels do not evict each other.
-        flat = np.zeros((engine.rows.shape[2], len(slots) * rows | 16), np.float32)
-        _by_channel(engine.rows, slots, length, rows, flat)
-        stored = flat[:, : len(slots) * rows].reshape(len(flat), len(slots), rows)
-        channels: dict[str, NDArray[Any]] = {
-            **dict(zip(self._names, stored, strict=False)),
-            "action": np.moveaxis(stored[count:], 0, 2),
-            "time": np.broadcast_to(row * engine.sample_period, (len(slots), rows)),
-            "reward": self._rewards[slots, :rows],
-        }
-        leading = -(-row // core.step_samples)  # the env step that leads to each row
+        stored = np.empty((count, total | 16), np.float32)
+        actions = np.empty((total, engine.rows.shape[2] - count), np.float32)
+        rewards, row = np.empty(total, np.float32), np.empty(total, np.int64)
+        _pack(engine.rows, self._rewards, slots, length, stored, actions, rewards, row)
+        rows: dict[str, NDArray[Any]] = dict(zip(self._names, stored[:, :total], strict=True))
+        rows |= {"action": actions, "time": row * engine.sample_period, "reward": rewards}
+        if self._ticked or self._observed:
+            slot = slots.repeat(length)
+            leading = -(-row // core.step_samples)  # the env step that leads to each row
         if self._ticked:
-            ticks = self._ticks[slots[:, None], leading]
-            ticks[..., -len(STAMPS) :] *= engine.sample_period
-            channels |= {name: ticks[..., k] for name, k in self._ticked.items()}
+            ticks = self._ticks[slot, leading]
+            ticks[:, -len(STAMPS) :] *= engine.sample_period
+            rows |= {name: ticks[:, k] for name, k in self._ticked.items()}
         if self._observed:  # from the last row of its step, which may have been cut short
-            latest = np.where(row == engine.clock[envs, None], leading, row // core.step_samples)
-            observed = np.moveaxis(self._observations[slots[:, None], latest], 2, 0)
-            channels.update(zip(self._observed, observed, strict=True))
-        channels = {name: channels[name] for name in self.channels}
+            last = row == engine.clock[envs].repeat(length)
+            observed = self._observations[slot, np.where(last, leading, row // core.step_samples)]
+            rows.update(zip(self._observed, observed.T, strict=True))
         reasons = np.full(len(slots), reason) if reason else core.runner.end_names[engine.end[envs]]
-        return Episodes(channels, length, reasons, core.seeds[envs])
+        return Packed(
+            {name: rows[name] for name in self.channels}, length, reasons, core.seeds[envs]
+        )
 
 
 @kernel
@@ -171,13 +174,32 @@ def _note_rewards(clock: Indices, envs: Indices, scores: Scores, rewards: Block)
 
 
 @kernel
-def _by_channel(kept: Block, slots: Indices, length: Indices, rows: int, target: Block) -> None:
-    """Transpose these episodes' valid rows, as many at a time as stay in the cache."""
-    width = kept.shape[2]
+def _pack(
+    kept: Block,
+    kept_rewards: Block,
+    slots: Indices,
+    length: Indices,
+    stored: Block,
+    actions: Block,
+    rewards: Block,
+    numbers: Indices,
+) -> None:
+    """Put these episodes' valid rows end to end, with a row of `stored` for each channel."""
+    width, count, at = kept.shape[2], len(stored), 0
     for k in range(len(slots)):
-        for first in range(0, length[k], 64):
+        for first in range(0, length[k], _TRANSPOSED):
             source = pointer(kept, (slots[k] * kept.shape[1] + first) * width)
-            for column in range(width):
-                series = pointer(target, column * target.shape[1] + k * rows + first)
-                for row in range(min(64, length[k] - first)):
+            rows = min(_TRANSPOSED, length[k] - first)
+            for row in range(rows):
+                rewards[at + row], numbers[at + row] = (
+                    kept_rewards[slots[k], first + row],
+                    first + row,
+                )
+                action = pointer(actions, (at + row) * (width - count))
+                for column in range(width - count):
+                    action[column] = source[row * width + count + column]
+            for column in range(count):
+                series = pointer(stored, column * stored.shape[1] + at)
+                for row in range(rows):
                     series[row] = source[row * width + column]
+            at += rows

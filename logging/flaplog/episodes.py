@@ -83,3 +83,32 @@ class Episodes:
             self.seed[index],
             None if self.split is None else self.split[index],
         )
+
+    def packed(self) -> Packed:
+        """A copy without padding."""
+        valid = self.valid
+        rows = {name: values[:, : valid.shape[1]][valid] for name, values in self.channels.items()}
+        return Packed(rows, self.length.copy(), self.end_reason, self.seed.copy(), self.split)
+
+
+@dataclass
+class Packed:
+    """Episodes whose valid rows lie end to end in `rows`. A writer keeps them without a copy."""
+
+    rows: dict[str, NDArray[Any]]
+    length: NDArray[np.integer[Any]]
+    end_reason: NDArray[Any]
+    seed: NDArray[np.integer[Any]]
+    split: NDArray[Any] | None = None
+
+    def padded(self) -> Episodes:
+        """With zeros after each episode's end. Episodes of one length need no copy."""
+        valid, channels = np.arange(self.length.max(initial=0)) < self.length[:, None], {}
+        for name, values in self.rows.items():
+            shape = (*valid.shape, *values.shape[1:])
+            if len(values) == valid.size:
+                channels[name] = values.reshape(shape)
+            else:
+                channels[name] = np.zeros(shape, values.dtype)
+                channels[name][valid] = values
+        return Episodes(channels, self.length, self.end_reason, self.seed, self.split)

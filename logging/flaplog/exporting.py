@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import json
+import os
 import zipfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
@@ -14,6 +15,7 @@ import numpy as np
 from flaplog import reader
 from flaplog.channels import channels_of, describe
 from flaplog.files import new_file
+from flaplog.helpers import in_threads
 from flaplog.layout import PER_EPISODE
 from flaplog.units import words
 
@@ -88,14 +90,20 @@ def _write_npz(
                 # Text of fixed width, because NumPy would pickle the other kinds.
                 plain = values if values.dtype.kind == "i" else np.array(values.tolist(), str)
                 np.save(member, plain, allow_pickle=False)
-        for done, name in enumerate(["valid", *names]):
-            array = data[name].variable
-            header = {"descr": array.dtype.str, "fortran_order": False, "shape": array.shape}
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.lib.format.write_array_header_1_0(member, header)
-                for episodes in reader.block_slices(data):
-                    member.write(np.ascontiguousarray(read(name, episodes)).data.cast("B"))
-            report(done / max(len(names), 1))
+
+        def written() -> Iterator[int]:
+            for done, name in enumerate(["valid", *names]):
+                array = data[name].variable
+                header = {"descr": array.dtype.str, "fortran_order": False, "shape": array.shape}
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    np.lib.format.write_array_header_1_0(member, header)
+                    for episodes in reader.block_slices(data):
+                        member.write(np.ascontiguousarray(read(name, episodes)).data.cast("B"))
+                report(done / max(len(names), 1))
+                yield file.fileno()
+
+        # The disk takes each array while the next is made, not all of them at the end.
+        list(in_threads(os.fsync, written(), count=2))
 
 
 def _write_csv(

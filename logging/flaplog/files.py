@@ -3,7 +3,6 @@
 import errno
 import os
 import shutil
-import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from os import PathLike
@@ -12,10 +11,12 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, BinaryIO
 from uuid import uuid4
 
+from flaplog.helpers import Map, in_threads
+
 if TYPE_CHECKING:
     from filelock import BaseFileLock
 
-Map = Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]
+_WAITERS = 16
 _DRAFT = ".partial"
 
 
@@ -33,15 +34,9 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
-def in_threads(function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
-    """A `map` for waits on the disk, which then overlap each other and the making of `items`."""
-    main = threading.main_thread()
-    if threading.current_thread() is not main or not main.is_alive():
-        return map(function, items)  # an executor refuses work once Python begins to exit
-    from concurrent.futures import ThreadPoolExecutor
-
-    with ThreadPoolExecutor(16) as pool:
-        return pool.map(function, items)
+def sync_all(paths: Iterable[Path], each: Map = in_threads) -> None:
+    """The waits overlap each other, and the making of `paths`."""
+    list(each(sync, paths, count=_WAITERS))
 
 
 def lock(path: Path, busy: str) -> "BaseFileLock":
@@ -109,7 +104,7 @@ def new_folder(path: str | PathLike[str]) -> Iterator[Path]:
     draft.mkdir(parents=True)
     try:
         yield draft
-        list(in_threads(sync, [*draft.rglob("*"), draft]))  # or a power cut could leave them empty
+        sync_all([*draft.rglob("*"), draft])  # or a power cut could leave them empty
     except BaseException:
         shutil.rmtree(draft)
         raise

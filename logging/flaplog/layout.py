@@ -33,7 +33,7 @@ _VARIABLES = {
 }
 # NaN, so that readers that fill in a lost chunk never show plausible numbers.
 _FILL = {"float32": "NaN", "float64": "NaN", "int64": -1, "bool": False, "string": ""}
-_COMPRESSION: dict[str, Any] = {"cname": "lz4", "clevel": 5}
+_COMPRESSION: dict[str, Any] = {"cname": "lz4", "clevel": 1}
 
 
 class DatasetError(OSError):
@@ -57,6 +57,10 @@ class Layout:
     def chunk_steps(self) -> int:
         """Steps in a chunk, which is then 512 kB at most."""
         return math.ceil(self.steps / math.ceil(self.steps * self.chunk_episodes / 2**17))
+
+    def row_shape(self, name: str) -> tuple[int, ...]:
+        """What a channel holds at one step."""
+        return (len(self.action_names),) if name == "action" else ()
 
     def arrays(self, count: int) -> dict[str, dict[str, Any]]:
         """Each array's Zarr metadata when the dataset holds `count` episodes."""

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,8 +15,11 @@ from flaplog.layout import METADATA, DatasetError, Layout, check_layout, read_at
 if TYPE_CHECKING:
     import xarray as xr
 
-# From an array's name and a slice of one block's episodes, their values at every step.
-Read = Callable[[str, slice], NDArray[Any]]
+
+class Read(Protocol):
+    """From an array's name and a slice of one block's episodes, their values at every step."""
+
+    def __call__(self, name: str, episodes: slice) -> NDArray[Any]: ...
 
 
 def open(path: str | PathLike[str]) -> xr.Dataset:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from flaplog.channels import ANGLES, channels_of
 from flaplog.episodes import SPLITS
+from flaplog.helpers import in_threads
 from flaplog.reader import block_reader, block_slices
 
 if TYPE_CHECKING:
@@ -122,8 +123,8 @@ def survey(data: xr.Dataset, path: str | PathLike[str] | None = None) -> Survey:
     for episodes in block_slices(data):
         valid, rows = read("valid", episodes), {}
         whole = valid.all()
-        for name in names:
-            values = read(name, episodes)
+        ahead = in_threads(functools.partial(read, episodes=episodes), names, count=1)
+        for name, values in zip(names, ahead, strict=True):
             values = values.reshape(valid.size, *values.shape[2:]) if whole else values[valid]
             moments[name].add(values)
             if name in _SAMPLED or name in loads:

@@ -4,6 +4,7 @@ import re
 import shutil
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -141,6 +142,34 @@ def test_an_episode_is_committed_though_none_follows(tmp_path, episodes, monkeyp
             while flaplog.open(out.path).sizes["episode"] < count:
                 assert time.monotonic() < deadline
         assert flaplog.open(out.path).seed.values.tolist() == episodes.seed[1:3].tolist()
+
+
+def test_appends_go_on_while_a_buffer_is_written_until_a_second_is_full(
+    tmp_path, episodes, monkeypatch
+):
+    monkeypatch.setattr(flaplog.writer, "COMMIT_SECONDS", 1e9)
+    writing, disk_is_free, write_bytes = threading.Event(), threading.Event(), Path.write_bytes
+    first, second, third = map(episodes.select, (slice(130), slice(130, 140), slice(140, None)))
+    size = first.length.sum() * (8 + 4 + 2 * 4)
+
+    def slowly(file, content):
+        writing.set()
+        assert disk_is_free.wait(60)
+        write_bytes(file, content)
+
+    with writer(tmp_path / "data", buffer_bytes=size) as out, monkeypatch.context() as patch:
+        patch.setattr(Path, "write_bytes", slowly)
+        out.append(first)
+        assert writing.wait(60)
+        out.append(second)
+        last = threading.Thread(target=out.append, args=(third, {"done": 300}))
+        last.start()
+        last.join(0.1)
+        assert last.is_alive() and flaplog.open(out.path).sizes["episode"] == 0
+        disk_is_free.set()
+        last.join()
+        assert flaplog.open(out.path).sizes["episode"] >= 130
+    assert files(out.path) == files(finish(tmp_path / "unbuffered", episodes))
 
 
 def test_a_power_cut_at_any_moment_keeps_every_commit(tmp_path, episodes, monkeypatch):

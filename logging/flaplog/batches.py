@@ -1,0 +1,133 @@
+"""Episodes as a writer buffers them, without padding, and the chunk files that they make."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flaplog.episodes import Packed, split_of
+from flaplog.helpers import Map
+from flaplog.layout import Layout, encode
+
+ENCODERS = 2  # threads. More would outrun the one that writes.
+Files = list[tuple[str, bytes]]
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Consecutive episodes, and the progress that they bring the dataset to."""
+
+    start: int  # index in the dataset of the first
+    rows: dict[str, NDArray[Any]]  # valid rows of all, end to end
+    labels: dict[str, NDArray[Any]]  # length, end_reason, seed and split of each
+    progress: dict[str, Any]
+
+    @functools.cached_property
+    def size(self) -> int:
+        return sum(values.nbytes for values in self.rows.values())
+
+    @property
+    def stop(self) -> int:
+        return self.start + len(self.labels["length"])
+
+    def part(self, start: int, stop: int) -> Batch:
+        """A view of those of its episodes whose indices in the dataset lie in this range."""
+        if start <= self.start and self.stop <= stop:
+            return self
+        first, last = max(start - self.start, 0), min(stop, self.stop) - self.start
+        length = self.labels["length"]
+        rows = slice(length[:first].sum(), length[:last].sum())
+        return Batch(
+            self.start + first,
+            {name: values[rows] for name, values in self.rows.items()},
+            {name: values[first:last] for name, values in self.labels.items()},
+            self.progress,
+        )
+
+
+def batch_of(layout: Layout, start: int, episodes: Packed, progress: dict[str, Any]) -> Batch:
+    """Episodes that are to begin at the index `start`, if they fit the dataset."""
+    if odd := sorted(episodes.rows.keys() ^ set(layout.channels)):
+        raise ValueError(f"the episodes and the dataset differ in the channels {odd}")
+    if (longest := episodes.length.max(initial=0)) > layout.steps:
+        raise ValueError(f"an episode has {longest} rows; {layout.steps} fit the dataset")
+    rows = {}
+    for name, values in episodes.rows.items():
+        if values.shape[1:] != (shape := layout.row_shape(name)):
+            raise ValueError(f"a row of {name!r} has shape {values.shape[1:]}, not {shape}")
+        rows[name] = values.astype(layout.channels[name].dtype, copy=False)
+    index = start + np.arange(len(episodes.length))
+    labels = {
+        "length": episodes.length,
+        "end_reason": np.array([str(reason) for reason in episodes.end_reason], object),
+        "seed": episodes.seed,
+        "split": (split_of(index) if episodes.split is None else episodes.split).astype(object),
+    }
+    return Batch(start, rows, labels, progress)
+
+
+def unfilled(layout: Layout, batches: Sequence[Batch]) -> Batch:
+    """A copy of the episodes after the last full chunk."""
+    stop = batches[-1].stop
+    start = stop - stop % layout.chunk_episodes
+    parts = [batch.part(start, stop) for batch in batches if batch.stop >= start]
+    rows, labels = [part.rows for part in parts], [part.labels for part in parts]
+    return Batch(start, _joined(rows), _joined(labels), batches[-1].progress)
+
+
+def chunk_files(layout: Layout, batches: Sequence[Batch], each: Map) -> Iterator[tuple[str, bytes]]:
+    """The name and content of each file that holds these episodes. The first begins a chunk."""
+    size, width = layout.chunk_episodes, layout.chunk_steps
+
+    def jobs() -> Iterator[tuple[list[Batch], range]]:
+        parts: list[Batch] = []
+        for batch in batches:
+            for start in range(batch.start - batch.start % size, batch.stop, size):
+                if parts and parts[0].start < start:
+                    yield from columns(parts)
+                    parts = []
+                if batch.start < batch.stop:
+                    parts.append(batch.part(start, start + size))
+        if parts:
+            yield from columns(parts)
+
+    def columns(parts: list[Batch]) -> Iterator[tuple[list[Batch], range]]:
+        longest = max(part.labels["length"].max() for part in parts)
+        filled, every = -(-longest // width), -(-layout.steps // width)
+        yield from ((parts, range(column, column + 1)) for column in range(filled))
+        if filled < every:  # chunks of padding alone are all alike
+            yield parts, range(filled, every)
+
+    encoded = each(lambda job: _files(layout, *job), jobs(), count=ENCODERS)
+    return itertools.chain.from_iterable(encoded)
+
+
+def _files(layout: Layout, parts: list[Batch], columns: range) -> Files:
+    """Of one chunk of episodes, at these chunks of steps."""
+    size, width = layout.chunk_episodes, layout.chunk_steps
+    labels, block = _joined([part.labels for part in parts]), parts[0].start // size
+    length, step = labels["length"][:, None], np.arange(width) + columns[0] * width
+    source = np.cumsum(length, axis=0) - length + np.minimum(step, length - 1)
+    contents = {"valid": encode(step < length, size)}
+    for name in parts[0].rows:
+        pieces = [part.rows[name] for part in parts]
+        rows = np.concatenate(pieces) if len(pieces) > 1 else pieces[0]  # which may be very long
+        contents[name] = encode(rows.take(source, axis=0, mode="wrap"), size)
+    files = [
+        (f"{name}/c.{block}.{column}{'.0' * len(layout.row_shape(name))}", content)
+        for column in columns
+        for name, content in contents.items()
+    ]
+    if 0 in columns:
+        files += [(f"{name}/c.{block}", encode(values, size)) for name, values in labels.items()]
+    return files
+
+
+def _joined(parts: list[dict[str, NDArray[Any]]]) -> dict[str, NDArray[Any]]:
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
