@@ -14,7 +14,8 @@ import flaplog
 from flapenv.reports.page import Page
 from flapenv.serving.serve import serve
 
-UNITS = r"[mµn]?N( m)?|m?s|m(/s)?|1/s|W|V|Hz|rad|deg(rees)?|minutes|wingbeats|weights|%|as given"
+UNITS = r"[mµn]?N( m(/rad)?)?|m?s|m(/s)?|1/s|W|V|Hz|A h|rad|deg(rees)?|minutes|wingbeats|weights"
+UNITS += r"|%|1|ratio|as given|the task's units"
 DIMENSIONLESS = (
     r"coefficient|share|score|factor|loading|imbalance|normalised|return|\brows?\b|episodes"
 )
@@ -32,7 +33,7 @@ def no_waiting_for_the_disk():
 def every_axis_says_its_unit():
     """Checks each plot of each page that any test makes. An axis of names needs no label."""
     add = Page.figure
-    plain = re.compile(rf"\((units of .*)?({UNITS}|1|the task's units)\)$|{DIMENSIONLESS}")
+    plain = re.compile(rf"\((units of .*)?({UNITS})\)$|{DIMENSIONLESS}")
 
     def checked(page, name, figure, caption):
         from flapenv.reports import plotted

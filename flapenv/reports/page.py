@@ -143,5 +143,5 @@ def _cell(value: object) -> str:
     if isinstance(value, Integral) and not isinstance(value, bool):
         return f"{int(value):,}"
     if isinstance(value, Real) and not isinstance(value, bool):
-        return f"{float(value):.4g}"
+        return f"{float(value):z.4g}"
     return "&ndash;" if value is None else escape(str(value))

@@ -176,7 +176,8 @@ def curves(line: pd.DataFrame, result: dict[str, Any]) -> Figure:
         if (margin := found["delay_margin_ms"]) is not None:
             ends = np.array(found["delay_margin_interval_ms"], float)  # if one is open, a lone cap
             reach = abs(ends - margin)[:, None]
-            look = {"fmt": "D", "mec": "k", "elinewidth": 3, "capsize": 5, "zorder": 5}
+            look = {"fmt": "D", "mec": "k", "capsize": 5, "zorder": 5}
+            look["elinewidth"] = max(1.5, 5 - 2 * k)  # so that an earlier one shows behind it
             panels[0].errorbar(margin, PASSING_SHARE, xerr=reach, **look, **part("margin"))
         if (linear := found["linear_delay_margin_ms"]) is not None:
             panels[0].axvline(linear, ls=":", **part("linear margin"))
