@@ -170,13 +170,15 @@ def describe(result: dict[str, Any]) -> str:
         "action_change": "action change",
         "out_of_distribution": "steps out of range",
     }
+    cells = [_cell(scores, key) for scores in columns.values() for key in labels if key in result]
+    width = 2 + max(map(len, [*columns, *cells]))
     lines = [
         f"{result['task']}, {result['episodes']:,} episodes, with 95% intervals. Success is to "
         f"survive{within.rstrip() if result['tolerance'] < math.inf else ''}.",
-        f"{'':19}" + "".join(f"{name:30}" for name in columns),
+        f"{'':19}" + "".join(f"{name:{width}}" for name in columns),
     ]
     lines += [
-        f"{label:19}" + "".join(f"{_cell(scores, key):30}" for scores in columns.values())
+        f"{label:19}" + "".join(f"{_cell(scores, key):{width}}" for scores in columns.values())
         for key, label in labels.items()
         if key in result
     ]

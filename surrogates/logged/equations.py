@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import linalg, signal
+import scipy
+from scipy import linalg
 
 from surrogates.logged.logs import PAST_S, Doubles, rows_in
 
@@ -22,7 +23,7 @@ AGES_S = (0.03, 0.06, 0.12, 0.2, 0.32, PAST_S)  # at which an error is compared 
 
 
 def low_pass(cutoff_hz: float, period: float, order: int = 4) -> Any:
-    return signal.butter(order, min(cutoff_hz, 0.3 / period), fs=1 / period, output="sos")
+    return scipy.signal.butter(order, min(cutoff_hz, 0.3 / period), fs=1 / period, output="sos")
 
 
 class Fit(NamedTuple):
@@ -43,9 +44,9 @@ class Equations:
         # [k, i, j] sums column i times column j, k rows later.
         self._products = np.zeros((self._order + 1, tables[0].shape[1], tables[0].shape[1]))
         for table in tables:
-            taper = signal.windows.tukey(len(table), 2 * TAPER_S / period / len(table))
+            taper = scipy.signal.windows.tukey(len(table), 2 * TAPER_S / period / len(table))
             padded = np.pad(table * taper[:, None], ((0, self._order), (0, 0)))
-            rows = signal.sosfilt(band, padded, axis=0)
+            rows = scipy.signal.sosfilt(band, padded, axis=0)
             self._products += [rows[: len(rows) - k].T @ rows[k:] for k in range(self._order + 1)]
 
     def fit(self, response: int, terms: Any) -> Fit:

@@ -8,8 +8,8 @@ given under feedback, and so betray what the robot went on to do.
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy import signal
 from scipy.spatial.transform import Rotation
 
 from surrogates.logged.logs import GRAVITY, PAST_S, Doubles, Stretch, rows_in
@@ -65,5 +65,5 @@ def _missed(model: LoggedDynamics, stretch: Stretch) -> Doubles:
 def _recall(missed: Doubles, rows: Rows, period: float) -> tuple[Doubles, Doubles]:
     """(rows, k, 6): what was missed before each of these rows, newest first; and its means."""
     shares = period / np.array(MEMORIES_S)
-    means = [signal.lfilter([s], [1, s - 1], missed, axis=0)[rows - 1] for s in shares]
+    means = [scipy.signal.lfilter([s], [1, s - 1], missed, axis=0)[rows - 1] for s in shares]
     return missed[rows[:, None] - 1 - np.arange(rows_in(PAST_S, period))], np.stack(means, axis=1)

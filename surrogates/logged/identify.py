@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from scipy import signal
+import scipy
 
 from surrogates.logged.equations import BAND_HZ, Equations, foreseen, low_pass
 from surrogates.logged.logs import GRAVITY, Doubles, Stretch
@@ -51,7 +51,7 @@ def steady_motion(model: LoggedDynamics, stretch: Stretch) -> Doubles:
     motion = np.hstack([stretch.body_velocity, stretch.spin])[:-1]
     commands = model.felt(stretch) @ model.numbers["directions"]
     return np.hstack(
-        [signal.sosfiltfilt(low_pass(BAND_HZ, stretch.period), motion, axis=0), commands]
+        [scipy.signal.sosfiltfilt(low_pass(BAND_HZ, stretch.period), motion, axis=0), commands]
     )
 
 
@@ -109,7 +109,7 @@ def _equations(
     """
     forces, moments, period = [], [], stretches[0].period
     for s in stretches:
-        smooth = signal.sosfiltfilt(low_pass(VELOCITY_HZ, period, 2), s.velocity, axis=0)
+        smooth = scipy.signal.sosfiltfilt(low_pass(VELOCITY_HZ, period, 2), s.velocity, axis=0)
         forces.append(np.hstack([s.response[:, :3], columns(s, s.body_velocity[:-1])]))
         moments.append(np.hstack([s.response[:, 3:], columns(s, np.vecmat(smooth, s.axes)[:-1])]))
     return [Equations(forces, period), Equations(moments, period)]

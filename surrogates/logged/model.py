@@ -6,9 +6,9 @@ Gravity and kinematics are exact. Each command acts through a first-order lag.
 from typing import Annotated, Any, Literal
 
 import numpy as np
+import scipy  # which loads `signal`, a slow import, only when it is used
 import torch
 from pydantic import Field
-from scipy import signal
 
 from surrogates.logged.logs import (
     HORIZONS_S,
@@ -52,7 +52,7 @@ def lagged(commands: Doubles, lags: Doubles, period: float) -> Doubles:
     """(rows - 1, commands): what each lag gives, averaged as a second difference of rows does."""
     ends = np.column_stack(
         [
-            signal.lfilter([1 - keep], [1, -keep], column, zi=[keep * column[0]])[0]
+            scipy.signal.lfilter([1 - keep], [1, -keep], column, zi=[keep * column[0]])[0]
             for column, keep in zip(commands.T, np.exp(-period / lags), strict=True)
         ]
     )

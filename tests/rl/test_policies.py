@@ -99,3 +99,10 @@ def test_the_scores_agree_with_the_recorded_flight(tmp_path, capsys):
     assert scores["final_error"] == pytest.approx(np.sqrt(np.mean(error[-48:] ** 2)), rel=1e-3)
     assert main(command) == 0
     assert "classic, gain" in capsys.readouterr().out
+
+
+def test_baselines_flown_beside_the_policy_score_as_when_flown_after_it(monkeypatch):
+    monkeypatch.setattr("flapenv.threads.available", lambda: 2)
+    beside, after = (rl.evaluate("ppo-hover", 4, duration=0.3, threads=n) for n in (None, 1))
+    assert beside["gain_sweep"]
+    np.testing.assert_equal(beside, after)
