@@ -96,9 +96,10 @@ def _strikes(designs: Sequence[Vehicle], table: dict[str, Floats], fastest: Floa
     fill(memory, table, np.arange(len(designs)))
     period = table["beat"] * table["sample_period"] / STEPS_PER_BEAT
     steps = np.ceil(fastest / STABLE_REACH * period).clip(1, MAX_SUBSTEPS)
-    held = {"sample_period": period, "beat": STEPS_PER_BEAT, "substeps": steps, "free": 0}
-    for name, values in (held | {"running": 1}).items():
-        memory.set(name, values)
+    for name, value in {"beat": STEPS_PER_BEAT, "free": 0, "running": 1}.items():
+        memory.set(name, value)
+    memory.set("sample_period", period)
+    memory.set("substeps", steps)
     memory.run(("restart", "link_up"))
     memory.set("mean_wind", wind := memory.get("nominal_speed")[:, None] * [-1, 0, 0])
     memory.set("wind", wind)

@@ -103,7 +103,8 @@ def _runge_kutta(s: Symbols) -> Programs:
     The last stage flags a rough step. `back_up` undoes that, for parts that begin with `part_0`.
     """
     step = ca.if_else(s.substep < s.substeps, s.sample_period / s.substeps * s.running, 0)
-    first, part, last = {"step": step, "substep": s.substep + 1}, {}, {}
+    first, last = {"step": step, "substep": s.substep + 1}, {}
+    part: dict[str, SX] = {}
     second: dict[str, SX] = {}
     third: dict[str, SX] = {}
     back = {
