@@ -114,7 +114,7 @@ class Writer:
             if exiting or self._pressing(2 * self._buffer_bytes):
                 with self._disk:  # the timer may have seen to it meanwhile
                     if exiting or self._pressing(2 * self._buffer_bytes):
-                        self._commit_once()
+                        self.commit()
 
     def commit(self) -> None:
         """Put all appended episodes on disk. If that fails they stay buffered, to try again."""
@@ -131,7 +131,7 @@ class Writer:
             if self._closed or self._committing:
                 return
             try:
-                self._commit_once()  # if Ctrl-C cuts this short, the timer finishes it
+                self.commit()  # if Ctrl-C cuts this short, the timer finishes it
             except OSError:
                 self._release()
                 raise
