@@ -213,5 +213,6 @@ def _randomize(unknowns: Unknowns, found: Fit, evidence: Evidence) -> dict[str, 
     np.fill_diagonal(correlation, 1)
     return {
         "parameters": dict(zip(slopes, abs(deviations).tolist(), strict=True)),
+        "order": list(slopes),
         "correlation": correlation.round(8).clip(-1, 1).tolist(),
     }

@@ -92,10 +92,17 @@ class Uncertainty(Randomization):
     Attributes:
         parameters: Standard deviations in the file's units, by name.
         correlation: How they go together, as a matrix in that order.
+        order: The names in the matrix's order, for a file whose keys a program may sort.
     """
 
     parameters: Annotated[dict[str, NonNegative], Field(min_length=1, max_length=200)]
     correlation: tuple[tuple[float, ...], ...] | None = None
+    order: tuple[str, ...] | None = None
+
+    @property
+    def deviations(self) -> dict[str, float]:
+        """`parameters`, in the order of `matrix`."""
+        return {name: self.parameters[name] for name in self.order or self.parameters}
 
     @property
     def matrix(self) -> NDArray[np.float64]:
@@ -104,6 +111,8 @@ class Uncertainty(Randomization):
     @model_validator(mode="after")
     def _check_correlation(self) -> Self:
         count = len(self.parameters)
+        if self.order is not None and sorted(self.order) != sorted(self.parameters):
+            raise ValueError("order must name each of parameters once")
         if self.correlation is not None and [*map(len, self.correlation)] != [count] * count:
             raise ValueError(f"correlation must have {count} rows of {count}, like parameters")
         matrix = self.matrix
@@ -197,8 +206,8 @@ def _read_json(path: Path) -> Any:
         raise ValueError(f"{path} is over the limit of {MAX_FILE_BYTES:,} bytes")
     try:
         return json.loads(path.read_bytes())
-    except (ValueError, RecursionError):
-        raise ValueError(f"{path} is not JSON: give randomize= a fit's uncertainty.json") from None
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"{path} is not JSON, as a fit's uncertainty.json is: {error}") from None
 
 
 def read_option(kind: type[Any], name: str, value: object, vehicles: Sequence[Vehicle]) -> Any:

@@ -20,13 +20,13 @@ DRAWS, TRIES = 64, 512
 @functools.lru_cache(maxsize=8)
 def _draws(vehicle: Vehicle, setting: str) -> list[Vehicle]:
     wanted = Uncertainty.model_validate_json(setting)
-    names, rng = list(wanted.parameters), np.random.default_rng(0)
+    names, rng = list(wanted.deviations), np.random.default_rng(0)
     means = [number(vehicle, name) for name in names]
     if vectors := [name for name, mean in zip(names, means, strict=True) if mean.ndim]:
         raise ValueError(f"randomize: name each entry of {vectors[0]}, such as {vectors[0]}.0")
     # In opposite pairs, so that they centre on the vehicle itself.
     normal = rng.multivariate_normal(np.zeros(len(names)), wanted.matrix, TRIES // 2, tol=1e-5)
-    shifts = np.stack([normal, -normal], axis=1).reshape(TRIES, -1) * [*wanted.parameters.values()]
+    shifts = np.stack([normal, -normal], axis=1).reshape(TRIES, -1) * [*wanted.deviations.values()]
     found, cause = [], ""
     for values in means + shifts:
         try:

@@ -170,7 +170,7 @@ def read_study(source: StudyLike) -> Study:
             f"unknown study {str(source)!r}: choose from {', '.join(SHIPPED)}, "
             "or give a TOML file or the output of a finished study"
         )
-    table = _from_result(path) if path.suffix == ".json" else read_toml(path)
+    table = _from_result(path) if path.suffix.lower() == ".json" else read_toml(path)
     return Study.parse(beside(table, path.parent, PATH_KEYS), str(source))
 
 

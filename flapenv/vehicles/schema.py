@@ -92,10 +92,13 @@ class Settings(BaseModel):
 def read_toml(path: Path) -> dict[str, Any]:
     if path.stat().st_size > MAX_FILE_BYTES:
         raise ValueError(f"{path} is over the limit of {MAX_FILE_BYTES:,} bytes")
+    text = ""
     try:
-        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        table = tomllib.loads(text := path.read_text(encoding="utf-8-sig"))
     except (ValueError, RecursionError) as error:
-        raise ValueError(f"{path} is not valid UTF-8 TOML: {error}") from None
+        from flaplog.toml import with_line  # a plain env does without flaplog
+
+        raise ValueError(f"{path} is not valid UTF-8 TOML: {with_line(error, text)}") from None
     if not table:
         raise ValueError(f"{path} is empty")
     return table

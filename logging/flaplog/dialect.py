@@ -18,6 +18,7 @@ _NUMBER = re.compile(r"[-+\u2212]?(\d+([.,]\d+)*\.?|[.,]\d+)(e[-+]?\d+)?|[-+]?(n
 _NUMBERS = re.compile(
     r"(?!-?\d{1,3}( \d{3})+([.,]\d+)?$)[-+\d.,]+(e[-+]?\d+)?([ \t;|]+[-+\d.,e]+)+", re.I
 )
+_STAMP = re.compile(r"\d+[-/.:]\d+[-/.:]\d|\d+:\d\d\b")  # a date, or a time of day
 _WORD = re.compile(r"(?!#[A-Z]|n/?a$|null$|none$).*[^\W\d]", re.I)
 
 
@@ -93,7 +94,9 @@ def find_dialect(path: str, lines: list[str], hints: Hints) -> Dialect:
         cells = heading(i)
         enough = sum(map(bool, cells)) >= min(2, len(numeric))
         worded = numeric[0] not in numbers(cells) and any(map(is_word, cells))
-        return enough and worded and (fits(cells) or not marked[i])
+        pairs = zip(cells, rows[first], strict=False)
+        stamped = any(_STAMP.match(cell) and _STAMP.match(usual) for cell, usual in pairs)
+        return enough and worded and not stamped and (fits(cells) or not marked[i])
 
     def merit(i: int) -> tuple[bool, bool, bool, int]:
         """One that fits, is mostly words, is no comment, and is nearest to the numbers."""
@@ -108,6 +111,8 @@ def find_dialect(path: str, lines: list[str], hints: Hints) -> Dialect:
         header_row = above[-1] + 1 if above else 0
 
     names = heading(header_row - 1) if header_row else [""] * filled(rows[first])
+    if width == 1 and separator == SPACES:  # a lone column's name may have several words
+        names = [" ".join(names)]
     if not fits(names):
         raise ValueError(
             f"{path}: the header in row {header_row} has {filled(names)} name(s), but row "
@@ -156,7 +161,10 @@ def filled(cells: list[str]) -> int:
 
 def _are_units(cells: list[str]) -> bool:
     given = [cell for cell in cells if cell not in ("", "1")]
-    return not numbers(given) and 0 < len(given) <= 2 * sum(map(is_unit, given))
+    sample = numbers(given) or any(
+        cell[0] == "#" or _STAMP.match(cell) for cell in given if cell != "#"
+    )
+    return not sample and 0 < len(given) <= 2 * sum(map(is_unit, given))
 
 
 def _separator(lines: list[str], decimal: str | None) -> str:

@@ -74,6 +74,7 @@ def test_eight_parameters_and_a_delay_come_back_from_noisy_flights(tmp_path):
     written = flapenv.load_vehicle(result["path"])
     assert written.body.inertia[1] == found["body.inertia.1"]["after"]
     assert json.loads(Path(result["uncertainty_file"]).read_text()) == result["randomize"]
+    assert result["randomize"]["order"] == list(result["randomize"]["parameters"])
 
 
 def test_flights_that_cannot_be_fitted_are_refused_by_cause(tmp_path):

@@ -172,7 +172,8 @@ def test_a_faulty_table_is_refused(text, options, message):
 
 def test_episodes_draw_from_a_fits_uncertainties():
     Path("fit.json").write_text(
-        '{"parameters": {"body.mass": 0.001, "air.density": 0.1, "wing.coefficients.lift": 0.1},'
+        '{"parameters": {"air.density": 0.1, "wing.coefficients.lift": 0.1, "body.mass": 0.001},'
+        ' "order": ["body.mass", "air.density", "wing.coefficients.lift"],'
         ' "correlation": [[1, -0.9, 0], [-0.9, 1, 0], [0, 0, 1]]}'
     )
     envs = gym.make_vec("FlapKAD-v0", num_envs=256, vehicle=FILE, randomize="fit.json")
@@ -189,5 +190,7 @@ def test_episodes_draw_from_a_fits_uncertainties():
     assert single.unwrapped.core.engine.get("mass")[0, 0] == mass[7]
     with pytest.raises(ValueError, match="only the fast engine"):
         gym.make("FlapKAD-v0", vehicle=FILE, randomize=stored, engine="mujoco")
+    with pytest.raises(ValueError, match="order must name each"):
+        gym.make("FlapKAD-v0", randomize=stored | {"order": ["body.mass"]})
     with pytest.raises(ValueError, match="symmetric and positive"):
         gym.make("FlapKAD-v0", randomize=stored | {"correlation": np.full((3, 3), 2).tolist()})

@@ -212,3 +212,27 @@ def test_any_way_of_saving_gives_the_same_table_and_a_lost_cell_never_shifts_one
             table = read_table(path)
             assert table.names == names
             np.testing.assert_allclose(np.transpose(table.columns), values)
+
+
+def test_a_mapped_name_is_found_in_capitals(load):
+    columns = {"time": {"column": "timeTick", "unit": "s"}}
+    assert list(load(LIFT.replace("time_s", "TIMETICK"), columns=columns).force_total_z) == FORCES
+
+
+def test_a_lone_column_may_be_named_in_words(tmp_path):
+    (file := tmp_path / "trace.csv").write_text("Compute time (ms)\n0.5\n0.75\n1\n")
+    table = read_table(file)
+    assert (table.names, table.columns[0].tolist()) == (["Compute time (ms)"], [0.5, 0.75, 1])
+
+
+@pytest.mark.parametrize("cell", ["#DIV/0!", "about 1"])
+def test_a_spoilt_first_sample_is_neither_the_header_nor_its_units(load, cell):
+    rows = [f"2025-03-14 09:26:5{k},{k or cell}\n" for k in range(5)]
+    with pytest.raises(ValueError, match=f"'force_total_z_N', row 2: '{cell}' is not"):
+        load("".join(["time,force_total_z_N\n", *rows]))
+
+
+def test_labview_s_lines_may_end_in_spaces(load, tmp_path):
+    file, mapping = sample("lvm-segments")
+    (spaced := tmp_path / "a.lvm").write_text(file.read_text().replace("\n", "  \n"))
+    np.testing.assert_allclose(load(spaced, mapping).force_total_z, 1 + np.arange(12) / 10, 1e-6)

@@ -47,6 +47,7 @@ def test_a_file_as_people_save_it_reads_the_same(tmp_path):
         ("mass = 0.18", "mas = 0.18", "unknown key 'mas': choose from mass, inertia"),
         ("mass = 0.18", "", "body.mass is missing"),
         ("mass = 0.18", "mass = 0,18", "not valid UTF-8 TOML"),
+        ("mass = 0.18", "mass =\xa00.18", r"line \d+.*'mass =\\xa00.18"),
         ("[0.4e-3, 2.5e-3, 2.6e-3]", "[1, 1, 3]", "one moment exceeds the sum"),
         ("stroke_plane_deg", "stroke_plane", "unless the key ends in _deg"),
         ("bias_deg = 20", "bias_deg = 60", "outside servo.flap.range"),

@@ -34,6 +34,7 @@ def locate(table: Table, key: str | int) -> int | None:
         return key - 1 if key <= len(table.names) else None
     found = [i for i, name in enumerate(table.names) if name == key]
     found = found or [i for i, name in enumerate(table.names) if words(name) == words(key)]
+    found = found or [i for i, name in enumerate(table.names) if name.casefold() == key.casefold()]
     stems = [words(split_unit(name)[0]) for name in table.names]
     found = found or [i for i, stem in enumerate(stems) if stem == words(key)]
     if len(found) > 1:

@@ -27,6 +27,8 @@ def reading(path: Path) -> Iterator[None]:
         yield
     except ModuleNotFoundError as error:
         raise ValueError(f"{path} needs {error.name}: pip install 'flapenv[formats]'") from None
+    except KeyError as error:
+        raise ValueError(f"cannot read {path}: it is damaged, and lacks {error}") from error
     except Exception as error:  # each library has its own errors for a damaged file
         raise ValueError(f"cannot read {path}: {error}") from error
 

@@ -36,7 +36,7 @@ def _read_lvm(path: Path) -> dict[str, Table]:
 
     # The library starts a segment at each empty line and nowhere else; LabVIEW omits some.
     lines = read_utf8(path).splitlines()
-    text = b"".join(line + b"\n" for line in lines if line.strip(b"\t, ")).decode()
+    text = b"".join(line.rstrip(b" ") + b"\n" for line in lines if line.strip(b"\t, ")).decode()
     text = re.sub(r"(?m)^(Notes[\t,].*\n)?Channels[\t,]", r"\n\g<0>", text)
     # Not lvm_read.read, which loads a pickle that lies beside the file whatever it is told.
     content = lvm_read.read_str(text)
