@@ -3,6 +3,7 @@
 import math
 import numbers
 from collections.abc import Collection
+from pathlib import Path
 
 
 def one_of(name: str, value: object, choices: Collection[str]) -> str:
@@ -33,3 +34,8 @@ def non_negative(name: str, value: object) -> float:
     if not isinstance(value, numbers.Real) or not 0 <= float(value) < math.inf:
         raise ValueError(f"{name} must be zero or a positive number, not {value!r}")
     return float(value)
+
+
+def file_size(path: Path, most_bytes: int) -> None:
+    if path.stat().st_size > most_bytes:
+        raise ValueError(f"{path} is over the limit of {most_bytes:,} bytes")

@@ -25,7 +25,7 @@ OPTIONS = {"fastmath": {"contract", "nsz"}, "error_model": "numpy", "_nrt": Fals
 
 # A bare literal is float64 in Numba, and would halve the speed of whatever it touches.
 f32 = cast(Callable[[Any], float], np.float32)
-ZERO, HALF, ONE, TWO = f32(0), f32(0.5), f32(1), f32(2)
+ZERO, HALF, ONE = f32(0), f32(0.5), f32(1)
 
 
 def inline(function: _Function) -> _Function:

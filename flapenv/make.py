@@ -27,6 +27,7 @@ from flapenv.tasks.flight import Cruise, Hover, Track
 from flapenv.tasks.signals import Acquisition, Force
 from flapenv.vehicles.files import VehicleLike, load_vehicle
 from flapenv.vehicles.schema import Settings
+from flapenv.vehicles.vehicle import Vehicle
 
 T = TypeVar("T")
 TaskLike = str | type[Task]
@@ -113,8 +114,8 @@ def build(
         duration: An episode's seconds, up to 16.7 million samples.
         sample_rate: In Hz: by default 48 samples a nominal wingbeat, and at least 24.
         control_rate: Env steps a second, which must divide the sample rate.
-        substeps: Physics steps in a sample. The default is the fewest that are stable, from the
-            vehicle's eigenvalues, and fewer are refused.
+        substeps: Physics steps in a sample. The default is the fewest that are stable and
+            accurate for the vehicle, and fewer are refused.
         threads: For a vector env, by default every core.
         **task_options: The task's own, such as `speed`, `path` or `reference`.
     """
@@ -162,6 +163,11 @@ def task_id(task: TaskLike) -> TaskLike:
     known = SHORT_NAMES | {name.lower(): name for name in TASKS}
     choices = [*SHORT_NAMES, *TASKS, "module:name"]
     return known.get(task.lower()) or checks.one_of("task", task, choices)
+
+
+def steady_task(vehicle: Vehicle) -> str:
+    """The id of the task that holds its nominal flight."""
+    return "FlapCruise-v0" if vehicle.stroke.speed else "FlapHover-v0"
 
 
 def find_task(task: TaskLike) -> tuple[type[Task], str]:

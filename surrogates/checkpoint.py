@@ -156,11 +156,7 @@ def _read(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
         version, digest = int(fields.pop("format_version")), fields.pop("sha256", None)
     except (ValueError, TypeError, KeyError, AttributeError, OverflowError) as error:
         raise ValueError(f"{DESCRIPTION} is damaged ({error!r})") from error
-    if version > FORMAT_VERSION:
-        raise ValueError(
-            f"it has format version {version}, and this release reads up to {FORMAT_VERSION}: "
-            "upgrade flapenv"
-        )
+    check_version("it", version, FORMAT_VERSION)
     weights = (path / WEIGHTS).read_bytes()
     if _digest(fields, weights) != digest:
         raise ValueError(f"{WEIGHTS} or {DESCRIPTION} is damaged or edited: the checksum differs")
@@ -192,6 +188,25 @@ def forecaster(fields: dict[str, Any], tensors: dict[str, Tensor]) -> Checkpoint
     example = tensors["example"].float().numpy()
     envelope = tensors["envelope"].float().numpy() if "envelope" in tensors else None
     return Checkpoint(description, network, input_scaler, target_scaler, example, envelope)
+
+
+def check_version(what: object, found: int, newest: int) -> None:
+    if found > newest:
+        raise ValueError(
+            f"{what} has format version {found}, and this release reads up to {newest}: "
+            "upgrade flapenv"
+        )
+
+
+def parameter_count(network: nn.Module) -> int:
+    return sum(parameter.numel() for parameter in network.parameters())
+
+
+def copy_tensors(tensors: dict[str, Tensor], live: dict[str, Tensor]) -> None:
+    """From a file into those of a learner, which must have the same names and shapes."""
+    check_tensors(tensors, {name: tuple(value.shape) for name, value in live.items()})
+    for name, value in live.items():
+        value.copy_(tensors[name])
 
 
 def check_tensors(tensors: dict[str, Tensor], expected: dict[str, tuple[int, ...]]) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from surrogates.checkpoint import check_version
 from surrogates.models import BASELINES
 
 FORMAT_VERSION = 1
@@ -20,16 +21,12 @@ _COST = ["windows", "steps", "seconds", "cpu_seconds", "val_mse", "still_improvi
 def read_json(path: Path) -> dict[str, Any]:
     try:
         content: dict[str, Any] = json.loads(path.read_bytes())
-        newer = content.get("format_version", 0) > FORMAT_VERSION
-    except (ValueError, AttributeError, TypeError, RecursionError) as error:
+        version = int(content.get("format_version", 0))
+    except (ValueError, AttributeError, TypeError, OverflowError, RecursionError) as error:
         raise ValueError(
             f"{path} is not a benchmark's JSON file, or is damaged: {error}"
         ) from error
-    if newer:
-        raise ValueError(
-            f"{path} has format version {content['format_version']}, and this release reads up "
-            f"to {FORMAT_VERSION}: upgrade flapenv"
-        )
+    check_version(path, version, FORMAT_VERSION)
     return content
 
 

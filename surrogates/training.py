@@ -14,7 +14,7 @@ import torch
 from flaplog.files import refuse_occupied
 from surrogates import models
 from surrogates.budget import Budget
-from surrogates.checkpoint import Checkpoint, describe
+from surrogates.checkpoint import Checkpoint, describe, parameter_count
 from surrogates.data import Source, TaskData, read_task
 from surrogates.descent import check_optimiser
 from surrogates.envelope import fit_envelope
@@ -129,7 +129,7 @@ def train(
             "seed": seed,
             "inputs": list(data.inputs),
             "targets": list(data.targets),
-            "parameters": sum(parameter.numel() for parameter in network.parameters()),
+            "parameters": parameter_count(network),
             "latency_ms": _latency_ms(checkpoint),
             "training": training
             | {

@@ -15,6 +15,7 @@ from torch import nn
 
 from flaplog.files import new_file
 from surrogates.budget import Budget
+from surrogates.checkpoint import check_version
 from surrogates.fitting import fit
 from surrogates.torch_state import torch_state
 from surrogates.wingbeat_cycles import STEPS, Cycles, Floats
@@ -95,8 +96,7 @@ class WingbeatModel:
         try:
             with safetensors.safe_open(path, "numpy") as file:
                 about = json.loads(file.metadata()["wingbeat_model"])
-                if (version := about["format_version"]) > FORMAT_VERSION:
-                    raise ValueError(f"it has format version {version}: upgrade flapenv")
+                check_version("it", about["format_version"], FORMAT_VERSION)
                 bounds, *layers = (file.get_tensor(name) for name in ("bounds", *_LAYERS))
             names, quantities = tuple(about["names"]), tuple(about["quantities"])
             model = cls(names, quantities, about["activation"], bounds, tuple(layers))

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import tomlkit
@@ -10,7 +9,7 @@ import tomlkit
 from flapenv.aero.kinematics import Floats
 from flapenv.calibration.evidence import Evidence
 from flapenv.reports.page import Page
-from flapenv.vehicles.files import PRESETS, VehicleLike
+from flapenv.vehicles.files import VehicleLike, file_of
 from flapenv.vehicles.vehicle import Vehicle
 
 
@@ -18,8 +17,7 @@ def vehicle_file(source: VehicleLike, old: Vehicle, new: Vehicle, result: dict[s
     """The vehicle's own file, comments and all, with a new name and the new numbers."""
     before, after = (each.model_dump(mode="json", exclude_none=True) for each in (old, new))
     if isinstance(source, str | os.PathLike):
-        path = PRESETS.get(source, Path(source)) if isinstance(source, str) else Path(source)
-        text = path.read_text(encoding="utf-8-sig")
+        text = file_of(source).read_text(encoding="utf-8-sig")
     else:
         text = tomlkit.dumps(before)
     document = tomlkit.parse(text)

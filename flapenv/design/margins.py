@@ -3,7 +3,7 @@
 import numpy as np
 
 from flapenv.design.variables import flown_waves
-from flapenv.engine.trim import Trim
+from flapenv.engine.trim import Trim, short_name
 from flapenv.engine.trim.beat import Floats
 from flapenv.vehicles.vehicle import Vehicle
 
@@ -55,7 +55,6 @@ def margins(flight: Trim, power: float) -> dict[str, float]:
     waves = flown_waves(flight.vehicle, flight.action.astype(float))
     used = uses(flight.vehicle, waves, series["angle"], series["torque"], np.array(power))
     for (name, _), share in used.items():
-        if flight.vehicle.tree.symmetric:
-            name = name.removesuffix("_left").removesuffix("_right")
+        name = short_name(name, flight.vehicle.tree.symmetric)
         left[name] = min(left.get(name, 1.0), 1 - float(share))
     return dict(sorted(left.items(), key=lambda item: item[1]))

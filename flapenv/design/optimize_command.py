@@ -11,6 +11,8 @@ import re
 from textwrap import fill
 from typing import Any
 
+from flapenv.reports.text import columns
+
 _OF_DESIGN = ("objective", "margin", "speed")
 _OF_STUDY = ("parameters", "grid", "order", "units", "folds", "epochs", "seed")
 
@@ -89,25 +91,19 @@ def _range(text: str) -> tuple[str, tuple[float, float]]:
 
 
 def describe(result: dict[str, Any]) -> str:
-    import pandas as pd
-
     from flapenv.design.page import best_rows, cautions, introduction, score_rows
-
-    def table(header: list[str], rows: list[list[str]]) -> str:
-        frame = pd.DataFrame([row[1:] for row in rows], [row[0] for row in rows], header[1:])
-        return str(frame.rename_axis(columns=header[0]).to_string())
 
     if "objective" in result:
         from flapenv.design.sizing_page import change_rows, sentences
 
         text = "\n".join(fill(sentence, 100) for sentence in sentences(result))
         wrote = f"Wrote {result['vehicle_file']} and {result['report']}"
-        return f"{table(*change_rows(result))}\n\n{text}\n{wrote}"
+        return f"{columns(*change_rows(result))}\n\n{text}\n{wrote}"
     parts = (
         fill(introduction(result), 100),
-        table(*score_rows(result, "{pooled:.4f} ({case_mean:.4f})"))
+        columns(*score_rows(result, "{pooled:.4f} ({case_mean:.4f})"))
         + "\nR2 is over all the curves together (and the mean of each curve's own).",
-        *([table(*best_rows(result))] if result["best"]["lift"] else []),
+        *([columns(*best_rows(result))] if result["best"]["lift"] else []),
         fill(" ".join(cautions(result)), 100),
     )
     return "\n\n".join(parts) + f"\nReport: {result['report']}"

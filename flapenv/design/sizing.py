@@ -17,7 +17,7 @@ from flapenv.design.sizing_page import sizing_page
 from flapenv.design.solver import SPARE, Candidate, Sizing
 from flapenv.design.variables import Variables, centred
 from flapenv.engine.trim import CannotFly, Course, Trim, flight_in_words, trim
-from flapenv.make import build
+from flapenv.make import build, steady_task
 from flapenv.reports.folders import result_folder, to_json
 from flapenv.vehicles.files import VehicleLike, load_vehicle
 from flapenv.vehicles.placeholder import require_airframe
@@ -199,7 +199,7 @@ def _first_that_flies(
 def check_by_flying(flight: Trim) -> dict[str, Any]:
     """Under the classic controller, from the task's own random starts. A failure is raised."""
     vehicle, powers = flight.vehicle, []
-    task = "FlapCruise-v0" if flight.speed else "FlapHover-v0"
+    task = steady_task(vehicle)
     core = build(task, EPISODES, vehicle=vehicle, threads=1)
     field = "mean_electrical_power" if vehicle.tree.form.electric else "mean_servo_power"
     flights = fly(

@@ -11,14 +11,13 @@ from flapenv import checks
 from flapenv.engine.trim.beat import Floats
 from flapenv.vehicles.numbers import number, numbers, with_numbers
 from flapenv.vehicles.vehicle import Vehicle
-from flapenv.vehicles.wing import MountedWing
+from flapenv.vehicles.wing import OUTLINE, MountedWing
 
 MAX_VARIABLES = 12
 BATTERY_ENERGY = 130.0  # Wh/kg; our estimate for a small lithium polymer pack with its leads
-_OUTLINE = ("span", "leading_edge", "trailing_edge")
 # The power of a wing's length by which each of its numbers grows: the same shape and materials.
 _GROWTH = {
-    **dict.fromkeys([*_OUTLINE, "center_of_mass", "spar.center_of_mass"], 1),
+    **dict.fromkeys([*OUTLINE, "center_of_mass", "spar.center_of_mass"], 1),
     **dict.fromkeys(["mass", "volume", "spar.mass", "flex.stiffness"], 3),
     "flex.damping": 4,
     **dict.fromkeys(["inertia", "spar.inertia"], 5),
@@ -104,7 +103,7 @@ class Variables:
             raise ValueError(f"the range of {label} must rise, not go from {low:g} to {high:g}")
         names = tuple(self._spelled(name.strip().lower()) for name in str(label).split(","))
         for name in names:
-            if re.search(rf"\.({'|'.join(_OUTLINE)})(\.|$)", name):
+            if re.search(rf"\.({'|'.join(OUTLINE)})(\.|$)", name):
                 raise ValueError(f"{name} would grow a wing for nothing: vary wing.length instead")
             if self._is_length(name) or name == "battery.capacity_ah":
                 checks.positive(f"the lower bound of {name}", low)

@@ -230,12 +230,10 @@ FIELDS = (
     *_others(Role.PARAMETER, "wing", length=1, root_gain=STRIPS, lifting_pair=2),  # span, area
     *_others(Role.PARAMETER, "plate", plate_position=3, plate_axes=9, plate_constants=3),
 )
+BODY_FIELDS = ("position", "attitude", "velocity", "angular_velocity")
 # The fields that the integrator steps. In a steady beat each comes back, but for the body's place
 # and the angles of `Form.cranks`, which gain one turn. A battery's charge changes once a sample.
-INTEGRATED = (
-    *("position", "attitude", "velocity", "angular_velocity"),
-    *("angle", "rate", "set_point", "wake"),
-)
+INTEGRATED = (*BODY_FIELDS, "angle", "rate", "set_point", "wake")
 
 
 def _derived() -> list[Field]:

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from flapenv import checks, noise, streams
 from flapenv.engine.batch import MAX_SAMPLES, Engine
+from flapenv.engine.fields import BODY_FIELDS
 from flapenv.engine.layout import Block, Indices, Mask
 from flapenv.engine.sight import Sight
 from flapenv.envs.conditions import Conditions
@@ -22,7 +23,6 @@ from flapenv.envs.sensors import Instruments
 from flapenv.envs.varied import make_stiffest
 from flapenv.tasks.base import Setup, Task
 from flapenv.tasks.chance import Seeds
-from flapenv.tasks.running import START_FIELDS
 from flapenv.tasks.scales import trimmed_pitch
 from flapenv.tasks.traced import run_task
 from flapenv.vehicles.vehicle import Vehicle
@@ -233,7 +233,7 @@ class Core:
 
     def _read_start(self, start: Mapping[str, Any]) -> dict[str, NDArray[np.float64]]:
         given, mount = self.runner.read_start(start, self.size, "reset option"), self.engine.mount
-        for name in given.keys() & START_FIELDS[2:]:
+        for name in given.keys() & BODY_FIELDS[2:]:
             held = given[name][:, :2] if name == "velocity" and mount == "vertical" else given[name]
             if mount != "free" and held.any():
                 raise ValueError(f"the {mount} mount does not allow that {name}")

@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
+from flapenv import checks
 from flapenv.tasks import scales
 from flapenv.vehicles.schema import MAX_FILE_BYTES, Angle, NonNegative, Positive, Settings, Triple
 from flapenv.vehicles.vehicle import Vehicle
@@ -202,8 +203,7 @@ def _moderate(kind: type[Any], name: str, vehicles: Sequence[Vehicle]) -> dict[s
 
 
 def _read_json(path: Path) -> Any:
-    if path.stat().st_size > MAX_FILE_BYTES:
-        raise ValueError(f"{path} is over the limit of {MAX_FILE_BYTES:,} bytes")
+    checks.file_size(path, MAX_FILE_BYTES)
     try:
         return json.loads(path.read_bytes())
     except (ValueError, RecursionError) as error:

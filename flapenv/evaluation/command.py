@@ -3,6 +3,8 @@
 import argparse
 from typing import Any
 
+from flapenv.reports.text import columns
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
@@ -40,11 +42,5 @@ def describe(result: dict[str, Any]) -> str:
 
     lines = [summary(result)]
     for heading, (header, rows) in tables(result).items():
-        cells = [[heading, *header[1:]]]
-        cells += [[f"{v:.4g}" if isinstance(v, float) else str(v) for v in row] for row in rows]
-        first, *widths = (max(map(len, column)) + 2 for column in zip(*cells, strict=True))
-        lines += [
-            "",
-            *(row[0].ljust(first) + "".join(map(str.rjust, row[1:], widths)) for row in cells),
-        ]
+        lines += ["", columns([heading, *header[1:]], rows)]
     return "\n".join([*lines, "", *verdict(result), f"Report: {result['report']}"])

@@ -30,7 +30,7 @@ from flapenv.evaluation.feedback import (
 from flapenv.evaluation.page import Flight, Series, write_report
 from flapenv.evaluation.pilots import cases
 from flapenv.learned.shipped import SURROGATES, locate
-from flapenv.make import Env, VectorEnv, build
+from flapenv.make import Env, VectorEnv, build, steady_task
 from flapenv.reports.folders import result_folder, to_json
 from flapenv.tasks.signals import Unlimited
 from flapenv.vehicles.vehicle import Vehicle
@@ -148,7 +148,7 @@ def _open_and_closed(
     duration, beat = beats / vehicle.stroke.frequency, rate / vehicle.stroke.frequency
     task, pilot = "FlapKAD-v0", "inverse"
     if network:
-        task, pilot = "FlapCruise-v0" if vehicle.stroke.speed else "FlapHover-v0", "classic"
+        task, pilot = steady_task(vehicle), "classic"
     flights: dict[str, dict[str, list[Flight]]] = {"open_loop": {}, "controlled": {}}
     speed, unpiloted = {}, None
     for name, keywords in tqdm(physics.items(), "evaluate", disable=None if progress else True):

@@ -13,7 +13,7 @@ from flapenv.aero.protocol import AERO_NAMES
 from flapenv.control.flying import Flights, fly
 from flapenv.envs.core import Core
 from flapenv.evaluation.pilots import Case, cases
-from flapenv.make import TASKS, VectorEnv
+from flapenv.make import TASKS, VectorEnv, steady_task
 from flapenv.tasks.flight import Flight
 from flapenv.vehicles.files import load_vehicle
 
@@ -59,7 +59,7 @@ def trials(model: Any, truth: Any, seed: int) -> Iterator[Trial]:
     """The tasks that the model's data were made for, in gusts if it has learned any."""
     about = model.description
     vehicle, kind = load_vehicle(about.vehicle), getattr(about, "kind", "forward")
-    flight = "FlapCruise-v0" if vehicle.stroke.speed else "FlapHover-v0"
+    flight = steady_task(vehicle)
     configs = [{"id": flight}] if kind == "loads" else getattr(about, "tasks", [about.config or {}])
     shared = {"vehicle": vehicle, "sample_rate": 1 / about.sample_period}
     shared["wind"] = getattr(about, "gusts", kind == "loads")

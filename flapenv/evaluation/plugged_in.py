@@ -11,12 +11,12 @@ import flaplog
 from flapenv.control.flying import Act, Flights, fly
 from flapenv.controllers import controller
 from flapenv.evaluation.feedback import FIRST_SEED, compare
-from flapenv.learned.forward import RESPONSES
 from flapenv.make import VectorEnv
+from surrogates.data import KINEMATICS, RESPONSE
 
 Source = str | PathLike[str]
 Series = dict[str, NDArray[Any]]
-CHANNELS = ("flap_left", "twist_left", *RESPONSES)
+CHANNELS = (*KINEMATICS, *RESPONSE)
 
 
 @dataclass(frozen=True)

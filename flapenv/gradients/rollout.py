@@ -10,7 +10,7 @@ from torch import Tensor
 
 from flapenv import checks
 from flapenv.engine.batch import MAX_SAMPLES, MAX_VEHICLES, Engine
-from flapenv.engine.fields import INTEGRATED, Role
+from flapenv.engine.fields import BODY_FIELDS, INTEGRATED, Role
 from flapenv.engine.parameters import tabulate
 from flapenv.engine.stepper import LAUNCH, SENSE, integration
 from flapenv.engine.stiffness import choose_substeps
@@ -21,7 +21,6 @@ from flapenv.vehicles.files import VehicleLike, load_vehicle
 from flapenv.vehicles.numbers import can_vary, number, numbers, with_numbers
 from flapenv.vehicles.vehicle import Vehicle
 
-BODY = ("position", "attitude", "velocity", "angular_velocity")
 MAX_CHECKPOINTS = 10**7  # vehicles times steps: each takes a kilobyte or two
 _CARRIED = (*(n for n in INTEGRATED if n != "set_point"), "command", "charge", "ground_effect")
 _FIRST = ("link_up", *SENSE, *LAUNCH)
@@ -83,7 +82,7 @@ class Rollout:
         start: Mapping[str, Any] | None = None,
         parameters: Mapping[str, Any] | None = None,
         wind: Any = None,
-        outputs: Iterable[str] = BODY,
+        outputs: Iterable[str] = BODY_FIELDS,
     ) -> dict[str, Tensor]:
         """Each of `outputs` as (vehicles, 1 + steps, ...): at the start, and after each step.
 

@@ -9,13 +9,13 @@ import numpy as np
 from flapenv.engine.batch import Engine
 from flapenv.engine.layout import Indices, Mask
 from flapenv.engine.stepper import ISSUE, MOVE
-from flapenv.learned.checkpoints import require_match, require_start
+from flapenv.learned.origins import require_same_vehicle, require_start
 from flapenv.learned.standing_in import StandIn, Use
 from flaplog.channels import ANGLES
 from surrogates.checkpoint import Checkpoint
+from surrogates.data import RESPONSE
 from surrogates.envelope import SETTLING, Watch
 
-RESPONSES = ("cz_left", "cz_right", "cz_total", "vertical_velocity")
 MIRROR_TOLERANCE = 1e-4
 
 
@@ -29,14 +29,12 @@ class ForwardDynamics(StandIn):
     keeps_state = True
 
     def __init__(self, engine: Engine, checkpoint: Checkpoint, source: str, use: Use) -> None:
-        if not (
-            set(checkpoint.inputs) <= set(ANGLES) and set(checkpoint.targets) >= set(RESPONSES)
-        ):
+        if not (set(checkpoint.inputs) <= set(ANGLES) and set(checkpoint.targets) >= set(RESPONSE)):
             raise ValueError(
-                f"surrogate= needs a forward model, from wing angles to {', '.join(RESPONSES)}; "
+                f"surrogate= needs a forward model, from wing angles to {', '.join(RESPONSE)}; "
                 f"{source} maps {', '.join(checkpoint.inputs)} to {', '.join(checkpoint.targets)}"
             )
-        require_match(checkpoint, engine, source)
+        require_same_vehicle(checkpoint.description, engine, source)
         require_start(checkpoint, source)
         self._mirrored_only = not {"flap_left", "flap_right"} <= set(checkpoint.inputs)
         self._mirror = engine.layout.form.mirror_actions("angles")
@@ -48,8 +46,8 @@ class ForwardDynamics(StandIn):
         self._stream = checkpoint.stream(engine.size)
         joints = [joint.name for joint in engine.layout.form.joints]
         self._inputs = [joints.index(name) for name in checkpoint.inputs]
-        self._columns = [checkpoint.targets.index(name) for name in RESPONSES]
-        self._next = np.zeros((engine.size, len(RESPONSES)), np.float32)
+        self._columns = [checkpoint.targets.index(name) for name in RESPONSE]
+        self._next = np.zeros((engine.size, len(RESPONSE)), np.float32)
         for name in ("loaded", "free", "sliding"):
             engine.set(name, 0)
         super().__init__(engine, ("angle", "rate", "cz", "vertical_velocity"))

@@ -9,7 +9,7 @@ import numpy as np
 from flapenv.control.protocol import BatchController, Floats
 from flapenv.engine.layout import Mask
 from flapenv.envs.core import Core
-from flapenv.learned.checkpoints import require_match, require_start
+from flapenv.learned.origins import require_same_vehicle, require_start
 from flapenv.learned.smoothing import Smoother
 from flaplog.channels import ANGLES
 from surrogates.checkpoint import Checkpoint
@@ -44,7 +44,7 @@ class InverseController(BatchController):
                 f"{source} takes no goal, so it cannot follow reference=: give it a whole wanted "
                 'flight as flight=, or use a control model such as "inverse"'
             )
-        require_match(checkpoint, core.engine, source)
+        require_same_vehicle(checkpoint.description, core.engine, source)
         require_start(checkpoint, source)
         self._vehicle, self._step_samples = core.engine.vehicles[0], core.step_samples
         self.flight = _wanted(

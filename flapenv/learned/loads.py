@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flapenv.aero.edition import edition
+from flapenv.control.flying import STRAYED
 from flapenv.engine import network as native
 from flapenv.engine.batch import Engine
 from flapenv.engine.coupling import Correcting
@@ -21,7 +22,6 @@ from flapenv.engine.stepper import FINISH, MOVE, Stepper
 from flapenv.learned.origins import require_same_shape
 from surrogates.stepwise.loads import FADED, LoadNetwork
 
-SCORE = "out_of_distribution"
 _CONSULT = ("gather_inputs", "run_network")
 _SAMPLE = (*MOVE, "rates", *_CONSULT, "hold_outputs", "measure", "rates", *FINISH, "REPEAT")
 
@@ -64,7 +64,7 @@ class LearnedLoads(Correcting):
 
     def info(self) -> dict[str, NDArray[np.floating]]:
         """The highest score among the step's samples."""
-        return {SCORE: self._engine.get("worst_score")}
+        return {STRAYED: self._engine.get("worst_score")}
 
     def advance(self, engine: Engine, samples: int) -> None:
         if self._alone:

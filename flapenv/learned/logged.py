@@ -10,7 +10,7 @@ from flapenv import checks
 from flapenv.compiler.library import fingerprint
 from flapenv.engine.batch import Engine
 from flapenv.engine.ends import End
-from flapenv.engine.fields import Field, Role
+from flapenv.engine.fields import BODY_FIELDS, Field, Role
 from flapenv.engine.layout import Mask
 from flapenv.engine.programs import Programs
 from flapenv.engine.stepper import FINISH, MOVE, SENSE
@@ -25,7 +25,7 @@ from surrogates.logged import model as formula
 from surrogates.logged.logs import GRAVITY
 from surrogates.logged.model import LoggedDynamics
 
-KNOWN = ("position", "attitude", "velocity", "angular_velocity", "specific_force")
+KNOWN = (*BODY_FIELDS, "specific_force")
 SAMPLE_RATE_HZ = 1000  # at least, so that delays are resolved to a millisecond
 # Commands may stray for this long, in which the body hardly moves. A tenth of the time that they
 # spend inside their bounds is earned back. Both are our choice.

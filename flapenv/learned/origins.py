@@ -1,17 +1,46 @@
-"""Check that a load model or a control model belongs in the env that it is given to."""
+"""Check that a trained model belongs in the env that it is given to."""
 
-from typing import cast
+import math
+from os import PathLike
 
 from flapenv.engine.batch import Engine
-from flapenv.learned.checkpoints import require_match
 from flapenv.vehicles.files import load_vehicle
 from flapenv.vehicles.vehicle import Vehicle
-from surrogates.checkpoint import Checkpoint
+from surrogates.checkpoint import Checkpoint, ForecasterDescription
 from surrogates.stepwise.base import StepwiseDescription
 
+Origin = ForecasterDescription | StepwiseDescription
 
-def require_same_vehicle(origin: StepwiseDescription, engine: Engine, source: str) -> None:
-    require_match(cast(Checkpoint, origin), engine, source)  # it reads only what the two share
+
+def require_same_vehicle(origin: Origin, engine: Engine, source: str | PathLike[str]) -> None:
+    period = origin.sample_period
+    if not math.isclose(period, engine.sample_period, rel_tol=1e-6):
+        raise ValueError(
+            f"{source} was trained at a sample period of {period:.6g} s, and this env's is "
+            f"{engine.sample_period:.6g} s: pass sample_rate={1 / period:.9g} and the model's own "
+            "vehicle, or train again"
+        )
+    if origin.vehicle is not None:
+        trained = load_vehicle(origin.vehicle)
+        for design in engine.designs:
+            parts = [
+                name for name, part in trained if name != "name" and part != getattr(design, name)
+            ]
+            if parts:
+                raise ValueError(
+                    f"{source} was trained on the vehicle {trained.name!r}, from which this env's "
+                    f"{design.name!r} differs in its {', '.join(parts)}"
+                )
+
+
+def require_start(checkpoint: Checkpoint, source: str | PathLike[str]) -> None:
+    """One that never saw an episode's start errs there by more than the signal's own spread."""
+    if not checkpoint.padded:
+        raise ValueError(
+            f"{source} was trained on whole windows only, as in the benchmark, so it cannot fly an "
+            f"episode's first {checkpoint.window} rows: make one that can with flapenv train DATA "
+            f"--model {checkpoint.model} --task {checkpoint.task}"
+        )
 
 
 def require_same_shape(origin: StepwiseDescription, engine: Engine, source: str) -> None:

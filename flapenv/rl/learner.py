@@ -14,7 +14,7 @@ from flapenv.control.flying import TRAINING_SEEDS
 from flapenv.envs.core import Core
 from flapenv.rl.practice import VALUE_SCALE, Practice, describe_policy
 from flapenv.rl.recipes import Recipe
-from surrogates.checkpoint import check_tensors
+from surrogates.checkpoint import copy_tensors
 from surrogates.soap import Soap
 from surrogates.stepwise.policy import LAYERS, PolicyNetwork
 
@@ -132,10 +132,7 @@ class Learner:
         return tensors | {"mean": self._network.mean, "std": self._network.std}
 
     def restore(self, tensors: dict[str, Tensor], steps: int) -> None:
-        live = self.state()
-        check_tensors(tensors, {name: tuple(value.shape) for name, value in live.items()})
-        for name, value in live.items():
-            value.copy_(tensors[name])
+        copy_tensors(tensors, self.state())
         for seen in self._env.statistics_kept().values():
             seen.count = max(float(steps), seen.count)
         self._begin(steps)

@@ -74,14 +74,10 @@ def open_run(folder: Path) -> tuple[Run, dict[str, Tensor]]:
     try:
         with safetensors.safe_open(path, "pt") as file:
             header = file.metadata() or {}
-        if (version := int(header["format_version"])) <= FORMAT_VERSION:
-            return Run.model_validate_json(header["run"]), safetensors.torch.load(path.read_bytes())
+        checkpoint.check_version("it", int(header["format_version"]), FORMAT_VERSION)
+        return Run.model_validate_json(header["run"]), safetensors.torch.load(path.read_bytes())
     except (ValueError, KeyError, safetensors.SafetensorError) as error:
-        raise ValueError(f"{path} is damaged: {error}") from None
-    raise ValueError(
-        f"{path} has format version {version}, and this release reads up to {FORMAT_VERSION}: "
-        "upgrade flapenv"
-    )
+        raise ValueError(f"{path} is damaged, or cannot be read: {error}") from None
 
 
 def _checkpoint(folder: Path, steps: int) -> Path:

@@ -17,7 +17,7 @@ from flapenv.gradients.stepping import Stepping
 from flapenv.rl.practice import Practice, describe_policy
 from flapenv.rl.recipes import Recipe
 from flapenv.tasks.running import END, ERROR, REWARD, TERMS
-from surrogates.checkpoint import check_tensors
+from surrogates.checkpoint import copy_tensors
 from surrogates.stepwise.policy import LAYERS, PolicyNetwork
 
 ADAPTING_SHARE = 0.3  # of the budget, after which the normalisation is fixed
@@ -128,9 +128,7 @@ class ShortHorizon:
         return self._network.state_dict() | kept
 
     def restore(self, tensors: dict[str, Tensor], steps: int) -> None:
-        live, seen = self.state(), self._practice.statistics
-        check_tensors(tensors, {name: tuple(value.shape) for name, value in live.items()})
-        for name, value in live.items():
-            value.copy_(tensors[name])
+        copy_tensors(tensors, self.state())
+        seen = self._practice.statistics
         seen.count = max(float(steps), seen.count)
         self._begin(steps)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from flapenv import checks, streams
 from flapenv.engine.batch import RESTART, Engine
 from flapenv.engine.ends import End
-from flapenv.engine.fields import Field, Role
+from flapenv.engine.fields import BODY_FIELDS, Field, Role
 from flapenv.engine.layout import Block, Indices, Mask
 from flapenv.engine.memory import Memory
 from flapenv.engine.state import State
@@ -18,7 +18,6 @@ from flapenv.tasks.chance import Random, Seeds
 
 Scores = NDArray[np.float64]  # (envs, 3 + terms): `End`, reward, RMS error over the step, terms
 END, REWARD, ERROR, TERMS = range(4)
-START_FIELDS = ("position", "attitude", "velocity", "angular_velocity")
 AIM = ("goal", "clocks")
 
 
@@ -90,9 +89,7 @@ class Runner:
         """Checked, and with a row for each env."""
         found = {}
         for name, value in given.items():
-            shape = self._engine.shape_of(
-                checks.one_of(what, name, (*START_FIELDS, *self._initial))
-            )
+            shape = self._engine.shape_of(checks.one_of(what, name, (*BODY_FIELDS, *self._initial)))
             values = np.asarray(value, float)
             if values.shape not in (shape, (envs, *shape)) or not np.abs(values).max() < 1e9:
                 count = (
@@ -211,7 +208,7 @@ def on_mount(start: Named, mount: str) -> dict[str, Any]:
     if mount == "free":
         return dict(start)
     moving = {name: start[name] * [0, 0, 1] for name in ("position", "velocity") if name in start}
-    variables = {name: values for name, values in start.items() if name not in START_FIELDS}
+    variables = {name: values for name, values in start.items() if name not in BODY_FIELDS}
     return variables | (moving if mount == "vertical" else {})
 
 

@@ -10,6 +10,7 @@ from typing import Annotated, Any, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
+from flapenv import checks
 from flapenv.control.flying import VALIDATION_SEEDS
 from flapenv.envs.loop.settings import Compute, Loop, Milliseconds, Period, beside
 from flapenv.tasks.base import Task
@@ -175,8 +176,7 @@ def read_study(source: StudyLike) -> Study:
 
 
 def _from_result(path: Path) -> Any:
-    if path.stat().st_size > MAX_RESULT_BYTES:
-        raise ValueError(f"{path} is over the limit of {MAX_RESULT_BYTES:,} bytes")
+    checks.file_size(path, MAX_RESULT_BYTES)
     try:
         return json.loads(path.read_bytes())["study"]
     except (ValueError, RecursionError, LookupError, TypeError):

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from flapenv import spreading
+from flapenv.reports.text import columns
 from flapenv.training.command import add_run_arguments, run_options
 
 
@@ -69,16 +70,11 @@ def describe(result: dict[str, Any]) -> str:
             ]
             for s in result["settings"]
         ]
-        return _columns(header, rows)
+        return columns(header, rows)
 
     from textwrap import fill
 
     from flapenv.training.benchmark_page import overview, protocol
 
     notes = fill(protocol(result), 100)
-    return f"{_columns(*overview(result))}\n\n{notes}\nReport: {result['report']}"
-
-
-def _columns(header: list[str], rows: list[list[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in (header, *rows))
+    return f"{columns(*overview(result))}\n\n{notes}\nReport: {result['report']}"

@@ -4,6 +4,7 @@ import argparse
 from typing import Any
 
 from flapenv.learned import own_models
+from flapenv.reports.text import columns
 from flapenv.training import stepwise_command as train_loop
 
 
@@ -68,7 +69,7 @@ def describe(result: dict[str, Any]) -> str:
         return train_loop.describe(result)
     cost, test = result["training"], result["test"]
     rows = {"pooled": test, **test["channels"]}
-    width = max(map(len, rows))
+    errors = ([name, row["mse"], row["mae"], row["e95"]] for name, row in rows.items())
     return "\n".join(
         [
             f"Trained {result['model']} ({result['parameters']:,} parameters) on "
@@ -76,11 +77,7 @@ def describe(result: dict[str, Any]) -> str:
             + ("; it was still improving." if cost["still_improving"] else "."),
             f"Normalised errors over {test['windows']:,} test windows, "
             f"{result['task']}, horizon {result['horizon']}:",
-            f"  {'':{width}} {'MSE':>10} {'MAE':>10} {'E95':>10}",
-            *(
-                f"  {name:{width}} {row['mse']:10.4g} {row['mae']:10.4g} {row['e95']:10.4g}"
-                for name, row in rows.items()
-            ),
+            columns(["", "MSE", "MAE", "E95"], errors),
             f"Checkpoint: {result['checkpoint']}",
         ]
     )

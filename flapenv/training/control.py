@@ -24,6 +24,7 @@ from flapenv.vehicles.files import load_vehicle
 from flapenv.vehicles.vehicle import Vehicle
 from flaplog.files import refuse_occupied
 from surrogates.budget import Budget
+from surrogates.checkpoint import parameter_count
 from surrogates.data import Floats, Scaler
 from surrogates.stepwise.control import ControlDescription, ControlNetwork
 from surrogates.stepwise.teaching import MEMORY_ROWS, fit_control
@@ -123,7 +124,7 @@ def train_control(
         "env": task,
         "horizon": horizon,
         "seed": seed,
-        "parameters": sum(parameter.numel() for parameter in network.parameters()),
+        "parameters": parameter_count(network),
         "training": training,
         "test": tracking(test, GoalController(test, network, str(folder))),
     }

@@ -19,7 +19,7 @@ from flapenv.make import TASKS
 from flapenv.training.dynamics_data import Source, read_calls
 from flaplog.files import refuse_occupied
 from surrogates.budget import Budget
-from surrogates.checkpoint import validated
+from surrogates.checkpoint import parameter_count, validated
 from surrogates.stepwise.dynamics import BACKBONES, DynamicsDescription, DynamicsModel
 from surrogates.stepwise.dynamics_fitting import fit_stride
 from surrogates.torch_state import torch_state
@@ -90,7 +90,7 @@ def train_dynamics(
         "task": "dynamics",
         "model": model,
         "seed": seed,
-        "parameters": sum(parameter.numel() for parameter in made.parameters()),
+        "parameters": parameter_count(made),
         "training": {"seconds": sum(each["seconds"] for each in training), "networks": training},
     }
     result |= judge(made.requires_grad_(False), episodes=8, beats=40, margins=False)

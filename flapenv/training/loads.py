@@ -21,6 +21,7 @@ from flapenv.vehicles.files import VehicleLike, load_vehicle
 from flapenv.vehicles.vehicle import Vehicle
 from flaplog.files import refuse_occupied
 from surrogates.budget import Budget
+from surrogates.checkpoint import parameter_count
 from surrogates.stepwise.loads import (
     MAX_KINDS,
     LoadEpisode,
@@ -127,7 +128,7 @@ def train_loads(
             "episodes": {name: len(members) for name, members in splits.items()},
             "skipped_episodes": count - used,
             "seed": seed,
-            "parameters": sum(parameter.numel() for parameter in network.parameters()),
+            "parameters": parameter_count(network),
             "training": training,
             "test": _errors(network, splits["test"], design.air.density),
         }

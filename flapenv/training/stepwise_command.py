@@ -3,6 +3,8 @@
 import argparse
 from typing import Any
 
+from flapenv.reports.text import columns
+
 # The options that only some tasks take, with their defaults.
 _OPTIONS = {"model": None, "window": 256, "inputs": None, "targets": None, "horizon": 16}
 _OPTIONS |= {"vehicle": None, "residual": True, "surrogate": None}
@@ -73,9 +75,6 @@ def describe(result: dict[str, Any]) -> str:
         if result["skipped_episodes"]:
             lines.append(f"Skipped {result['skipped_episodes']} short or non-finite episode(s).")
         lines.append(f"RMS errors over {test['rows']:,} test rows:")
-        lines.append(f"  {'':16} {'blade elements':>14} {'model':>10}")
-        lines += [
-            f"  {name:16} {error['blade_element']:14.4g} {error['surrogate']:10.4g}"
-            for name, error in test["rms_error"].items()
-        ]
+        errors = ([n, e["blade_element"], e["surrogate"]] for n, e in test["rms_error"].items())
+        lines.append(columns(["", "blade elements", "model"], errors))
     return "\n".join([*lines, f"Checkpoint: {result['checkpoint']}"])

@@ -14,6 +14,10 @@ PRESETS = {path.stem: path for path in sorted(Path(__file__).with_name("presets"
 VehicleLike = Vehicle | str | os.PathLike[str] | Mapping[str, Any]
 
 
+def file_of(source: str | os.PathLike[str]) -> Path:
+    return PRESETS.get(source, Path(source)) if isinstance(source, str) else Path(source)
+
+
 def load_vehicle(source: VehicleLike) -> Vehicle:
     """A vehicle from a preset's name, a TOML path, or a dict such as a dataset's attribute."""
     if isinstance(source, Vehicle):
@@ -22,8 +26,7 @@ def load_vehicle(source: VehicleLike) -> Vehicle:
         return placeholder(source)
     if not isinstance(source, str | os.PathLike):
         return Vehicle.parse(source, "vehicle")
-    path = PRESETS.get(source, Path(source)) if isinstance(source, str) else Path(source)
-    if not path.is_file():
+    if not (path := file_of(source)).is_file():
         raise ValueError(
             f"unknown vehicle {str(source)!r}: choose from {', '.join(PRESETS)}, "
             "or give the path of a TOML file"

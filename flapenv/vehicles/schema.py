@@ -15,6 +15,8 @@ from pydantic import (
     model_validator,
 )
 
+from flapenv import checks
+
 MAX_FILE_BYTES = 10_000_000
 LARGEST = 10**9  # far above any real figure in SI units, and far below overflow
 Number = Annotated[float, Field(ge=-LARGEST, le=LARGEST)]
@@ -90,8 +92,7 @@ class Settings(BaseModel):
 
 
 def read_toml(path: Path) -> dict[str, Any]:
-    if path.stat().st_size > MAX_FILE_BYTES:
-        raise ValueError(f"{path} is over the limit of {MAX_FILE_BYTES:,} bytes")
+    checks.file_size(path, MAX_FILE_BYTES)
     text = ""
     try:
         table = tomllib.loads(text := path.read_text(encoding="utf-8-sig"))

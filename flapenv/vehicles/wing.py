@@ -23,7 +23,7 @@ from flapenv.vehicles.schema import (
 MAX_STATIONS = 100_000
 Stations = Annotated[tuple[Number, ...], Field(min_length=2, max_length=MAX_STATIONS)]
 Floats = NDArray[np.float64]
-_OUTLINE = ("span", "leading_edge", "trailing_edge")
+OUTLINE = ("span", "leading_edge", "trailing_edge")
 _GAUSS = np.polynomial.legendre.leggauss(8)  # exact to degree 15 between stations
 
 
@@ -210,7 +210,7 @@ class MountedWing(Part, Wing):
         for inner, outer in itertools.pairwise(cuts):
             span = np.array([inner, *stations[(stations > inner) & (stations < outer)], outer])
             edges = (np.interp(span, stations, e) for e in (self.leading_edge, self.trailing_edge))
-            outline = Wing.from_planform(span, *edges).model_dump(include=set(_OUTLINE))
+            outline = Wing.from_planform(span, *edges).model_dump(include=set(OUTLINE))
             panel = self.model_copy(update=outline | {"flex": None})
             share = panel.area / self.area
             shares = {"mass": self.mass * share, "volume": self.volume and self.volume * share}

@@ -148,7 +148,7 @@ def test_compare_ranks_the_shared_models(finished, tmp_path, capsys):
     assert setting["spearman"] == pytest.approx(1 - 6 * (1 + 1 + 4 + 0) / (4 * (4**2 - 1)))
     assert (setting["top2_overlap"], setting["ranking_b"]) == (1, ["r", "p", "q", "s"])
     assert main(["benchmark", "compare", str(finished), str(finished / "results.json")]) == 0
-    assert capsys.readouterr().out.count("1.000     2 of 2") == 4
+    assert " ".join(capsys.readouterr().out.split()).count("1.000 2 of 2") == 4
     with pytest.raises(ValueError, match="share no task"):
         compare(a, finished)
 

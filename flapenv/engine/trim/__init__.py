@@ -135,9 +135,11 @@ def _trim(vehicle: Vehicle, course: Course, objective: str) -> Trim:
     for k, peak in zip(
         tree.form.drives, np.abs(series["torque"]).max(axis=0).tolist(), strict=True
     ):
-        name = _short(tree.form.joints[k].name, mirrored)
+        name = short_name(tree.form.joints[k].name, mirrored)
         torques[name] = max(torques.get(name, 0.0), peak)
-    settings = {_short(name, mirrored): each for name, each in tree.stroke_settings(action).items()}
+    settings = {
+        short_name(name, mirrored): each for name, each in tree.stroke_settings(action).items()
+    }
     settings = {"frequency": (1 / period, "Hz"), **settings}
     power = float(series["electrical_power"].mean()) if tree.form.electric else None
     strikes = bool(_struck(vehicle, series["angle"]))
@@ -181,7 +183,7 @@ def flight_in_words(course: Course, ending: str = "") -> str:
     return words
 
 
-def _short(name: str, mirrored: bool) -> str:
+def short_name(name: str, mirrored: bool) -> str:
     """Without its side, where both sides do the same."""
     return name.removesuffix("_left").removesuffix("_right") if mirrored else name
 
@@ -190,7 +192,7 @@ def _swing(vehicle: Vehicle, angles: Floats, mirrored: bool) -> dict[str, tuple[
     found: dict[str, tuple[float, float]] = {}
     for joint, own in zip(vehicle.tree.form.joints, angles.T.tolist(), strict=True):
         if joint.drive not in ("servo", "crank") and joint.leader is None:
-            found.setdefault(_short(joint.name, mirrored), (min(own), max(own)))
+            found.setdefault(short_name(joint.name, mirrored), (min(own), max(own)))
     return found
 
 
@@ -204,9 +206,9 @@ def _limits(
     beat: BeatMap, point: Floats, series: dict[str, Floats], mirrored: bool
 ) -> tuple[str, ...]:
     tree, action = beat.vehicle.tree, point[beat.actions]
-    joints = [_short(joint.name, mirrored) for joint in tree.form.joints]
+    joints = [short_name(joint.name, mirrored) for joint in tree.form.joints]
     found = [
-        f"{_short(name, mirrored)} is at the end of its authority"
+        f"{short_name(name, mirrored)} is at the end of its authority"
         for name, value in zip(beat.action_names, action, strict=True)
         if abs(value) > 1 - _REACHED
     ]

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from flapenv.engine.batch import SAMPLES_PER_BEAT, Engine
-from flapenv.engine.fields import INTEGRATED, Field, Role
+from flapenv.engine.fields import BODY_FIELDS, INTEGRATED, Field, Role
 from flapenv.engine.programs import equations
 from flapenv.engine.stepper import SENSE, integration
 from flapenv.engine.tape import SAMPLE, Plan, Record, Tape
@@ -15,11 +15,11 @@ from flapenv.vehicles.vehicle import Vehicle
 
 Floats = NDArray[np.float64]
 # A state is the body's twelve numbers, then the hidden ones: of the free joints and the wakes.
-POSITION, VELOCITY, ROTATION, SPIN = (slice(k, k + 3) for k in range(0, 12, 3))
+POSITION, VELOCITY, ROTATION = (slice(k, k + 3) for k in range(0, 9, 3))
 ROLL, PITCH, YAW = range(6, 9)
 BODY = 12
 LONGITUDINAL = [0, 2, 3, 5, PITCH, 10]  # what a mirror leaves as it is
-_KNOWN = ("position", "attitude", "velocity", "angular_velocity", "set_point")
+_KNOWN = (*BODY_FIELDS, "set_point")
 _POWERS = ("aerodynamic_power", "servo_power", "electrical_power")
 _READINGS = (*INTEGRATED, *_POWERS, "command", "torque", "force")
 _FIRST, _EACH = ("enter", "link_up", *SENSE, "begin", "leave"), (*SAMPLE, "leave")

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from flapenv.engine.batch import Engine
+from flapenv.engine.fields import BODY_FIELDS
 from flapenv.engine.layout import Indices, Mask
 from flapenv.engine.state import axes_of, product, quaternion
 from flapenv.engine.stepper import ISSUE
@@ -38,8 +39,7 @@ class OwnDynamics(StandIn):
         self.absent = set()
         known = [name for name in self._ask(engine) if name in OPTIONAL]
         known += ["force"] * ("wing_force" in known)
-        body = ("position", "attitude", "velocity", "angular_velocity", "specific_force")
-        super().__init__(engine, [*body, *known])
+        super().__init__(engine, [*BODY_FIELDS, "specific_force", *known])
 
     def _ask(self, engine: Engine) -> dict[str, Any]:
         axes, own = axes_of(engine.get("attitude")), ("angular_velocity", "action", "command")

@@ -7,10 +7,10 @@ import numpy as np
 
 from flapenv.compiler.library import fingerprint
 from flapenv.engine.ends import End
-from flapenv.engine.fields import FIELDS, Field, Role
+from flapenv.engine.fields import BODY_FIELDS, FIELDS, Field, Role
 from flapenv.engine.programs import Programs
 from flapenv.learned.dynamics.centres import Centres
-from flapenv.learned.dynamics.quantities import BODY, FLOW, POSE, Quantities
+from flapenv.learned.dynamics.quantities import FLOW, POSE, Quantities
 from surrogates.stepwise.dynamics import SKETCH, StrideNetwork
 
 HALVES = ("even", "odd")
@@ -58,7 +58,7 @@ class Tracer:
     def _kept(self) -> list[str]:
         """What must be remembered of the start of a call."""
         means = [f"mean_{name}" for name in self._averaged]
-        return [*BODY, *self.quantities.states, "position_carry", "command", *means]
+        return [*BODY_FIELDS, *self.quantities.states, "position_carry", "command", *means]
 
     def __call__(self, s: Any) -> Programs:
         import casadi as ca

@@ -13,7 +13,7 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from flapenv.aero.strips import STRIPS
-from flapenv.engine.fields import FIELDS, INTEGRATED
+from flapenv.engine.fields import BODY_FIELDS, FIELDS, INTEGRATED
 from flapenv.engine.layout import Layout
 from flapenv.engine.state import axes_of, product
 from flapenv.learned.dynamics.mirror import AXIAL, POLAR, Floats, halves, mirror_of
@@ -21,7 +21,6 @@ from flapenv.learned.dynamics.mirror import AXIAL, POLAR, Floats, halves, mirror
 Read = Callable[[str], Any]  # a field's numbers, as (n, numbers)
 Columns = list[tuple[Any, Floats]]  # (n, numbers), each with its mirror
 POSE = ("position", "attitude")
-BODY = (*POSE, "velocity", "angular_velocity")
 _AVERAGED = {"wing_force", *(field.name for field in FIELDS if field.averaged)}
 # These follow from the state, the wind and the wings' forces, and so need no learning.
 FLOW = ("angle_of_attack", "flow_speed", "dynamic_pressure", "reference_pressure")
@@ -90,7 +89,9 @@ class Quantities:
         self.parts = PARTS if span > 1 else 1
         self.memories = (_STEP_MEMORIES if span > 1 else _SAMPLE_MEMORIES) if told.past else ()
         self.outputs = predicted(layout)
-        self.states = [name for name in self.outputs if name in INTEGRATED and name not in BODY]
+        self.states = [
+            name for name in self.outputs if name in INTEGRATED and name not in BODY_FIELDS
+        ]
         self.control_mirror = (
             layout.form.mirror_actions("wingbeat") if span > 1 else self._mirror("command")
         )
