@@ -13,7 +13,16 @@ from surrogates.logged.model import RESPONSES, term_names
 from surrogates.logged.scoring import score
 from surrogates.logged.training import fit_logs
 
-_NETWORK_OPTIONS = ("model", "seconds", "epochs", "windows", "seed", "learning_rate", "threads")
+_NETWORK_OPTIONS = (
+    "model",
+    "width",
+    "seconds",
+    "epochs",
+    "windows",
+    "seed",
+    "learning_rate",
+    "threads",
+)
 
 
 def are_logs(data: str | PathLike[str]) -> bool:

@@ -7,9 +7,12 @@ from flapenv.reports.text import columns
 
 # The options that only some tasks take, with their defaults.
 _OPTIONS = {"model": None, "window": 256, "inputs": None, "targets": None, "horizon": 16}
-_OPTIONS |= {"vehicle": None, "residual": True, "surrogate": None}
-TASKS = {"loads": ("vehicle", "targets", "residual"), "control": ("horizon", "surrogate")}
-TASKS |= {"dynamics": ("model",)}
+_OPTIONS |= {"vehicle": None, "residual": True, "surrogate": None, "width": None}
+TASKS: dict[str, tuple[str, ...]] = {
+    "loads": ("vehicle", "targets", "residual", "width"),
+    "control": ("horizon", "surrogate", "width"),
+    "dynamics": ("model", "width"),
+}
 _FORECASTS = ("model", "window", "inputs", "targets", "horizon")
 _SHARED = ("out", "seconds", "epochs", "windows", "seed", "learning_rate", "threads")
 
@@ -20,6 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     whole = "loads: learn the wings' whole loads, not what the blade elements miss"
     add("--no-residual", dest="residual", action="store_false", help=whole)
     add("--surrogate", metavar="DIR", help="control: a load model to practise with")
+    add("--width", type=int, help="of the layers: dynamics (default: 32), loads or control (64)")
 
 
 def check(args: argparse.Namespace) -> None:

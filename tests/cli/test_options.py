@@ -26,6 +26,7 @@ def test_an_envs(keywords, message):
     ("command", "message"),
     [
         ("collect out.zarr --commands a.csv --workers 2", "drop --workers"),
+        ("train a.zarr --out b --width 8", "takes no --width"),
         ("benchmark compare a b --seconds 3", "takes no --seconds"),
         ("rl evaluate ppo-hover --wind --env wind=false", "wind has an option of its own"),
         ("timing hover --resume", "resume needs out"),

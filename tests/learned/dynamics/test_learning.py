@@ -39,18 +39,9 @@ def test_exploring_holds_crashes_delays_and_gusts_and_depends_on_the_seed_alone(
 
 
 def test_a_barely_trained_model_says_that_it_is_not_faithful(data, tmp_path, capsys):
-    main(
-        [
-            "train",
-            str(data),
-            "--task",
-            "dynamics",
-            "--windows",
-            "6000",
-            "--out",
-            str(tmp_path / "m"),
-        ]
-    )
+    options = ["--task", "dynamics", "--windows", "6000", "--width", "16"]
+    main(["train", str(data), *options, "--out", str(tmp_path / "m")])
+    assert surrogates.load_any(tmp_path / "m").description.width == 16
     assert "NOT faithful" in capsys.readouterr().out
     assert json.loads((tmp_path / "m/metrics.json").read_text())["faithful"] is False
     with pytest.raises(ValueError, match="has learned density at 1 to 1"):
