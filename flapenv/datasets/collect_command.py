@@ -3,7 +3,7 @@
 import argparse
 from typing import Any
 
-from flapenv import spreading
+from flapenv import flags
 
 _KEYWORDS = ("vehicle", "mount", "engine", "aero", "sample_rate", "threads", "channels")
 _SWITCHES = ("wind", "randomize", "observations")
@@ -30,12 +30,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--observations", action="store_true", help="keep what a controller would have seen")
     add("--sample-rate", type=float, metavar="HZ", help="default: 48 rows a nominal wingbeat")
     add("--threads", type=int, metavar="N", help="default: every core")
-    spreading.add_arguments(parser)
+    flags.add_workers(parser)
 
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
     given = vars(args)
-    keywords = {name: given[name] for name in _KEYWORDS if given[name] is not None}
+    keywords = flags.given(args, _KEYWORDS)
     keywords |= {name: True for name in _SWITCHES if given[name]}
     if args.explore:
         from flapenv.datasets.explore import explore
@@ -43,7 +43,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
         for name in ("commands", "asymmetric", "channels", "observations"):
             if given[name]:
                 raise ValueError(f"--explore chooses its own flights and channels: drop --{name}")
-        keywords |= {"seed": args.seed, "resume": args.resume, **spreading.options(args)}
+        keywords |= {"seed": args.seed, "resume": args.resume, **flags.workers(args)}
         return explore(
             args.out, args.explore, args.episodes, action=args.action, progress=True, **keywords
         )
@@ -68,7 +68,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
         asymmetric=args.asymmetric,
         resume=args.resume,
         progress=True,
-        **spreading.options(args),
+        **flags.workers(args),
         **keywords,
     )
 

@@ -11,6 +11,7 @@ import re
 from textwrap import fill
 from typing import Any
 
+from flapenv import flags
 from flapenv.reports.text import columns
 
 _OF_DESIGN = ("objective", "margin", "speed")
@@ -45,7 +46,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
         raise ValueError("--vary names a parameter twice")
     if args.objective or any("." in name for name in vary):
         return _design(args, vary)
-    if given := _given(args, _OF_DESIGN):
+    if given := flags.given(args, _OF_DESIGN):
         raise ValueError(f"--{min(given)} is for a design: give --objective too")
     simulated = args.vehicle or args.vary or args.aero
     if args.cycles and (simulated or args.grid):
@@ -62,24 +63,22 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
         source = vehicle_family(args.vehicle, vary, args.aero or "blade-element")
     else:
         source = args.cycles or butterfly_family(args.fixed_means)
-    return optimize(source, args.out or "wingbeat-study", progress=True, **_given(args, _OF_STUDY))
+    return optimize(
+        source, args.out or "wingbeat-study", progress=True, **flags.given(args, _OF_STUDY)
+    )
 
 
 def _design(args: argparse.Namespace, vary: dict[str, tuple[float, float]]) -> dict[str, Any]:
     if args.cycles:
         raise ValueError("a design takes no table of cycles: give the vehicle as --vehicle")
-    if given := [*_given(args, (*_OF_STUDY, "aero")), *["fixed-means"] * args.fixed_means]:
+    if given := [*flags.given(args, (*_OF_STUDY, "aero")), *["fixed-means"] * args.fixed_means]:
         raise ValueError(f"--{given[0]} is for the wingbeat model, and a design does not use it")
     if not (args.vehicle and vary):
         raise ValueError("a design needs --vehicle and --vary, such as wing.length=0.05:0.09")
 
     from flapenv.design.sizing import optimize_design
 
-    return optimize_design(args.vehicle, vary, out=args.out, **_given(args, _OF_DESIGN))
-
-
-def _given(args: argparse.Namespace, names: tuple[str, ...]) -> dict[str, Any]:
-    return {name: getattr(args, name) for name in names if getattr(args, name) is not None}
+    return optimize_design(args.vehicle, vary, out=args.out, **flags.given(args, _OF_DESIGN))
 
 
 def _range(text: str) -> tuple[str, tuple[float, float]]:

@@ -3,6 +3,8 @@
 import argparse
 from typing import Any
 
+from flapenv import flags
+
 _OPTIONS = ("task", "gain", "delay_ms", "vehicle", "sample_rate", "control_rate", "speed")
 
 
@@ -23,8 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> dict[str, Any]:
     from flapenv.embedding.embed import embed
 
-    given = {name: value for name in _OPTIONS if (value := getattr(args, name)) is not None}
-    return embed(args.controller, args.out, **given)
+    return embed(args.controller, args.out, **flags.given(args, _OPTIONS))
 
 
 def describe(result: dict[str, Any]) -> str:

@@ -3,6 +3,7 @@
 import argparse
 from typing import Any
 
+from flapenv import flags
 from flapenv.reports.text import columns
 
 
@@ -23,9 +24,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
     if args.flights is not None:
-        from flapenv.evaluation.flights import run_on_flights
+        from flapenv.evaluation.flights import evaluate_flights
 
-        return run_on_flights(args, add_arguments)
+        for flag in flags.changed(args, add_arguments, ["--surrogate", ""]):
+            if flag not in ("--surrogate", "--flights", "--out"):
+                raise ValueError(f"--flights takes no {flag}")
+        return evaluate_flights(args.surrogate, args.flights, args.out)
     from flapenv.evaluation.evaluate import evaluate
 
     options = {name: getattr(args, name) for name in ("aero", "episodes", "beats", "seed")}

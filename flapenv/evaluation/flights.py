@@ -1,8 +1,6 @@
 """Score a model of logged flights on every flight in a dataset, and write a page."""
 
-import argparse
 import math
-from collections.abc import Callable
 from os import PathLike
 from typing import Any
 
@@ -47,17 +45,6 @@ def evaluate_flights(
         (draft / "evaluation.json").write_text(to_json(result))
         _page(result, model, max(logs.stretches, key=len)).write(draft / "evaluation.html")
     return result | {"report": str(folder / "evaluation.html")}
-
-
-def run_on_flights(
-    args: argparse.Namespace, add_arguments: Callable[[argparse.ArgumentParser], None]
-) -> dict[str, Any]:
-    """For `flapenv evaluate`, whose other options concern simulated flights."""
-    add_arguments(parser := argparse.ArgumentParser())
-    for name, default in vars(parser.parse_args(["--surrogate", ""])).items():
-        if name not in ("surrogate", "flights", "out") and getattr(args, name) != default:
-            raise ValueError(f"--flights takes no --{name.replace('_', '-')}")
-    return evaluate_flights(args.surrogate, args.flights, args.out)
 
 
 def _require_alike(model: LoggedDynamics, logs: Logs) -> None:

@@ -7,7 +7,7 @@ import sys
 import tomllib
 from typing import Any
 
-from flapenv import naming, spreading
+from flapenv import flags, naming
 from flapenv.learned import own_models
 from flapenv.learned.shipped import POLICIES
 
@@ -39,7 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--steps", type=int, metavar="N", help="the budget, which repeats (default: the recipe's)")
     add("--seed", type=int, metavar="S", help="default: 0")
     add("--seeds", type=int, nargs="+", metavar="S", help="train one for each, in DIR/seed-S")
-    spreading.add_arguments(train)
+    flags.add_workers(train)
     add(
         "--algorithm",
         type=str.lower,
@@ -86,7 +86,7 @@ def _table(option: str, text: str) -> dict[str, Any]:
 
 
 def _keywords(args: argparse.Namespace) -> dict[str, Any]:
-    given = {name: value for name, value in vars(args).items() if value is not None}
+    given = flags.given(args, vars(args))
     keywords = _table("env", given.get("env", ""))
     if own := keywords.keys() & {*_TRAINING, "task", "out", "policy", "episodes", "progress"}:
         raise ValueError(f"{own.pop()} is not a keyword of the env: take it out of --env")
@@ -113,7 +113,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
         return evaluate_policy(
             args.policy, args.episodes, video=args.video, record=args.record, **keywords
         )
-    keywords |= {name: getattr(args, name) for name in _TRAINING if getattr(args, name) is not None}
+    keywords |= flags.given(args, _TRAINING)
     if args.recipe is not None:
         keywords["recipe"] = _table("recipe", args.recipe)
     if args.seeds or args.workers is not None or args.scheduler:
@@ -121,7 +121,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
 
         if not args.seeds or args.seed is not None:
             raise ValueError("several runs need --seeds, in place of --seed")
-        keywords |= {"resume": args.resume, "progress": True, **spreading.options(args)}
+        keywords |= {"resume": args.resume, "progress": True, **flags.workers(args)}
         result = train_seeds(args.task, args.out, args.seeds, **keywords)
         return result | {"runs": [r | {"next": _next(args, r["policy"])} for r in result["runs"]]}
     try:

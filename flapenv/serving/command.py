@@ -4,6 +4,8 @@ import argparse
 import sys
 from typing import Any
 
+from flapenv import flags
+
 _OWN = ("host", "port", "serial", "baud", "lockstep", "slow", "seed", "timeout", "preview")
 _ENV = ("vehicle", "action", "mount", "engine", "aero", "surrogate", "duration")
 _ENV += ("sample_rate", "control_rate", "wind", "randomize", "sensors")  # type: ignore[assignment]
@@ -42,8 +44,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     def ready(address: str) -> None:
         print(f"Waiting for a client on {address}", file=sys.stderr, flush=True)
 
-    given = {name: value for name in (*_OWN, *_ENV) if (value := getattr(args, name)) is not None}
-    return serve(args.task, args.out, ready=ready, **given)
+    return serve(args.task, args.out, ready=ready, **flags.given(args, (*_OWN, *_ENV)))
 
 
 def describe(result: dict[str, Any]) -> str:

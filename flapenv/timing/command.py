@@ -3,7 +3,7 @@
 import argparse
 from typing import Any
 
-from flapenv import spreading
+from flapenv import flags
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,14 +16,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     enough = "at every point (default: enough to know each margin to 10%%)"
     parser.add_argument("--seeds", type=int, metavar="N", help=enough)
     parser.add_argument("--resume", action="store_true", help="finish an interrupted study in DIR")
-    spreading.add_arguments(parser)
+    flags.add_workers(parser)
 
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
     from flapenv.timing.run import timing_study
 
     options = {key: getattr(args, key) for key in ("vehicle", "seed", "seeds", "measure", "resume")}
-    return timing_study(args.study, args.out, progress=True, **options, **spreading.options(args))
+    return timing_study(args.study, args.out, progress=True, **options, **flags.workers(args))
 
 
 def describe(result: dict[str, Any]) -> str:

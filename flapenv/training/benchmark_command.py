@@ -7,7 +7,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from flapenv import spreading
+from flapenv import flags
 from flapenv.reports.text import columns
 from flapenv.training.command import add_run_arguments, run_options
 
@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--seeds", nargs="+", metavar="SEED", type=int, default=[0], help="default: 0")
     add("--optimiser", help="adam or soap for every model (default: each model's own)")
     add_run_arguments(parser)
-    spreading.add_arguments(parser)
+    flags.add_workers(parser)
     parser.epilog = (
         "Each run ends at the first budget reached; with none, after 48,000 windows. "
         "--inputs and --targets are the forward task's: the inverse task swaps them."
@@ -39,10 +39,8 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     if others:
         from surrogates.results import compare
 
-        add_arguments(bare := argparse.ArgumentParser())
-        for name, default in vars(bare.parse_args(args.paths)).items():
-            if getattr(args, name) != default:
-                raise ValueError(f"compare trains nothing, and takes no --{name}")
+        if extra := flags.changed(args, add_arguments, args.paths):
+            raise ValueError(f"compare trains nothing, and takes no {extra[0]}")
         return compare(*others)
 
     from flapenv.training.benchmark import benchmark
@@ -51,9 +49,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
         key: getattr(args, key) for key in ("models", "tasks", "horizons", "seeds", "optimiser")
     }
     out = args.out or f"{Path(first).stem}-benchmark"
-    return benchmark(
-        first, out, progress=True, **grid, **run_options(args), **spreading.options(args)
-    )
+    return benchmark(first, out, progress=True, **grid, **run_options(args), **flags.workers(args))
 
 
 def describe(result: dict[str, Any]) -> str:

@@ -3,6 +3,7 @@
 import argparse
 from typing import Any
 
+from flapenv import checks, flags
 from flapenv.reports.text import columns
 
 # The options that only some tasks take, with their defaults.
@@ -28,8 +29,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def check(args: argparse.Namespace) -> None:
     """Refuse an option that the task would ignore."""
-    from flapenv import checks
-
     checks.one_of("task", args.task, ["forward", "inverse", *TASKS])
     for name, default in _OPTIONS.items():
         if getattr(args, name) != default and name not in TASKS.get(args.task, _FORECASTS):
@@ -48,8 +47,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     if args.task == "dynamics" and are_logs(args.data):
         return run_on_logs(args)
     trains: Any = {"control": train_control, "loads": train_loads, "dynamics": train_dynamics}
-    given = {name: getattr(args, name) for name in (*_SHARED, *TASKS[args.task])}
-    options = {name: value for name, value in given.items() if value is not None}
+    options = flags.given(args, (*_SHARED, *TASKS[args.task]))
     return dict(trains[args.task](args.data, progress=True, **options))
 
 
