@@ -19,6 +19,7 @@ from flapenv.envs.channels import choose
 from flapenv.envs.tape import Tape
 from flapenv.make import build
 from flapenv.tasks.signals import Unlimited
+from flaplog.files import new_folder, refuse_existing
 
 MAX_LOST_DETAIL = math.radians(1)
 
@@ -85,9 +86,13 @@ def replay(
         )
     engine.settle(angles[0])
     attrs = tape.attributes() | {"seed": seed, "commands": Path(commands).name}
-    with flaplog.Writer(
-        path, steps=tape.steps, channels=kept, attrs=attrs, action_names=names
-    ) as writer:
+    refuse_existing(Path(path))
+    with (
+        new_folder(path) as draft,
+        flaplog.Writer(
+            draft, steps=tape.steps, channels=kept, attrs=attrs, action_names=names, resume=True
+        ) as writer,
+    ):
         play(core, np.array([seed]), angles[None])
         (episode,) = flown
         writer.append(dataclasses.replace(episode, channels={n: episode.channels[n] for n in kept}))

@@ -5,6 +5,7 @@ import math
 import shlex
 import sys
 import tomllib
+from pathlib import Path
 from typing import Any
 
 from flapenv import flags, naming
@@ -128,7 +129,8 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
         result = rl.train(args.task, args.out, resume=args.resume, progress=True, **keywords)
     except KeyboardInterrupt:
         again = ["flapenv", "rl", "train", args.task, "--out", args.out, "--resume", *_own(args)]
-        print(f"To continue: {shlex.join(again)}", file=sys.stderr)
+        if any(Path(args.out).glob("*.safetensors")):  # or else there is nothing to resume
+            print(f"To continue: {shlex.join(again)}", file=sys.stderr)
         raise
     return result | {"next": _next(args, result["policy"])}
 

@@ -2,8 +2,10 @@
 
 from collections.abc import Callable
 from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import closing
 from functools import partial
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -22,6 +24,7 @@ from flapenv.learned.shipped import POLICIES, locate
 from flapenv.make import build, task_id
 from flapenv.tasks.flight import Flight
 from flapenv.tasks.traced import TracedRunner
+from flaplog.files import new_folder, refuse_existing
 from surrogates.stepwise.policy import PolicyNetwork
 
 GAINS = (0.25, 0.5, 1.0, 2.0, 3.0, 4.0, 8.0, 16.0)
@@ -77,11 +80,10 @@ class Trial:
     def record(self, path: Source) -> None:
         """Write the first held-out episode to a new dataset."""
         core = self.make(1)
-        pilot, recording = self.pilot(core), Recording([core], path, None, False)
-        try:
+        pilot = self.pilot(core)
+        refuse_existing(Path(path))
+        with new_folder(path) as draft, closing(Recording([core], draft, None, resume=True)):
             fly(core, pilot, self.seed)
-        finally:
-            recording.close()
 
 
 def evaluate(

@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field
 from torch import Tensor
 
 from flapenv.rl.recipes import Recipe
-from flaplog.files import new_file
+from flaplog.files import new_file, to_the_end
 from surrogates import checkpoint
 from surrogates.stepwise.policy import PolicyNetwork
 
@@ -62,6 +62,9 @@ class Run(BaseModel, ser_json_inf_nan="constants"):
         spent = self.model_dump(mode="json", exclude={"keywords", "finished", "validations"})
         network.save(own, spent | {"validation": _without_nan(validation)})
         self.validations.append({"steps": self.steps, "seconds": self.seconds, **validation})
+        to_the_end(lambda: self._show_best(folder))  # its files must match each other
+
+    def _show_best(self, folder: Path) -> None:
         best = _checkpoint(folder, int(self.best()["steps"]))
         for name in (checkpoint.WEIGHTS, checkpoint.METRICS, checkpoint.DESCRIPTION):
             with new_file(folder / name, replace=True) as file:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from flapenv.rl.evaluation import Trial, evaluate
+from flaplog.files import refuse_existing
 
 FILM_SPEEDS = {"FlapHover-v0": 0.2, "FlapTrack-v0": 0.5}  # a wingbeat a second would show no flight
 
@@ -23,6 +24,8 @@ def evaluate_policy(
 ) -> dict[str, Any]:
     """`flapenv.rl.evaluate`, with its first episode as a new dataset, a new film, or both."""
     if video or record:  # first, so that a wrong path is refused before the long part
+        if video:
+            refuse_existing(Path(video))
         trial = Trial(policy, seed, keywords)
         with tempfile.TemporaryDirectory() as scratch:
             trial.record(data := record or Path(scratch, "flight.zarr"))

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 _WAITERS = 16
 _DRAFT = ".partial"
+_WHOLE = f".whole{_DRAFT}"  # a finished draft, whose files are being moved out
 
 
 def sync(path: Path) -> None:
@@ -37,6 +38,15 @@ def sync(path: Path) -> None:
 def sync_all(paths: Iterable[Path], each: Map = in_threads) -> None:
     """The waits overlap each other, and the making of `paths`."""
     list(each(sync, paths, count=_WAITERS))
+
+
+def to_the_end(steps: Callable[[], object]) -> None:
+    """Take a few quick steps that belong together, all over again if Ctrl-C cuts them short."""
+    try:
+        steps()
+    except KeyboardInterrupt:
+        steps()
+        raise
 
 
 def lock(path: Path, busy: str) -> "BaseFileLock":
@@ -65,6 +75,10 @@ def refuse_occupied(folder: Path) -> None:
     if folder.exists() and (
         not folder.is_dir() or any(not f.name.endswith((_DRAFT, ".lock")) for f in folder.iterdir())
     ):
+        if rest := next(folder.glob(f".*{_WHOLE}/*"), None):
+            raise FileExistsError(
+                f"{folder} holds part of a finished result: move the rest up from {rest.parent}"
+            )
         raise FileExistsError(f"{folder} exists already: choose a new folder, or remove it")
     parent = next(path for path in (folder.resolve(), *folder.resolve().parents) if path.exists())
     if not parent.is_dir() or not os.access(parent, os.W_OK):
@@ -111,14 +125,20 @@ def new_folder(path: str | PathLike[str]) -> Iterator[Path]:
     try:
         refuse_occupied(path)  # it may have been filled during a long job
         if draft.parent == path:
-            for entry in list(draft.iterdir()):
-                entry.rename(path / entry.name)
-            draft.rmdir()
+            draft = draft.rename(draft.with_suffix(_WHOLE))
+            to_the_end(lambda: _move_out(draft))
         else:
             draft.rename(path)
         sync(draft.parent)
     except OSError as error:
         raise OSError(f"cannot create {path} ({error}): the result is in {draft}") from error
+
+
+def _move_out(draft: Path) -> None:
+    if draft.exists():
+        for entry in list(draft.iterdir()):
+            entry.rename(draft.parent / entry.name)
+        draft.rmdir()
 
 
 def write_folder(path: str | PathLike[str], files: Mapping[str, bytes]) -> None:

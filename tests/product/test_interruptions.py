@@ -26,6 +26,7 @@ sweep = { delay_ms = [0] }
 GRID = "--models nlinear mean --tasks forward --horizons 1 --window 32 --windows 64 --threads 1"
 COMMANDS = {
     "collect": "collect out --episodes 10",
+    "replay": "collect out --commands {inputs}/angles.csv",
     "import": "import {inputs}/flights.npz --out out",
     "export": "export {inputs}/flights.zarr out.csv",
     "train": "train {inputs}/flights.zarr --out out --window 32 --windows 64 --threads 1",
@@ -43,6 +44,7 @@ def inputs(tmp_path_factory):
     flapenv.collect(folder / "flights.zarr", 10, duration=0.5, mount="fixed")
     flaplog.export(folder / "flights.zarr", folder / "flights.npz")
     (folder / "study.toml").write_text(STUDY)
+    (folder / "angles.csv").write_text("time_s,flap_deg,twist_deg\n0,0,0\n0.1,5,2\n0.2,10,4\n")
     return folder
 
 

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import cloudpickle
 import numpy as np
@@ -8,6 +9,7 @@ from stable_baselines3.common.logger import Logger
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import flapenv
+import surrogates
 from flapenv import rl
 from flapenv.cli.main import main
 from flapenv.learned.policy import PolicyController
@@ -84,6 +86,24 @@ def test_an_interrupted_run_resumes(algorithm, tmp_path, monkeypatch, capsys):
     assert rl.evaluate(tmp_path, 1, baselines=False)["env"]["wind"]["gust_speed"] == 0.5
     assert main([*command, "--resume"]) == 1
     assert "nothing to resume" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", ["training.safetensors", "checkpoint.json"])
+def test_ctrl_c_in_a_save_leaves_a_policy_and_true_advice(name, tmp_path, monkeypatch, capsys):
+    replace, stops = Path.replace, [tmp_path / name]
+
+    def interrupted(draft, target):
+        if target in stops:
+            stops.clear()
+            raise KeyboardInterrupt
+        return replace(draft, target)
+
+    monkeypatch.setattr(Path, "replace", interrupted)
+    small = ["--steps", "64", "--env", "duration=0.1", "--recipe", "num_envs=8,rollout_steps=8"]
+    assert main(["rl", "train", "hover", "--out", str(tmp_path), *small]) == 130
+    assert ("--resume" in capsys.readouterr().err) == (name == "checkpoint.json")
+    if name == "checkpoint.json":
+        assert surrogates.load_any(tmp_path).description.kind == "policy"
 
 
 def test_a_seed_and_a_step_budget_repeat(tmp_path):
