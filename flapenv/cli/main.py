@@ -11,6 +11,7 @@ import warnings
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 from importlib import import_module
+from io import TextIOWrapper
 
 from flapenv.cli.stopping import Stop
 from flapenv.learned import own_models
@@ -65,6 +66,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         if argv is None:
             stop.watch()
+            # A user's names may hold letters that the terminal, or a pipe on Windows, lacks.
+            if isinstance(sys.stdout, TextIOWrapper):
+                sys.stdout.reconfigure(errors="backslashreplace")
         args = build_parser().parse_args(argv)
         name += f" {args.command}"
         # Standard output carries the result alone, whatever a library prints.

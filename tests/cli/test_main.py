@@ -1,3 +1,4 @@
+import io
 import json
 import subprocess
 import sys
@@ -58,3 +59,13 @@ def test_export_takes_its_file_either_way(tmp_path, capsys, flag):
     assert main(["export", str(out.path), *flag, str(tmp_path / "out.csv")]) == 0
     assert "2 valid rows" in capsys.readouterr().out
     assert (tmp_path / "out.csv").read_text().splitlines()[2] == "0,train,done,7,1,0.5"
+
+
+def test_letters_that_the_terminal_lacks_are_spelled_out(tmp_path, monkeypatch):
+    with flaplog.Writer(tmp_path / "data", steps=2, channels=["time"], attrs={}):
+        pass
+    monkeypatch.setattr("flapenv.cli.main.Stop.watch", lambda _: None)
+    monkeypatch.setattr("sys.argv", ["", "export", f"{tmp_path}/data", f"{tmp_path}/\xe9t\xe9.csv"])
+    monkeypatch.setattr("sys.stdout", terminal := io.TextIOWrapper(io.BytesIO(), "ascii"))
+    assert main() == 0
+    assert terminal.detach().getvalue().strip().endswith(rb"\xe9t\xe9.csv")

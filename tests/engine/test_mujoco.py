@@ -125,3 +125,6 @@ def test_a_bad_scene_is_refused(tmp_path):
         gym.make("FlapHover-v0", engine="mujoco", scene=tmp_path / "scene.xml")
     with pytest.raises(ValueError, match='needs engine="mujoco"'):
         gym.make("FlapHover-v0", scene=tmp_path / "scene.xml")
+    (tmp_path / "room.XML").write_text("<mujoco/>")
+    with pytest.raises(ValueError, match="suffix in lower case"):
+        gym.make("FlapHover-v0", engine="mujoco", scene=tmp_path / "room.XML")

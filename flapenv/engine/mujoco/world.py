@@ -36,6 +36,8 @@ class World:
         if self.scene is not None:
             if not self.scene.is_file() or self.scene.stat().st_size > MAX_SCENE_BYTES:
                 raise ValueError(f"scene {self.scene} must be an MJCF file of at most 100 MB")
+            if self.scene.suffix != self.scene.suffix.lower():
+                raise ValueError(f"scene {self.scene}: MuJoCo needs the suffix in lower case")
             try:
                 scene = mujoco.MjSpec.from_file(str(self.scene))
                 scene.compile()
