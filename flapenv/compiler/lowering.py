@@ -110,7 +110,10 @@ class _Function:
                 if row in loaded:
                     self._name(loaded[row])  # read before it is overwritten
                 value = self._number(stores[row])
-                self.lines.append(f"store {self._vector} {value}, ptr {self._address(row)}")
+                # Or LLVM would make it a masked store, which takes ten times as long on Zen.
+                kept = graph.nodes[index].op == "select" and row in loaded
+                store = "store volatile" if kept else "store"
+                self.lines.append(f"{store} {self._vector} {value}, ptr {self._address(row)}")
 
     def _fused(self, index: int) -> tuple[int, tuple[int, ...]]:
         """The product, if any, that this node absorbs, and the inputs that it then has."""

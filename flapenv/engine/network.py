@@ -4,6 +4,7 @@ Its weights are too many to compile in. They lie in a table of steps, which work
 memory. Each lane's sums have one order, so results depend on neither the batch nor the threads.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,11 +13,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flapenv.compiler.library import LANES
-from flapenv.engine.dense import VECTOR, Code, after, dense, native, pack, pointer_to, stack
+from flapenv.engine.dense import GROUP, dense, pack, twin_dense
+from flapenv.engine.lanes import Code, Row, after, native, pointer_to, stack
 from flapenv.engine.layout import Block, offset
-from flapenv.jit import ONE, ZERO, callback, f32, inline
+from flapenv.jit import ONE, ZERO, callback
 
-_READ, _WRITE, _DENSE, _SPARSE, _SUM_AND_DIFFERENCE, _SILU, _PEAK = range(7)
+_READ, _WRITE, _DENSE, _TWIN, _SPARSE, _SUM_AND_DIFFERENCE, _SILU, _PEAK = range(8)
 _ADDRESS, _RUNNING = offset("network_address"), offset("running")
 
 
@@ -50,6 +52,13 @@ class Steps:
         target = self._new(len(numbers) // (1 + len(values)))
         return self._add(_DENSE, values, target, numbers)[: matrix.shape[1]]
 
+    def twin(self, sides: Sequence[range], matrix: NDArray[Any], bias: Any = 0.0) -> list[range]:
+        """`dense` on each of two values."""
+        numbers = pack(matrix, bias, twin=True)
+        first, second = (self._new(len(numbers) // (1 + len(matrix))) for _ in sides)
+        self._add(_TWIN, sides[0], first, [sides[1].start, *numbers])
+        return [first[: matrix.shape[1]], second[: matrix.shape[1]]]
+
     def sparse(self, values: Sequence[int], matrix: NDArray[Any], bias: Any = 0.0) -> range:
         """The same, where the matrix is mostly zeros."""
         whole = np.vstack([np.broadcast_to(bias, matrix.shape[1]), matrix])
@@ -62,6 +71,7 @@ class Steps:
         self._add(_SUM_AND_DIFFERENCE, first, second)
 
     def silu(self, values: range) -> range:
+        """In the place of a dense layer's result, whose last `GROUP` it takes whole."""
         return self._add(_SILU, values, values)
 
     def peak(self, *values: range) -> range:
@@ -90,24 +100,32 @@ def _add_multiple(code: Code, target: Any, source: Any, factor: Any) -> None:
 
 @native(numba.void)
 def _keep_peak(code: Code, target: Any, source: Any) -> None:
-    new, old = code.call("fabs", code.load(source)), code.load(target)
-    code.store(code.builder.select(code.builder.fcmp_ordered(">", new, old), new, old), target)
+    new, old = Row(code, code.call("fabs", code.load(source))), code.read(target)
+    code.store(new.choose(">", old, new, old).value, target)
 
 
 @native(numba.void)
 def _copy_where(code: Code, target: Any, source: Any, mask: Any) -> None:
-    chosen = code.builder.fcmp_ordered(">", code.load(mask), VECTOR(None))
-    code.store(code.builder.select(chosen, code.load(source), code.load(target)), target)
+    code.store(code.read(mask).choose(">", 0, code.read(source), code.read(target)).value, target)
 
 
-@inline
-def _silu(x: float) -> float:
-    """x / (1 + exp(-x)), with the exponential as the 32nd power of a Taylor series."""
-    y = f32(-1 / 32) * min(max(x, f32(-20)), f32(20))
-    e = ONE + y * (ONE + y * (f32(1 / 2) + y * (f32(1 / 6) + y * (f32(1 / 24) + y * f32(1 / 120)))))
+@native(numba.void)
+def _silu(code: Code, rows: Any) -> None:
+    """x / (1 + exp(-x)), with the exponential as the 32nd power of a Taylor series.
+
+    Each operation waits for the last, so the rows of a `GROUP` take turns.
+    """
+    xs = [code.read(rows, k) for k in range(GROUP)]
+    ys = [x.choose(">", -20, x, -20) for x in xs]
+    ys = [y.choose("<", 20, y, 20) for y in ys]
+    terms = [(-1 / 32) ** k / math.factorial(k) for k in range(6)]
+    powers = [Row(code, terms.pop())] * GROUP
+    for term in reversed(terms):
+        powers = [power * y + term for power, y in zip(powers, ys, strict=True)]
     for _ in range(5):
-        e *= e
-    return x / (ONE + e)
+        powers = [power * power for power in powers]
+    for k, (x, power) in enumerate(zip(xs, powers, strict=True)):
+        code.store((x / (power + 1)).value, rows, k)
 
 
 @callback
@@ -115,14 +133,16 @@ def run(b: Block) -> None:
     low, middle, high = int(b[_ADDRESS]), int(b[_ADDRESS + LANES]), int(b[_ADDRESS + 2 * LANES])
     table = pointer_to((low | middle << 24 | high << 48,))
     scratch, step = stack((int(table[0]),)), after((table, 2))
+    everyone = True
     for i in range(LANES):
         scratch[i] = ONE
+        everyone &= b[_RUNNING + i] > 0
     for _ in range(int(table[1])):
         kind, inputs, outputs, size = int(step[0]), int(step[2]), int(step[4]), int(step[5])
         source = after((b if kind == _READ else scratch, LANES * int(step[1])))
         target = after((b if kind == _WRITE else scratch, LANES * int(step[3])))
         numbers, step = after((step, 6)), after((step, 6 + size))
-        if kind == _READ:
+        if kind == _READ or (kind == _WRITE and everyone):  # a masked store is slow
             for i in range(LANES * inputs):
                 target[i] = source[i]
         elif kind == _WRITE:
@@ -130,6 +150,10 @@ def run(b: Block) -> None:
                 _copy_where((after((target, i)), after((source, i)), after((b, _RUNNING))))
         elif kind == _DENSE:
             dense(target, source, numbers, (inputs, outputs), inputs, None)
+        elif kind == _TWIN:
+            sources = source, after((scratch, LANES * int(numbers[0])))
+            targets = target, after((target, LANES * outputs))
+            twin_dense(targets, sources, after((numbers, 1)), inputs, outputs)
         elif kind == _SPARSE:
             for i in range(LANES * outputs):
                 target[i] = ZERO
@@ -141,8 +165,8 @@ def run(b: Block) -> None:
             for i in range(LANES * inputs):
                 source[i], target[i] = source[i] + target[i], source[i] - target[i]
         elif kind == _SILU:
-            for i in range(LANES * inputs):
-                target[i] = _silu(target[i])
+            for i in range(0, LANES * inputs, LANES * GROUP):
+                _silu((after((target, i)),))
         else:
             for i in range(0, LANES * inputs, LANES):
                 _keep_peak((target, after((source, i))))

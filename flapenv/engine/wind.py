@@ -1,14 +1,17 @@
 """The wind at each vehicle: steady, plus gusts, plus Dryden turbulence, held over a sample."""
 
 import math
+from typing import Any
 
+import numba
 import numpy as np
 from numpy.typing import NDArray
 
 from flapenv import noise, streams
 from flapenv.compiler.library import LANES
+from flapenv.engine.lanes import Code, Row, native
 from flapenv.engine.layout import Block, Indices, offset
-from flapenv.jit import HALF, ONE, ZERO, callback, f32, inline, kernel, pointer
+from flapenv.jit import ONE, callback, inline, kernel, pointer
 from flapenv.vectors import Vec
 
 MIN_CONVECTION = 3.0  # intensities: how fast eddies pass a vehicle at rest, by our estimate
@@ -16,9 +19,6 @@ _KEY, _GUSTS, _SETTING = map(offset, ("wind_key", "gust_setting", "turbulence_se
 _FILTERS, _KICKS, _MEAN, _WIND = map(offset, ("turbulence", "kicks", "mean_wind", "wind"))
 _CLOCK, _RUNNING, _PERIOD, _GUST = map(offset, ("clock", "running", "sample_period", "gust"))
 _LEAK, _KICK, _PEAK = _SETTING + 3 * LANES, _SETTING + 4 * LANES, _GUST + 2 * LANES
-# Dryden's (1 + sqrt(3) T s) / (1 + T s)^2 across the wind, from two lags, with unit variance.
-_FIRST, _SECOND = f32(math.sqrt(1.5)), f32((1 - math.sqrt(3)) * math.sqrt(0.5))
-_COSINE = tuple(f32((-(math.pi**2)) ** k / math.factorial(2 * k)) for k in range(6, -1, -1))
 
 
 @inline
@@ -47,56 +47,60 @@ def _draw_gust(b: Block, i: int) -> None:
     b[_PEAK + i], b[_PEAK + LANES + i], b[_PEAK + 2 * LANES + i] = x, y, z
 
 
-@inline
-def _gust_share(b: Block, i: int) -> float:
-    """Of its peak. Taylor's series works on all lanes at once, where a library's cosine cannot."""
-    late = (b[_CLOCK + i] - b[_GUST + LANES + i]) / b[_GUSTS + LANES + i] - HALF
-    cosine = ZERO
-    for coefficient in _COSINE:
-        cosine = cosine * (late * late) + coefficient
-    return cosine * cosine if abs(late) < HALF else ZERO
+def _rows(code: Code, b: Any, at: int, count: int) -> list[Row]:
+    return [code.read(b, at // LANES + k) for k in range(count)]
 
 
-@inline
-def _stir(b: Block) -> None:
-    """Move the turbulence on. Its filters sum hundreds of kicks, so uniform ones will do."""
-    for i in range(LANES):
-        kicks = noise.in_cube(_key(b, i), int(b[_CLOCK + i]))
-        b[_KICKS + i], b[_KICKS + LANES + i], b[_KICKS + 2 * LANES + i] = kicks
-    for i in range(LANES):
-        leak, size = b[_RUNNING + i] * b[_LEAK + i], b[_RUNNING + i] * b[_KICK + i]
-        for axis in range(3):
-            at = _FILTERS + max(0, 2 * axis - 1) * LANES + i
-            b[at] += size * b[_KICKS + axis * LANES + i] - leak * b[at]
-            if axis:
-                b[at + LANES] += leak * (b[at] - b[at + LANES])
+@native(numba.void)
+def _filter(code: Code, b: Any) -> None:
+    (running,), kicks = _rows(code, b, _RUNNING, 1), _rows(code, b, _KICKS, 3)
+    leak, size = (running * row for row in _rows(code, b, _LEAK, 2))
+    states = _rows(code, b, _FILTERS, 5)
+    for k, kick in zip((0, 1, 3), kicks, strict=True):
+        states[k] += size * kick - leak * states[k]
+    for k in (2, 4):
+        states[k] += leak * (states[k - 1] - states[k])
+    for k, state in enumerate(states):
+        code.store(state.value, b, _FILTERS // LANES + k)
+
+
+@native(numba.void)
+def _add_up(code: Code, b: Any) -> None:
+    running, clock, begun, duration = (
+        code.read(b, at // LANES) for at in (_RUNNING, _CLOCK, _GUST + LANES, _GUSTS + LANES)
+    )
+    late, cosine = (clock - begun) / duration - 0.5, Row(code, 0)
+    for k in range(6, -1, -1):  # Taylor's series, of cos(pi late)
+        cosine = cosine * (late * late) + (-(math.pi**2)) ** k / math.factorial(2 * k)
+    gust = (late * late).choose("<", 0.25, cosine * cosine, 0)
+    (intensity, cos, sin), (along, *lags) = _rows(code, b, _SETTING, 3), _rows(code, b, _FILTERS, 5)
+    # Dryden's (1 + sqrt(3) T s) / (1 + T s)^2, from two first-order lags, with unit variance.
+    across, up = (lags[k] * 1.5**0.5 + lags[k + 1] * (0.5**0.5 - 1.5**0.5) for k in (0, 2))
+    for k, eddy in enumerate((cos * along - sin * across, sin * along + cos * across, up)):
+        mean, peak, old = (code.read(b, at // LANES + k) for at in (_MEAN, _PEAK, _WIND))
+        wind = mean + gust * peak + intensity * eddy
+        code.store(running.choose(">", 0, wind, old).value, b, _WIND // LANES + k)
 
 
 @inline
 def _blow(b: Block) -> None:
     """Set the running vehicles' wind for their current sample."""
+    due = False
     for i in range(LANES):
-        if _interval(b, i) != b[_GUST + i]:
+        due |= _interval(b, i) != b[_GUST + i]
+    if due:
+        for i in range(LANES):
             _draw_gust(b, i)
-    for i in range(LANES):
-        (intensity, cos, sin), at, gust = _get(b, _SETTING + i), _FILTERS + i, _gust_share(b, i)
-        along, across = b[at], _FIRST * b[at + LANES] + _SECOND * b[at + 2 * LANES]
-        up = _FIRST * b[at + 3 * LANES] + _SECOND * b[at + 4 * LANES]
-        _add_up(b, i, 0, gust, intensity * (cos * along - sin * across))
-        _add_up(b, i, LANES, gust, intensity * (sin * along + cos * across))
-        _add_up(b, i, 2 * LANES, gust, intensity * up)
-
-
-@inline
-def _add_up(b: Block, i: int, row: int, gust: float, eddy: float) -> None:
-    wind, old = b[_MEAN + row + i] + gust * b[_PEAK + row + i] + eddy, b[_WIND + row + i]
-    b[_WIND + row + i] = wind if b[_RUNNING + i] > 0 else old
+    _add_up((b,))
 
 
 @inline
 def move_on(b: Block) -> None:
     """Move the wind of one block's running vehicles on by a sample."""
-    _stir(b)
+    for i in range(LANES):  # the filters sum hundreds of kicks, so uniform ones will do
+        kicks = noise.in_cube(_key(b, i), int(b[_CLOCK + i]))
+        b[_KICKS + i], b[_KICKS + LANES + i], b[_KICKS + 2 * LANES + i] = kicks
+    _filter((b,))
     _blow(b)
 
 

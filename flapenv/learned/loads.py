@@ -94,24 +94,24 @@ def _table(network: LoadNetwork, engine: Engine) -> Block:
         for rows in map(engine.rows_of, ("load_inputs", "load_memory"))
     )
     features = [steps.read(*rows) for rows in zip(inputs, memory, strict=True)]
-    places = [steps.dense(side, w["axes"][:, :size], w["offset"][:size]) for side in features]
+    places = steps.twin(features, w["axes"][:, :size], w["offset"][:size])
     raw = [steps.sparse(side, w["axes"][:, size:], w["offset"][size:]) for side in features]
     steps.write(steps.peak(*places, *raw), engine.rows_of("load_score"))
 
     # On the sides' sum and difference, the first layer needs two products and not three.
-    own, both = ((w[f"{name}.weight"] * w["shown"]).T[:size] / 2 for name in ("own", "both"))
-    steps.sum_and_difference(*places)
-    hidden = (
-        steps.dense(places[0], own + network.description.coupled * both, w["own.bias"]),
-        steps.dense(places[1], own),
-    )
+    first = int(np.argmax(w["shown"][:size] != 0))  # the axes along which nothing varied come first
+    own, both = ((w[f"{name}.weight"] * w["shown"]).T[first:size] / 2 for name in ("own", "both"))
+    shown = [side[first:] for side in places]
+    steps.sum_and_difference(*shown)
+    hidden = [
+        steps.dense(shown[0], own + network.description.coupled * both, w["own.bias"]),
+        steps.dense(shown[1], own),
+    ]
     steps.sum_and_difference(*hidden)
-    outputs, scale = list[int](), w["scale"][0]
-    for side in hidden:
-        second = steps.dense(steps.silu(side), w["hidden.weight"].T, w["hidden.bias"])
-        outputs += steps.dense(
-            steps.silu(second), w["last.weight"].T * scale, w["last.bias"] * scale
-        )
+    scale = w["scale"][0]
+    hidden = steps.twin([*map(steps.silu, hidden)], w["hidden.weight"].T, w["hidden.bias"])
+    last = w["last.weight"].T * scale, w["last.bias"] * scale
+    outputs = [row for side in steps.twin([*map(steps.silu, hidden)], *last) for row in side]
     gather = np.sign(w["scale"] * scale).reshape(-1, 1) * network.gather.numpy()
     elements = network.elements.numpy() * (not network.description.residual)
     loads = steps.sparse([*outputs, *features[0], *features[1]], np.vstack([gather, -elements]))

@@ -12,7 +12,8 @@ from llvmlite import ir
 from numba.core import cgutils
 
 from flapenv.compiler.library import LANES
-from flapenv.engine.dense import GROUP, Code, after, any_lane, dense, native, new_list, stack
+from flapenv.engine.dense import GROUP, dense
+from flapenv.engine.lanes import Code, after, any_lane, native, new_list, stack
 from flapenv.engine.layout import Block, Indices, offset
 from flapenv.engine.wind import move_on
 from flapenv.jit import HALF, ONE, ZERO, f32, inline, routine
