@@ -23,6 +23,8 @@ def _pool(process: int) -> ThreadPoolExecutor:
 
 def share(work: Callable[[int, int], None], count: int, threads: int) -> None:
     """Call `work(first, last)` over equal parts of `range(count)`, and wait for all of them."""
+    if threads == 1:
+        return work(0, count)
     edges = [count * k // threads for k in range(threads + 1)]
     pool = _pool(os.getpid())
     others = [pool.submit(work, edges[k], edges[k + 1]) for k in range(1, threads)]

@@ -61,17 +61,19 @@ class _OneRow(nn.Module):
             self._forecast(torch.zeros(1, self._shape.inputs), taps := _Taps(None))
         self.layers, self.width = taps.layers, max(row.shape[1] for row in taps.rows)
         self._sizes = [(count - 1) * self.width for count, _ in self.layers]
+        self.past_size = sum(self._sizes)
         self.eval()
 
     def blank(self, count: int) -> dict[str, Tensor]:
-        sizes = {"row": self._shape.inputs, "past": sum(self._sizes)}
+        sizes = {"row": self._shape.inputs, "past": self.past_size}
         return {name: torch.zeros(count, size) for name, size in sizes.items()}
 
     def forward(self, row: Tensor, past: Tensor | None) -> tuple[Tensor, Tensor]:
         """The forecast, and each layer's new row, padded to `width`."""
         taps = _Taps(None if past is None else torch.split(past, self._sizes, 1))
         forecast, width = self._forecast(row, taps), self.width
-        rows = [x if x.shape[1] == width else pad(x, (0, width - x.shape[1])) for x in taps.rows]
+        gaps = [width - int(x.shape[1]) for x in taps.rows]  # plain numbers, which a trace folds
+        rows = [pad(x, (0, gap)) if gap else x for x, gap in zip(taps.rows, gaps, strict=True)]
         return forecast, torch.cat(rows, 1)
 
     def _forecast(self, row: Tensor, taps: _Taps) -> Tensor:
@@ -101,13 +103,12 @@ class _Rings:
         by_layer = rows.reshape(len(envs), self._layers, -1).swapaxes(0, 1)
         self._rows.reshape(-1, self._n, by_layer.shape[2])[:, envs] = by_layer[self._layer_of_slot]
 
-    def turn(self, envs: Indices) -> Floats:
-        """Move on by a row, and give the earlier ones. `put` then takes the new."""
+    def turn(self, envs: Indices, past: Floats) -> None:
+        """Move on by a row, and write the earlier ones into `past`. `put` then takes the new."""
         self._clock[envs] = clock = self._clock[envs] + 1
         slots = (clock[:, None] - self._lags) % self._sizes * self._n + self._starts + envs[:, None]
-        self._new = slots[:, : self._layers]
-        earlier: Floats = self._rows.take(slots[:, self._layers :], axis=0)
-        return earlier.reshape(len(envs), -1)
+        self._new, earlier = slots[:, : self._layers], slots[:, self._layers :]
+        self._rows.take(earlier, 0, past.reshape(*earlier.shape, self._rows.shape[1]), "clip")
 
     def put(self, rows: Floats) -> None:
         self._rows[self._new] = rows.reshape(*self._new.shape, -1)
@@ -140,7 +141,7 @@ class Stream:
         The other vehicles' rows are ignored, and their forecasts stay as they were.
         """
         envs = self._select(mask)
-        if self._waiting[envs].any():
+        if np.count_nonzero(self._waiting[envs]):
             raise ValueError("reset a vehicle's stream before its first step")
         return self._push(row, envs, fill=False)
 
@@ -152,28 +153,34 @@ class Stream:
             raise ValueError(
                 f"the mask must be {len(self._all)} booleans, not {chosen.dtype} {chosen.shape}"
             )
-        return np.flatnonzero(chosen)
+        return chosen.nonzero()[0]
 
     def _push(self, row: ArrayLike, envs: Indices, fill: bool) -> Floats:
         checkpoint = self._checkpoint
         rows = checked(row, self._all.shape, checkpoint.inputs)
         for start in range(0, len(envs), BLOCK):
             block = envs[start : start + BLOCK]
-            x = checkpoint.input_scaler.normalise(rows[block])
-            forecast, new = self._run(x, None if fill else self._rings.turn(block))
+            x = checkpoint.input_scaler.normalise(rows.take(block, axis=0))
             if fill:
+                forecast, new = self._in_torch(x, None)
                 self._rings.fill(block, new)
             else:
+                forecast, new = self._next(x, block)
                 self._rings.put(new)
             self._latest[block] = checkpoint.target_scaler.restore(forecast)
         return self._latest.copy()
 
-    def _run(self, x: Floats, past: Floats | None) -> tuple[Floats, Floats]:
-        if self._runner and past is not None:
-            row, earlier, forecast, new = self._runner.arrays.values()
-            row[: len(x)], earlier[: len(x)] = x, past
-            self._runner.run(0)
-            return forecast[: len(x)], new[: len(x)]
+    def _next(self, x: Floats, envs: Indices) -> tuple[Floats, Floats]:
+        if not self._runner:
+            self._rings.turn(envs, past := np.empty((len(x), self._network.past_size), np.float32))
+            return self._in_torch(x, past)
+        row, past, forecast, new = self._runner.arrays.values()
+        row[: len(x)] = x
+        self._rings.turn(envs, past[: len(x)])
+        self._runner.run(0)
+        return forecast[: len(x)], new[: len(x)]
+
+    def _in_torch(self, x: Floats, past: Floats | None) -> tuple[Floats, Floats]:
         with torch.inference_mode():
             given = torch.from_numpy(x), None if past is None else torch.from_numpy(past)
             forecast, new = (output.numpy() for output in self._network(*given))

@@ -1,22 +1,30 @@
 """A forward model as the dynamics: the servos run, and the model forecasts the response."""
 
 import copy
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
 
+from flapenv import threads
+from flapenv.compiler.library import fingerprint
 from flapenv.engine.batch import Engine
-from flapenv.engine.layout import Indices, Mask
-from flapenv.engine.stepper import ISSUE, MOVE
+from flapenv.engine.ends import End
+from flapenv.engine.fields import Field, Role
+from flapenv.engine.layout import Block, Indices, Mask
+from flapenv.engine.programs import Programs
+from flapenv.engine.stepper import FINISH, ISSUE, MOVE
 from flapenv.learned.origins import require_same_vehicle, require_start
 from flapenv.learned.standing_in import StandIn, Use
 from flaplog.channels import ANGLES
+from surrogates import envelope
 from surrogates.checkpoint import Checkpoint
 from surrogates.data import RESPONSE
-from surrogates.envelope import SETTLING, Watch
+from surrogates.models.causal import CausalNetwork
+from surrogates.streaming import Stream
 
 MIRROR_TOLERANCE = 1e-4
+SHARE = 1024  # envs in a stream, of which each thread takes whole ones
 
 
 class ForwardDynamics(StandIn):
@@ -36,20 +44,26 @@ class ForwardDynamics(StandIn):
             )
         require_same_vehicle(checkpoint.description, engine, source)
         require_start(checkpoint, source)
-        self._mirrored_only = not {"flap_left", "flap_right"} <= set(checkpoint.inputs)
-        self._mirror = engine.layout.form.mirror_actions("angles")
-        self._guarded, self._scaler = use.guarded, checkpoint.input_scaler
-        self._watch, self._envelope = (
-            Watch(engine.size, len(checkpoint.inputs)),
-            checkpoint.envelope,
-        )
-        self._stream = checkpoint.stream(engine.size)
+        sizes = [min(SHARE, engine.size - first) for first in range(0, engine.size, SHARE)]
+        self._streams, self._size = [checkpoint.stream(size) for size in sizes], engine.size
+        # ONNX Runtime flies a causal network. Any other is in Torch, which has threads of its own.
+        causal = isinstance(checkpoint.network, CausalNetwork)
+        self._threads = min(engine.threads, len(sizes)) if causal else 1
         joints = [joint.name for joint in engine.layout.form.joints]
-        self._inputs = [joints.index(name) for name in checkpoint.inputs]
-        self._columns = [checkpoint.targets.index(name) for name in RESPONSE]
-        self._next = np.zeros((engine.size, len(RESPONSE)), np.float32)
+        self._inputs = np.array([joints.index(name) for name in checkpoint.inputs])
+        self._columns = np.array([checkpoint.targets.index(name) for name in RESPONSE])
+        scaler, bounds = checkpoint.input_scaler, checkpoint.envelope
+        known = {"input_mean": scaler.mean, "input_std": scaler.std, "envelope": bounds}
+        fields = [Field(name, Role.PARAMETER, values.size) for name, values in known.items()]
+        scratch = {"watched": bounds[0].size, "forecast": len(RESPONSE)}
+        fields += [Field(name, Role.SCRATCH, size) for name, size in scratch.items()]
+        engine.attach(_Tracer(checkpoint.inputs), fields)
+        for name, values in known.items():
+            engine.set(name, values.reshape(engine.shape_of(name)))
         for name in ("loaded", "free", "sliding"):
             engine.set(name, 0)
+        moved = (*MOVE[len(ISSUE) :], "rates", "respond", "watch", *FINISH)
+        self._sample = (*ISSUE, *("guard",) * use.guarded, "IF_RUNNING", *moved)
         super().__init__(engine, ("angle", "rate", "cz", "vertical_velocity"))
 
     def check_start(self, names: Collection[str]) -> None:
@@ -60,45 +74,71 @@ class ForwardDynamics(StandIn):
             )
 
     def start(self, engine: Engine, mask: Mask) -> None:
-        envs = np.flatnonzero(mask)
-        engine.set("velocity", 0, envs)
-        engine.set("attitude", [1, 0, 0, 0], envs)
-        engine.run(("IF_RUNNING", "rates"))
-        angles = engine.get("angle")[:, self._inputs]
-        self._watch.reset(self._scaler.normalise(angles), mask)
-        forecast = self._stream.reset(angles, mask)
-        self._next = forecast[:, 0, self._columns]
-        self._respond(engine, mask)
+        engine.run(("IF_RUNNING", "begin_watch", "rates"))
+        self._forecast(engine, Stream.reset, mask)
+        engine.run(("IF_RUNNING", "respond"))
 
-    def sample(self, engine: Engine) -> None:
-        engine.run(ISSUE)
-        running = engine.get("running") > 0
-        if self._guarded and (left := running & self._out_of_range(engine)).any():
-            running = self.truncate(engine, left)
-        engine.run(("IF_RUNNING", *MOVE[len(ISSUE) :], "rates"))
-        self._respond(engine, running)
-        angles = engine.get("angle")[:, self._inputs]
-        self._watch.step(self._scaler.normalise(angles), running)
-        forecast = self._stream.step(angles, running)
-        self._next = forecast[:, 0, self._columns]
+    def advance(self, engine: Engine, samples: int) -> None:
+        for _ in range(samples):
+            engine.run(self._sample)
+            self._forecast(engine, Stream.step, engine.get("running") > 0)
 
-    def _out_of_range(self, engine: Engine) -> Mask:
-        commands = engine.get("command")
-        uneven = (np.abs(commands - commands @ self._mirror.T) > MIRROR_TOLERANCE).any(axis=1)
-        unknown = self._watch.outside(self._envelope, engine.clock >= SETTLING)
-        return np.asarray(unknown | (uneven & self._mirrored_only))
+    def _forecast(self, engine: Engine, push: Callable[..., Block], mask: Mask) -> None:
+        angles = engine.get("angle").take(self._inputs, axis=1)
+        forecast = np.empty((self._size, len(RESPONSE)), np.float32)
 
-    def _respond(self, engine: Engine, mask: Mask) -> None:
-        envs = None if mask.all() else np.flatnonzero(mask)
-        values = self._next if envs is None else self._next[envs]
-        engine.set("cz", values[:, :3], envs)
-        engine.set("vertical_velocity", values[:, 3], envs)
+        def work(first: int, last: int) -> None:
+            for k in range(first, last):
+                own = slice(k * SHARE, (k + 1) * SHARE)
+                found = push(self._streams[k], angles[own], mask[own])
+                forecast[own] = found[:, 0].take(self._columns, axis=1)
+
+        threads.share(work, len(self._streams), self._threads)
+        engine.set("forecast", forecast)
 
     def save(self) -> Any:
-        return copy.deepcopy(self._stream), self._next.copy(), self._watch.memory.copy()
+        return copy.deepcopy(self._streams), self._size
 
     def restore(self, saved: Any, sources: Indices) -> None:
-        if len(saved[1]) != len(sources):
+        if saved[1] != len(sources):
             raise ValueError("on a forward surrogate, a snapshot of one env cannot fill a batch")
-        self._stream, self._next = copy.deepcopy(saved[0]), saved[1].copy()
-        self._watch.memory[:] = saved[2]
+        self._streams = copy.deepcopy(saved[0])
+
+
+class _Tracer:
+    """All of a sample but the model itself, since NumPy's calls would cost as much as that does."""
+
+    def __init__(self, inputs: Sequence[str]) -> None:
+        self._inputs = tuple(inputs)
+
+    def __repr__(self) -> str:
+        return repr(("forward", self._inputs, fingerprint(__file__, envelope.__file__)))
+
+    def __call__(self, s: Any) -> Programs:
+        import casadi as ca
+
+        from flapenv.compiler.arrays import symbols
+        from flapenv.engine.equations.symbols import only_running, stacked, where
+
+        angles = stacked([s.rows[s.layout.channels[name].row] for name in self._inputs])
+        rows = symbols((angles - s.input_mean) / s.input_std, (1, -1))
+        memory = symbols(s.watched, (-1, *rows.shape))
+        bounds = symbols(s.envelope, (2, len(memory), -1))
+        strays = [
+            *envelope.strays(memory, bounds, symbols(s.clock, (1,)) >= envelope.SETTLING).flat
+        ]
+        if not {"flap_left", "flap_right"} <= set(self._inputs):
+            uneven = s.command - ca.DM(s.form.mirror_actions("angles")) @ s.command
+            strays.append(ca.fabs(uneven) > MIRROR_TOLERANCE)
+        left = ca.if_else(ca.sum1(stacked(strays)), s.running, 0)
+        begun = {"watched": envelope.begun(rows).ravel(), "velocity": [0] * 3}
+        response = {"cz": s.forecast[:3], "velocity": [s.velocity[:2], s.forecast[3]]}
+        return {
+            "begin_watch": only_running(s, begun | {"attitude": [1, 0, 0, 0]}),
+            "watch": only_running(s, {"watched": envelope.followed(memory, rows).ravel()}),
+            "guard": {
+                "end": where(left, End.OUT_OF_RANGE.value, s.end),
+                "running": s.running - left,
+            },
+            "respond": only_running(s, response),
+        }

@@ -209,6 +209,20 @@ def test_a_forecaster_is_out_of_range_on_uneven_or_unlearned_wings():
         _ = envs.state.position
 
 
+def test_a_forecaster_shared_among_threads_flies_each_env_as_one_stream_does(monkeypatch):
+    actions = np.outer([0.0, 0.2, -0.2], [0, 1, 0, 0, 0, 0, 1, 0, 0, 0, 0])
+
+    def flown(**keywords):
+        keywords |= {"surrogate": "ornithopter-forward", "action": "wingbeat"}
+        envs = gym.make_vec("FlapKAD-v0", 3, **keywords)
+        envs.reset(seed=0)
+        return [envs.step(actions)[0] for _ in range(2)]
+
+    whole = flown()
+    monkeypatch.setattr("flapenv.learned.forward.SHARE", 2)
+    np.testing.assert_allclose(flown(threads=2), whole, atol=1e-5)
+
+
 def test_a_users_task_flies_on_it_and_cannot_read_what_it_lacks():
     flip = runpy.run_path(EXAMPLES / "own_task.py")["Flip"]
     model = surrogates.load_any(MODELS / HUMMINGBIRD)
