@@ -38,7 +38,9 @@ class Code:
         self.builder.store(value, self.row(pointer, index), align=4)
 
     def spread(self, pointer: Any, index: Any = 0) -> Any:
-        number = self.builder.load(self.at(pointer, index))
+        return self.splat(self.builder.load(self.at(pointer, index)))
+
+    def splat(self, number: Any) -> Any:
         first = self.builder.insert_element(VECTOR(None), number, ir.IntType(32)(0))
         return self.builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LANES)(None))
 
@@ -81,6 +83,13 @@ class Row:
         """`then` where this is "<" or ">" the limit."""
         holds = self.code.builder.fcmp_ordered(order, self.value, self._of(limit))
         return Row(self.code, self.code.builder.select(holds, self._of(then), self._of(other)))
+
+    def blend(self, then: "Row", other: "Row") -> "Row":
+        """`then` where this is 1, and `other` where it is 0. Both must be finite.
+
+        To keep a row's old value, `choose` would compile to a masked store, which is very slow.
+        """
+        return then * self + other * (Row(self.code, 1) - self)
 
 
 def native(result: Any) -> Callable[[Callable[..., Any]], Any]:

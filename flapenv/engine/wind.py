@@ -79,7 +79,7 @@ def _add_up(code: Code, b: Any) -> None:
     for k, eddy in enumerate((cos * along - sin * across, sin * along + cos * across, up)):
         mean, peak, old = (code.read(b, at // LANES + k) for at in (_MEAN, _PEAK, _WIND))
         wind = mean + gust * peak + intensity * eddy
-        code.store(running.choose(">", 0, wind, old).value, b, _WIND // LANES + k)
+        code.store(running.blend(wind, old).value, b, _WIND // LANES + k)
 
 
 @inline

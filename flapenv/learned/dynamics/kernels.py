@@ -13,10 +13,10 @@ from numba.core import cgutils
 
 from flapenv.compiler.library import LANES
 from flapenv.engine.dense import GROUP, dense
-from flapenv.engine.lanes import Code, after, any_lane, native, new_list, stack
+from flapenv.engine.lanes import Code, Row, after, any_lane, native, new_list, stack
 from flapenv.engine.layout import Block, Indices, offset
 from flapenv.engine.wind import move_on
-from flapenv.jit import HALF, ONE, ZERO, f32, inline, routine
+from flapenv.jit import HALF, ONE, ZERO, copy_bytes, f32, inline, routine
 from flapenv.vectors import clip
 
 LINE = 16  # numbers in a cache line
@@ -153,6 +153,29 @@ def foresee_actions(b: Block, table: Indices, weights: Block, queue: Block, dept
             last = row
 
 
+@native(numba.void)
+def _look_ahead(code: Code, b: Any, flags: Any) -> None:
+    """Move the flagged lanes' clocks on, and mark those that have not passed their stop."""
+    flag, clock, stop = code.read(flags), *(code.read(b, at // LANES) for at in (_CLOCK, _STOP))
+    code.store(clock.choose("<", stop, flag, 0).value, b, _RUNNING // LANES)
+    code.store((clock + flag).value, b, _CLOCK // LANES)
+
+
+@native(numba.void)
+def _add_change(code: Code, total: Any, new: Any, old: Any, share: Any) -> None:
+    factor = Row(code, code.splat(share))
+    for k in range(3):
+        change = code.read(new, k) - code.read(old, k)
+        code.store((code.read(total, k) + factor * change).value, total, k)
+
+
+@native(numba.void)
+def _recall(code: Code, b: Any, foreseen: Any) -> None:
+    running = code.read(b, _RUNNING // LANES)
+    for k, row in enumerate(range(_WIND // LANES, _WIND // LANES + 3)):
+        code.store(running.blend(code.read(foreseen, k), code.read(b, row)).value, b, row)
+
+
 @routine
 def foresee_wind(b: Block, table: Indices, weights: Block, queue: Block, depth: int) -> None:
     """Table: `winds`, `gusts`, parts, span, `flag`."""
@@ -160,32 +183,23 @@ def foresee_wind(b: Block, table: Indices, weights: Block, queue: Block, depth: 
     size, length = 3 * LANES, f32(span / parts)
     for k in range(parts * size):
         b[gusts + k] = ZERO
-    for k in range(size):
-        b[winds + span * size + k] = b[_WIND + k]
+    wind, first = after((b, _WIND)), after((b, winds + span * size))
+    copy_bytes(first, wind, 4 * size)
     for sample in range(span):
-        for i in range(LANES):
-            b[_RUNNING + i] = b[flag + i] if b[_CLOCK + i] < b[_STOP + i] else ZERO
-            b[_CLOCK + i] += b[flag + i]
+        _look_ahead((b, after((b, flag))))
         move_on(b)
-        for k in range(size):
-            b[winds + sample * size + k] = b[_WIND + k]
+        copy_bytes(after((b, winds + sample * size)), wind, 4 * size)
         for part in range(parts):
-            share = _later_share(part, length, f32(sample)) - _later_share(
-                part, length, f32(sample + 1)
-            )
-            for k in range(size if share else 0):
-                b[gusts + part * size + k] += share * (b[_WIND + k] - b[winds + span * size + k])
+            later = _later_share(part, length, f32(sample + 1))
+            share = f32(_later_share(part, length, f32(sample)) - later)
+            if share:
+                _add_change((after((b, gusts + part * size)), wind, first, share))
     for i in range(LANES):
         b[_RUNNING + i], b[_CLOCK + i] = b[flag + i], b[_CLOCK + i] - f32(span) * b[flag + i]
-    for k in range(size):
-        b[_WIND + k] = b[winds + span * size + k]
+    copy_bytes(wind, first, 4 * size)
 
 
 @routine
 def recall_wind(b: Block, table: Indices, weights: Block, queue: Block, depth: int) -> None:
     """Table: `winds`, `stride_sample`."""
-    foreseen = table[0] + 3 * LANES * _stride_sample(b, table[1])
-    for axis in range(0, 3 * LANES, LANES):
-        for i in range(LANES):
-            at = _WIND + axis + i
-            b[at] = b[foreseen + axis + i] if b[_RUNNING + i] > 0 else b[at]
+    _recall((b, after((b, table[0] + 3 * LANES * _stride_sample(b, table[1])))))
