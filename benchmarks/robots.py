@@ -22,7 +22,7 @@ ROBOTS = (
     "fruit-fly",
 )
 ROBOBEE_FITTED_VOLTS = 180
-FLAPPER_FITTED = {"thrust": 1.012, "slope": 0.080, "drag_x": 4.2, "drag_y": 2.7}
+FLAPPER_FITTED = {"thrust": 1.012, "slope": 0.080, "drag_x": 4.2, "drag_y": 2.7, "drag_z": 1.0}
 
 
 def bench(vehicles, names, wind=(0, 0, 0), beats=(12, 4), **actions):
@@ -58,21 +58,20 @@ def purdue():
 
 def flapper_loads(vehicles):
     """Each one's figures at 12.9 Hz, with stiff motors in place of its own to hold the beat."""
-    cases = np.array([[0, 0, 0, 0], [-1, 0, 0, 0], [1, 0, 0, 0], [0, 1, 0, 0], [0, 0, 1, 0.0]])
+    cases = np.vstack([np.zeros(4), np.eye(4), -np.eye(4)[[0, 3]]])  # throttle, and wind in m/s
     motor = {"resistance": 0.002, "torque_constant": 8.4 / (20 * 2 * np.pi * 25.8)}
     motor |= {"rotor_inertia": 1e-4}
     held = []
     for vehicle in vehicles:
         crank = vehicle.cranks[0].replace(throttle=0.5, authority=0.125, motor=motor)
-        held += [vehicle.replace(cranks=[crank], battery={"resistance": 0, "capacity_ah": 1e6})] * 5
+        stiff = vehicle.replace(cranks=[crank], battery={"resistance": 0, "capacity_ah": 1e6})
+        held += [stiff] * len(cases)
     cases = np.tile(cases, (len(vehicles), 1))
     wings, body = bench(held, ["force", "force_body"], cases[:, 1:], (4, 4), throttle=cases[:, 0])
-    still, slow, fast, along_x, along_y = (
-        (wings + body).mean(axis=0).reshape(-1, 5, 3).swapaxes(0, 1)
-    )
-    mass = vehicles[0].mass
-    figures = still[:, 2], (fast - slow)[:, 2] / 6.45, along_x[:, 0] / mass, along_y[:, 1] / mass
-    return np.column_stack(figures)
+    forces = (wings + body).mean(axis=0).reshape(len(vehicles), -1, 3).swapaxes(0, 1)
+    still, fast, along_x, along_y, up, slow, down = forces
+    drags = np.column_stack([along_x[:, 0], along_y[:, 1], (up - down)[:, 2] / 2])
+    return np.column_stack([still[:, 2], (fast - slow)[:, 2] / 6.45, drags / vehicles[0].mass])
 
 
 def flapper():
@@ -157,10 +156,11 @@ def fit(errors, guess, firmness):
 def fit_flapper():
     preset = flapenv.load_vehicle("flapper")
 
-    def variant(amplitude_deg, spring, damping, root_chord):
+    def variant(amplitude_deg, spring, damping, root_chord, centre):
         wings = [
             wing.replace(
                 trailing_edge=np.divide(wing.trailing_edge, -wing.trailing_edge[0] / root_chord),
+                center_of_mass=[-centre, wing.center_of_mass[1]],
                 twist={"spring": spring, "damping": damping},
                 stroke={"bias_deg": side * (amplitude_deg + 2)},
             )
@@ -174,7 +174,7 @@ def fit_flapper():
         return flapper_loads([variant(*row) for row in rows]) / [*FLAPPER_FITTED.values()] - 1
 
     guess = {"amplitude_deg": 36, "spring": 0.04, "damping": 1e-4, "root_chord": 0.12}
-    return fit(errors, guess, np.array([0.15, 0.01, 0.01, 0.1]))
+    return fit(errors, guess | {"centre": 0.03}, np.array([0.15, 0.01, 0.01, 0.1, 0.03]))
 
 
 def fit_robobee():

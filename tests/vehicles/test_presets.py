@@ -35,7 +35,8 @@ def test_purdues_hummingbird_is_predicted():
 def test_the_flapper_has_its_fitted_thrust_and_drag():
     found = CASES["flapper"]()
     assert found["hover_hz"] == pytest.approx(12.9, rel=0.15)
-    assert [found[k] for k in ("slope", "drag_x", "drag_y")] == pytest.approx([0.08, 4.2, 2.7], 0.3)
+    figures = [found[k] for k in ("slope", "drag_x", "drag_y", "drag_z")]
+    assert figures == pytest.approx([0.08, 4.2, 2.7, 1.0], 0.3)
 
 
 def test_the_flapper_flies_under_its_firmware(examples):
