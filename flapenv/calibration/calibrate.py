@@ -70,8 +70,15 @@ def calibrate(
         raise verdict.refusal(evidence, faults)
 
     measured, before, after = _test(evidence, unknowns, fitting, found)
+    withheld = [verdict.moved(unknowns.each[k], change) for k, change in fitting.withheld.items()]
+    if withheld and (relative_error(after, measured) or 0) > verdict.UNEXPLAINED:
+        raise verdict.refusal(evidence, withheld)
     doubts = [*evidence.causes(), *evidence.doubts()]
-    if np.linalg.norm(after - measured) > np.linalg.norm(before - measured):
+    doubts += [
+        f"{fault}, which is implausible, so it was left alone: {evidence.weakness}"
+        for fault in withheld
+    ]
+    if evidence.worsened(measured, before, after):
         error = relative_error(after, measured)
         doubts.append(f"the best fit raises the held-out error to {error:.3g}: not taken")
         held = np.zeros_like(found.free)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -46,6 +47,8 @@ class Evidence(ABC):
     parts: Indices | None = None  # of each row of `compare`, if no data are set aside
     floor = 0.0  # an unknown that explains a smaller sum of squares has no effect of its own
     precision = 0.05  # a parameter whose standard error is a larger share is not determined
+    max_ratio = math.inf  # a parameter that would grow or shrink by more is left alone
+    weakness = ""  # why the data may ask for such a change
     slack = 0.1  # a step that gains less than this many squared errors ends the search
     trusted = 2e-3  # a step this small is taken without a new look
     nudge, reach = 0.01, 0.5  # changes in an unknown: to take a slope, and of the first step
@@ -65,6 +68,10 @@ class Evidence(ABC):
     @abstractmethod
     def suspects(self) -> str:
         """What to check if the fit is implausible."""
+
+    def worsened(self, measured: Floats, before: Floats, after: Floats) -> bool:
+        """Whether the fit fails the test of the latest `compare`."""
+        return bool(np.linalg.norm(after - measured) > np.linalg.norm(before - measured))
 
     def reconsider(self) -> bool:
         """After a first fit: whether its errors call for another kind of linearisation."""

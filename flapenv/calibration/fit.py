@@ -35,6 +35,7 @@ class Fitting:
     def __init__(self, evidence: Evidence, unknowns: Unknowns, tick: Callable[[], object]) -> None:
         self._evidence, self._unknowns, self._tick = evidence, unknowns, tick
         self._at = np.zeros(len(unknowns))
+        self.withheld: dict[int, float] = {}  # by unknown, changes past the evidence's `max_ratio`
         self._linear = self._linearise(self._at, None)
 
     def run(self) -> Fit:
@@ -44,20 +45,31 @@ class Fitting:
             self._linear, converged = self._linearise(self._at, None), False
         if not converged:
             changes, converged = self._descend(every)
-        found = self.solve()
-        if not found.free.all() and found.free.any():
+        found, free = self.solve(every), every
+        while True:
+            if wild := self._wild(changes * found.free):
+                self.withheld |= wild
+                found = self.solve(np.array([k not in self.withheld for k in range(len(free))]))
+            if (found.free == free).all() or not found.free.any():
+                break
+            free, size = found.free, abs(found.changes - self._at).max()
             # By way of the linear answer, unless that is far off.
-            size = abs(found.changes - self._at).max()
-            changes = (found.changes if size < self._evidence.reach else changes) * found.free
-            if size < 5 * self._evidence.trusted:
-                pass
-            elif (linear := self._try(changes)) is not None:
-                self._at, self._linear = changes, linear
-                changes, converged = self._descend(found.free)
-            else:  # no vehicle has the held values beside the others
-                found = found._replace(free=np.ones_like(found.free))
+            changes = self._possible(
+                (found.changes if size < self._evidence.reach else changes) * free
+            )
+            if size >= 5 * self._evidence.trusted:
+                self._linear = self._linearise(changes, self._linear.follow(changes - self._at))
+                self._at = changes
+                changes, converged = self._descend(free)
         self.converged = converged
-        return found._replace(changes=changes * found.free)
+        return found._replace(changes=self._possible(changes * found.free))
+
+    def _wild(self, changes: Floats) -> dict[int, float]:
+        return {
+            k: float(changes[k])
+            for k, each in enumerate(self._unknowns.each)
+            if each.scale is None and abs(changes[k]) > math.log(self._evidence.max_ratio)
+        }
 
     def left_out(self, part: int, found: Fit) -> Floats:
         """The changes that a fit without this part of the data would make."""
@@ -104,31 +116,36 @@ class Fitting:
             damping = max(2 * damping, prior)
         return step
 
-    def _blocked(self, step: Floats) -> Mask:
-        """The unknowns whose part of a step gives no vehicle, such as no body's inertia."""
+    def _allowed(self, changes: Floats) -> bool:
+        with contextlib.suppress(ValueError):
+            return bool(self._unknowns.trial(changes))
+        return False
 
-        def possible(taken: Mask) -> bool:
-            with contextlib.suppress(ValueError):
-                return bool(self._unknowns.trial(self._at + step * taken))
-            return False
-
-        taken = np.ones(len(step), bool)
-        if not possible(taken):
-            taken[:] = False
-            for k in np.argsort(abs(step)):
-                taken[k] = True
-                taken[k] = possible(taken)
-        return ~taken
+    def _possible(self, changes: Floats, origin: Floats | float = 0.0) -> Floats:
+        """As much of the way to `changes` as gives a vehicle: not every inertia is a body's."""
+        if self._allowed(changes):
+            return changes
+        taken = origin + 0 * changes
+        for k in np.argsort(abs(changes - taken)):
+            for change in np.linspace(changes[k], taken[k], 11):
+                taken[k] = change
+                if self._allowed(taken):
+                    break
+        return taken
 
     def _descend(self, free: Mask, rounds: int = _ROUNDS) -> tuple[Floats, bool]:
         reach = self._evidence.reach
         for _ in range(rounds):
             sums = self._linear.products.sum(axis=(0, 1))
             step = self._step(sums, free, reach)
-            if (blocked := self._blocked(step)).any():
-                step = self._step(sums, free & ~blocked, reach)
-            changes = np.maximum(self._at + step, self._unknowns.lowest)
-            if (size := abs(step).max()) < self._evidence.trusted:
+            wanted = np.maximum(self._at + step, self._unknowns.lowest)
+            changes = self._possible(wanted, self._at)
+            if (blocked := changes != wanted).any():  # the others make up for those
+                part = (changes - self._at) * blocked
+                sums[:-1, -1] -= sums[:-1, :-1] @ part
+                wanted = self._at + part + self._step(sums, free & ~blocked, reach)
+                changes = self._possible(np.maximum(wanted, self._unknowns.lowest), self._at)
+            if (size := abs(changes - self._at).max()) < self._evidence.trusted:
                 return changes, True
             linear, old = self._try(changes), self._objective(self._at, self._linear)
             gain = 1 - self._objective(changes, linear) / old if linear else -math.inf
@@ -142,7 +159,7 @@ class Fitting:
                 return self._at, True
         return self._at, False
 
-    def solve(self) -> Fit:
+    def solve(self, free: Mask) -> Fit:
         """In the linear model, hold the least certain unknown until the rest are determined."""
         count = len(self._at)
         shift = np.eye(count + 1)
@@ -150,7 +167,7 @@ class Fitting:
         products = shift.T @ self._linear.products @ shift
         total = products.sum(axis=(0, 1))
         total += 1e-12 * (np.trace(total) or 1.0) * np.eye(count + 1)
-        free, uncertainty = np.ones(count, bool), np.full(count, np.inf)
+        free, uncertainty = free.copy(), np.full(count, np.inf)
         sizes = np.array([each.first if each.factor else -np.inf for each in self._unknowns.each])
         covariance = HELD_UNCERTAINTY**2 * np.eye(count)
         while free.any():
@@ -173,6 +190,9 @@ class Fitting:
                 covariance = HELD_UNCERTAINTY**2 * inherited @ inherited.T
                 scales = spread / np.sqrt(np.diag(inverse))
                 covariance[np.ix_(free, free)] += inverse * np.outer(scales, scales)
+                for k, change in self.withheld.items():
+                    effect = change * inherited[:, np.sum(~free[:k])] * free
+                    covariance, uncertainty[k] = covariance + np.outer(effect, effect), abs(change)
                 uncertainty[free] = np.sqrt(np.diag(covariance))[free]
                 return Fit(changes, uncertainty, free, covariance)
             # Of several with no effect of their own, the one that weighs least is held first.

@@ -11,10 +11,12 @@ import xarray as xr
 from scipy.spatial.transform import Rotation
 
 from flapenv.aero.kinematics import Floats
-from flapenv.calibration import evidence
+from flapenv.calibration import evidence, tracking
+from flapenv.calibration.disturbances import whitened
 from flapenv.calibration.evidence import PARTS, Evidence, Linear
-from flapenv.calibration.shooting import Log, Observer, Pieces, lead_rows
-from flapenv.calibration.unknowns import Trial, present
+from flapenv.calibration.shooting import Log, Pieces, lead_rows
+from flapenv.calibration.tracking import Observer
+from flapenv.calibration.unknowns import ANGLE, Trial, present, scalars
 from flapenv.control.firmware import MIXERS
 from flapenv.vehicles.tree import ACTION_MODES
 from flapenv.vehicles.vehicle import Vehicle
@@ -32,6 +34,8 @@ VELOCITY_S = 0.1  # of the past, over which the constant velocity is measured
 PAST_PIECES = 1.5  # that an observer sees before a forecast, if the flights are long enough
 BANDWIDTHS = (12, 3)  # of the observer's state and disturbance, over the duration of a piece
 DISTURBED = 0.6  # errors that are this alike from row to row are no sensor's noise
+FOLLOWED_PIECES, MAX_FOLLOWED = 5, 40  # the length and the number of a disturbed fit's pieces
+BAND, ROWS_A_BEAT = 0.5, 6  # that it counts: of the wingbeat's frequency; at the least
 HELD_SHARE = 0.25  # of each flight, if none is set aside
 
 
@@ -94,6 +98,10 @@ def _by_piece(table: Floats) -> Floats:
 
 class Flights(Evidence):
     kind, precision, slack = "flights", 0.02, 4.0
+    weakness = (
+        "most likely only the controller, and no stick, moved what would show it. If the file's "
+        "value is a mere guess, start from the other"
+    )
 
     def __init__(self, data: xr.Dataset, vehicle: Vehicle, episodes: int) -> None:
         action, matrix, self.assumed = _commands(data, vehicle)
@@ -112,7 +120,7 @@ class Flights(Evidence):
         self.skipped = sum(map(len, chosen)) - len({log.episode for log in fitted + held})
         usual = int(np.median([len(log.wind) for log in fitted + held] or [0]))
         self._past = int(np.clip((usual - lead - self._ahead) // 2, rows // 2, PAST_PIECES * rows))
-        self._bandwidths = np.tile(BANDWIDTHS, (1, 2, 1)) / (period * max(rows, 4 * BANDWIDTHS[0]))
+        self._observer = Observer(self._past, *np.divide(BANDWIDTHS, max(rows, 4 * BANDWIDTHS[0])))
         tested = lead + self._past + self._ahead
         held = [log for log in held if len(log.position) > tested]
         self.held_out = f"{len({log.episode for log in held})} other flight(s)"
@@ -134,10 +142,17 @@ class Flights(Evidence):
         self._fitted, self.count = fitted, len({log.episode for log, _ in places})
         self._places = _places(held, lead, tested - lead, max(self._ahead // 5, 1), MAX_FORECASTS)
         self._forecasts = Pieces(vehicle, action, period, self._places, tested - lead)
-        drills = _places(fitted, lead, tested - lead, self._ahead, MAX_PIECES)
-        self._drills = (
-            Pieces(vehicle, action, period, drills, tested - lead) if drills[PARTS:] else None
+        longest = max(len(log.wind) for log in fitted) - lead - 1
+        long = min(
+            FOLLOWED_PIECES * rows, longest, sum(len(g.wind) - lead for g in fitted) // (3 * PARTS)
         )
+        long = min(max(long, 2 * rows), longest)
+        followed = _places(fitted, lead, long, long, MAX_FOLLOWED)
+        self._followed = (
+            Pieces(vehicle, action, period, followed, long) if followed[PARTS - 1 :] else None
+        )
+        self._apart = max(int(beat / period / ROWS_A_BEAT), 1)
+        self._band = BAND * self._apart * period / beat
         self._alike, self._disturbed = 0.0, False
         self._commands = form.action_names(action)
 
@@ -145,28 +160,22 @@ class Flights(Evidence):
         self.assumed += ["the air is still"] * ("wind_x" not in data)
         self.assumed += ["the battery is full"] * form.battery
         self.extras = {"delay": beat} | {f"offset.{name}": 0.2 for name in self._commands}
+        self.extras |= dict.fromkeys(tracking.POSITION, self._length / 2)
+        self.extras |= dict.fromkeys(tracking.ROTATION, ANGLE)
         self.defaults = ["*.coefficients.lift", "*.coefficients.drag", "body.inertia", "delay"]
-        self.defaults += ["body.center_of_mass"]
+        self.defaults += ["body.center_of_mass"] + ["tracker"] * ("config" not in data.attrs)
         motors = ["*.motor.torque_constant", "*.motor.rotor_inertia", "*.piezo.transmission"]
         self.defaults += present(vehicle, ["body.drag_area", *motors, "*.twist.spring"])
+        self.defaults += [name for name in scalars(vehicle) if name.endswith(".joint.ratio")]
         if action == "angles":  # a servo's horn is seldom at its middle
             steady = zip(self._commands, vehicle.tree.driven, strict=True)
             self.defaults += [f"offset.{n}" for n, h in steady if h.joint.servo and not h.wave[0]]
 
     def linearise(self, trials: Sequence[Trial], nudges: Floats, guess: Any) -> Linear:
-        if self._disturbed and (pieces := self._drills):
-            starts = pieces.guess(trials[0], self._pieces.rows // 2) if guess is None else guess
-            rows = self._past + self._ahead * np.arange(1, 4) // 3
-            table = evidence.columns(self._forecast(pieces, trials, starts, rows), nudges)
-            variance = np.square(table[..., -1])
-            variance = (
-                variance.mean(axis=1, keepdims=True) / variance.mean(axis=(0, 1)) + 1
-            ) * variance.mean(axis=0)
-            table, cost = (
-                table / np.sqrt(variance[..., None]),
-                float(np.exp(np.log(variance).mean())),
-            )
-            return Linear(_by_piece(table), cost, len(table), lambda _: starts)
+        if self._disturbed and (pieces := self._followed):
+            starts = pieces.guess(trials[0], self._pieces.rows // 4) if guess is None else guess
+            table = evidence.columns(self._innovations(pieces, trials, starts), nudges)
+            return whitened(table, self._band)._replace(follow=lambda _: starts)
         pieces = self._pieces
         starts = pieces.settled(trials[0]) if guess is None else guess
         table, cost, best, slopes = pieces.project(trials, nudges, starts)
@@ -176,33 +185,44 @@ class Flights(Evidence):
         independent = max(errors.size * (1 - alike) / (1 + alike), len(table))
         return Linear(_by_piece(table), cost, independent, lambda step: best + slopes @ step)
 
+    def _innovations(self, pieces: Pieces, trials: Sequence[Trial], starts: Floats) -> Floats:
+        """An observer's errors, once it has forgotten its start."""
+        rows = np.arange(min(self._pieces.rows, pieces.rows) // 2, pieces.rows, self._apart)
+        observer = self._observer._replace(until=pieces.rows, disturbance=0)
+        return pieces.follow(trials, starts, rows, observer)
+
     def reconsider(self) -> bool:
         """A start that knows the disturbances to come would bias the fit, so under disturbances
-        each piece starts from what an observer makes of its past.
+        an observer follows the flights instead.
         """
-        self._disturbed = bool(self._alike > DISTURBED and self._drills)
+        self._disturbed = bool(self._alike > DISTURBED and self._followed)
         if self._disturbed:
-            self.slack = 0.5
+            # The model's own faults then bias a fit by more than its scatter shows.
+            self.precision, self.max_ratio, self.slack = 0.0, 3.0, 20.0
+            self.assumed.append("random disturbances, which leave every parameter rough")
             self.nudge = 0.04  # past what a mere shift in the wingbeat's phase would change
         return self._disturbed
-
-    def _forecast(
-        self, pieces: Pieces, trials: Sequence[Trial], starts: Floats, rows: Any
-    ) -> Floats:
-        observer = Observer(self._past, self._bandwidths.repeat(len(trials), axis=0))
-        return pieces.fly(trials, starts + np.zeros((len(trials), 1, 1)), rows, observer)
 
     def compare(self, trials: Sequence[Trial]) -> tuple[Floats, Floats]:
         """Forecasts from the past alone. A turn is multiplied by the wing's length."""
         pieces, past = self._forecasts, self._past
         starts = np.array([pieces.guess(trial, self._pieces.rows // 2) for trial in trials])
         self._shown = np.unique(np.linspace(past, pieces.rows, 20).astype(int))
-        self._errors = self._forecast(pieces, trials, starts, self._shown)
+        self._errors = pieces.follow(trials, starts, self._shown, self._observer)
+        if self._disturbed:
+            errors = self._innovations(pieces, trials, starts)[..., None]
+            self._unforeseen = [whitened(each, self._band).cost for each in errors]
         measured, sizes = (
             pieces.moved(self._shown[-1:], past)[:, 0],
             np.repeat([1, self._length], 3),
         )
         return sizes * measured, sizes * (measured - self._errors[:, :, -1])
+
+    def worsened(self, measured: Floats, before: Floats, after: Floats) -> bool:
+        """Under disturbances a sluggish vehicle may forecast better than the true one."""
+        if self._disturbed:
+            return self._unforeseen[0] > self._unforeseen[1]
+        return super().worsened(measured, before, after)
 
     def suspects(self) -> str:
         return "the commands' names, signs and ranges, the axes, and the vehicle's mass"

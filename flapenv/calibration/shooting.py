@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from flapenv.aero.kinematics import Floats
 from flapenv.calibration.evidence import Indices, columns
+from flapenv.calibration.tracking import Observer, Tracker, turn_between
 from flapenv.calibration.unknowns import Trial
 from flapenv.engine.batch import SAMPLES_PER_BEAT, Engine
+from flapenv.engine.state import product, quaternion
 from flapenv.vehicles.vehicle import Vehicle
 
 # A start is the position and the turn from the logged pose, the velocity, the spin, and then the
@@ -50,14 +51,6 @@ class Projected(NamedTuple):
     slopes: Floats  # (pieces, start, unknowns): how that changes with each unknown
 
 
-class Observer(NamedTuple):
-    """Draws each flight towards its log up to a row, to learn its state and disturbance."""
-
-    until: int
-    # (trials, 2, 2) in 1/s, for the position and the turn: of the state, and of the disturbance.
-    bandwidths: Floats
-
-
 class Pieces:
     """`places` has each piece's log and first row. It lasts for `rows` more."""
 
@@ -77,7 +70,8 @@ class Pieces:
             np.array([log[k][row - before : row + rows + 1] for log, row in places])  # type: ignore[index]
             for k, before in enumerate((0, 0, 0, self._lead), 1)
         )
-        self._phases = len(form.cranks) or int(action == "wingbeat")
+        self._cranks = len(form.cranks)
+        self._phases = self._cranks or int(action == "wingbeat")
         # Pieces of one log vouch for each other's phase, which the generator carries between them.
         self._turned, self._near = np.zeros(len(places)), np.eye(len(places))
         if self._phases and not form.cranks:
@@ -104,12 +98,13 @@ class Pieces:
         """(trials, pieces, rows, 6): measured - model, as a way and as a turn in body axes."""
         count, each = len(self._position), self._samples
         vehicles = [trial.vehicle for trial in trials for _ in range(count)]
-        engine = Engine(vehicles, action=self._action, sample_rate=each / self._period, threads=1)
+        engine = Engine(vehicles, action=self._action, sample_rate=each / self._period)
         starts, everyone = starts.reshape(engine.size, -1), np.ones(engine.size, bool)
-        logged = _rotations(np.tile(self._attitude[:, 0], (len(trials), 1)))
-        attitude = (logged * Rotation.from_rotvec(starts[:, 3:6])).as_quat(scalar_first=True)
+        tracker, pieces = Tracker(trials, count), np.arange(engine.size) % count
+        logged = product(self._attitude[pieces, 0], quaternion(starts[:, 3:6]))
+        position, attitude = tracker.body(starts[:, :3], logged)
         body = {"attitude": attitude, "velocity": starts[:, 6:9]}
-        engine.set("mean_wind", np.tile(self._wind[:, 0], (len(trials), 1)))
+        engine.set("mean_wind", self._wind[pieces, 0])
         engine.set("free", 0)
         engine.restart(everyone)
         if cranks := engine.layout.form.cranks:
@@ -125,55 +120,47 @@ class Pieces:
         distinct = list(dict.fromkeys(keys))
         kinds, names = [distinct.index(key) for key in keys], engine.action_names
         actions = np.stack([self._actions(dict(key), names) for key in distinct], axis=1)
-        poses, windy, wanted = [], np.ptp(self._wind, axis=1).any(), set(rows.tolist())
+        found, windy, wanted = [], np.ptp(self._wind, axis=1).any(), set(rows.tolist())
         for row in range(-self._lead, rows[-1] + 1):
             if row == 0:
-                released = {"position": starts[:, :3], "angular_velocity": starts[:, 9:12]}
+                released = {"position": position, "angular_velocity": starts[:, 9:12]}
                 for name, values in (released | {"position_carry": 0, "free": 1}).items():
                     engine.set(name, values)
                 engine.run(("rates",))
-            if observer and 0 < row <= observer.until:
-                self._correct(engine, row, np.repeat(observer.bandwidths, count, axis=0))
-            if row in wanted:
-                poses.append(np.hstack([engine.get("position"), engine.get("attitude")]))
+            observed = observer and 0 < row <= observer.until
+            if observed or row in wanted:
+                way = self._position[:, row] - self._position[:, 0]
+                errors = tracker.errors(engine, way[pieces], self._attitude[pieces, row])
+                found += [errors] * (row in wanted)
+                if observer and observed:
+                    observer.correct(engine, errors, self._period)
             if row < rows[-1]:
                 if windy and row >= 0:
-                    engine.set("wind", np.tile(self._wind[:, row], (len(trials), 1)))
+                    engine.set("wind", self._wind[pieces, row])
                 for sample in actions[(row + self._lead) * each :][:each]:
                     engine.advance(1, sample[kinds].reshape(engine.size, -1))
-        flown = np.stack(poses, axis=1, dtype=float).reshape(len(trials), count, len(rows), 7)
-        flown[~(abs(flown) < 1e6).all(axis=3)] = [0, 0, 0, 0, 1, 0, 0]  # it has diverged
-        turn = _rotations(flown[..., 3:]).inv() * _rotations(self._attitude[None, :, rows])
-        return np.concatenate(
-            [self.moved(rows)[..., :3] - flown[..., :3], turn.as_rotvec()], axis=3
-        )
+        return np.stack(found, axis=1).reshape(len(trials), count, len(rows), 6)
 
-    def _correct(self, engine: Engine, row: int, bandwidths: Floats) -> None:
-        """Luenberger's observer of a double integrator under a steady disturbance."""
-        pieces = np.arange(engine.size) % len(self._position)
-        place, quaternion = engine.get("position"), np.nan_to_num(engine.get("attitude"), nan=1)
-        attitude = _rotations(quaternion.clip(-2, 2))
-        way = (self._position[:, row] - self._position[:, 0])[pieces] - place
-        turn = (attitude.inv() * _rotations(self._attitude[pieces, row])).as_rotvec()
-        fast, slow = bandwidths.transpose(2, 1, 0)[..., None]
-        gains = np.array([2 * fast + slow, fast * (fast + 2 * slow), fast**2 * slow])
-        pose, rates, pushes = self._period * gains * [way, turn]
-        engine.set(
-            "attitude", (attitude * Rotation.from_rotvec(pose[1])).as_quat(scalar_first=True)
-        )
-        changes = {"position": pose[0], "velocity": rates[0], "angular_velocity": rates[1]}
-        mass, inertia = engine.get("mass").sum(axis=1), engine.get("inertia")[:, 0, ::4]
-        changes["residual_force_body"] = mass[:, None] * attitude.apply(pushes[0], inverse=True)
-        changes["residual_moment_body"] = inertia * pushes[1]
-        for name, change in changes.items():
-            engine.set(name, engine.get(name) + change)
-        engine.run(("rates",))
+    def follow(
+        self, trials: Sequence[Trial], starts: Floats, rows: Indices, observer: Observer
+    ) -> Floats:
+        """As `fly`, under an observer, which cannot follow a crank's phase.
+
+        Two cranks turn the body by how their phases differ. So that this is not taken for an error
+        of the model, each flight is the mean of three, with phases and differences evenly spread.
+        """
+        copies = np.zeros((3 if self._cranks else 1, len(trials), 1, 1)) + starts
+        for k, copy in enumerate(copies[1:], 1):
+            copy[..., PHASES] += k * math.tau / 3 * (-1) ** np.arange(self._cranks)
+        errors = self.fly([*trials] * len(copies), copies, rows, observer)
+        return np.asarray(errors.reshape(len(copies), -1, *errors.shape[1:]).mean(axis=0))
 
     def moved(self, rows: Indices, origin: int = 0) -> Floats:
         """(pieces, rows, 6): the logged way and turn from the row `origin`."""
-        turn = _rotations(self._attitude[:, [origin]]).inv() * _rotations(self._attitude[:, rows])
+        first = self._attitude[:, origin].repeat(len(rows), axis=0)
+        turn = turn_between(first, self._attitude[:, rows].reshape(-1, 4))
         way = self._position[:, rows] - self._position[:, [origin]]
-        return np.concatenate([way, turn.as_rotvec()], axis=2)
+        return np.concatenate([way, turn.reshape(way.shape)], axis=2)
 
     def _actions(self, extras: dict[str, float], names: Sequence[str]) -> Floats:
         """(samples, pieces, actions): the mean of the delayed commands over each sample."""
@@ -245,7 +232,3 @@ class Pieces:
         for _ in range(2):
             starts = self.project([trial], np.zeros(0), starts).starts
         return starts
-
-
-def _rotations(quaternions: Floats) -> Rotation:
-    return Rotation.from_quat(quaternions, scalar_first=True)

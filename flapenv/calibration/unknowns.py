@@ -80,7 +80,10 @@ class Unknowns:
         if doubled := [name for name in every if every.count(name) > 1]:
             raise ValueError(f"{doubled[0]} is named twice among the parameters to fit")
         self.lowest = np.array(
-            [-min(u.values.values()) if u.factor else -np.inf for u in self.each]
+            [
+                -min(u.values.values()) if u.factor or u.name == "delay" else -np.inf
+                for u in self.each
+            ]
         )
 
     def __len__(self) -> int:

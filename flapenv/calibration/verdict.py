@@ -6,7 +6,7 @@ import numpy as np
 
 from flapenv.aero.kinematics import Floats
 from flapenv.calibration.evidence import Evidence, relative_error
-from flapenv.calibration.unknowns import Unknowns
+from flapenv.calibration.unknowns import Unknown, Unknowns
 
 FACTORS = {"lift": (1 / 3, 3), "drag": (0.25, 3), "zero_lift_drag": (0, 10)}
 OTHER_FACTORS = (0, 4)
@@ -48,6 +48,10 @@ def _factors(unknowns: Unknowns, changes: Floats) -> dict[str, float]:
     }
 
 
+def moved(unknown: Unknown, change: float) -> str:
+    return f"{unknown.name} would go from {unknown.first:.3g} to {unknown.value(change):.3g}"
+
+
 def implausible(unknowns: Unknowns, changes: Floats) -> list[str]:
     found = []
     for unknown, change in zip(unknowns.each, changes, strict=True):
@@ -58,7 +62,7 @@ def implausible(unknowns: Unknowns, changes: Floats) -> list[str]:
         else:
             wrong = abs(change) > (MAX_SHIFT if unknown.scale else math.log(MAX_RATIO))
         if wrong:
-            found.append(f"{unknown.name} would go from {unknown.first:.3g} to {value:.3g}")
+            found.append(moved(unknown, change))
     factors = _factors(unknowns, changes)
     alike = [factors.get(name, 1.0) for name in ("lift", "drag", "added_mass")]
     if max(alike) < ONE_OR_BOTH[0] or min(alike) > ONE_OR_BOTH[1]:

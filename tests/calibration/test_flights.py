@@ -24,9 +24,9 @@ TRUE = {
 }
 
 
-def log_flights(folder, vehicle, flights=6, seconds=2.0, rename=str):
+def log_flights(folder, vehicle, flights=6, seconds=2.0, marker=(0, 0, 0), **env):
     """Motion capture at 100 Hz, good to 1 mm and half a degree. Commands act 10 ms late."""
-    options = {"sample_rate": 1700, "control_rate": 100, "duration": seconds + 1}
+    options = {"sample_rate": 1700, "control_rate": 100, "duration": seconds + 1, **env}
     envs = gym.make_vec("FlapHover-v0", num_envs=flights, vehicle=vehicle, **options)
     controller, rng = flapenv.controller("classic", envs), np.random.default_rng(0)
     observation, rows = envs.reset(seed=0)[0], []
@@ -38,11 +38,12 @@ def log_flights(folder, vehicle, flights=6, seconds=2.0, rename=str):
         assert not ended.any()
         state = envs.unwrapped.state
         attitude = Rotation.from_quat(state.attitude, scalar_first=True)
+        position = state.position + attitude.apply(marker)
         attitude *= Rotation.from_rotvec(rng.normal(0, 0.5, (flights, 3)), degrees=True)
-        position = rng.normal(state.position, 1e-3)
+        position = rng.normal(position, 1e-3)
         rows.append(np.hstack([position, attitude.as_quat(scalar_first=True), sent]))
     names = [*(f"position_{axis}_m" for axis in "xyz"), *(f"attitude_{axis}" for axis in "wxyz")]
-    commands = [f"action_{rename(name)}" for name in envs.unwrapped.core.engine.action_names]
+    commands = [f"action_{name}" for name in envs.unwrapped.core.engine.action_names]
     # A logged command holds until the next row, and this one was sent a step before it is logged.
     table = np.array(rows).swapaxes(0, 1)
     table[:, :-1, 7:] = table[:, 1:, 7:].copy()
@@ -75,6 +76,19 @@ def test_eight_parameters_and_a_delay_come_back_from_noisy_flights(tmp_path):
     assert written.body.inertia[1] == found["body.inertia.1"]["after"]
     assert json.loads(Path(result["uncertainty_file"]).read_text()) == result["randomize"]
     assert result["randomize"]["order"] == list(result["randomize"]["parameters"])
+
+
+def test_gusts_under_feedback_and_a_marker_do_not_pass_for_inertia(tmp_path):
+    true = {"body.inertia.0": 0.7 * 4.24e-6, "body.inertia.1": 0.7 * 3.97e-6}
+    gusts = flapenv.Wind(turbulence=0.3, length_scale=0.2)
+    vehicle = with_numbers(GUESS, true)
+    data = log_flights(tmp_path, vehicle, flights=12, seconds=4, marker=(0, 0, 0.03), wind=gusts)
+    fit = [*true, "delay", "tracker.position.2", "wing.coefficients.lift"]
+    result = flapenv.calibrate(data, tmp_path / "new.toml", GUESS, fit=fit)
+    found = {name: entry["after"] for name, entry in result["parameters"].items()}
+    expected = true | {"delay": 0.01, "tracker.position.2": 0.03, "wing.coefficients.lift": 1}
+    assert found == pytest.approx(expected, rel=0.1)
+    assert not any(entry["determined"] for entry in result["parameters"].values())
 
 
 def test_flights_that_cannot_be_fitted_are_refused_by_cause(tmp_path):

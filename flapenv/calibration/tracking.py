@@ -1,0 +1,72 @@
+"""What motion capture sees of a flight, and an observer that draws the flight towards its log."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from flapenv.aero.kinematics import Floats
+from flapenv.calibration.unknowns import Trial
+from flapenv.engine.batch import Engine
+from flapenv.engine.state import axes_of, product, quaternion
+
+# The logged point in body axes, in m, and the rotation vector from those axes to the logged ones.
+POSITION, ROTATION = (
+    [f"tracker.{part}.{k}" for k in range(3)] for part in ("position", "rotation")
+)
+
+
+def turn_between(first: Floats, second: Floats) -> Floats:
+    """(n, 3): the rotation vector from one attitude to another, in the axes of the first."""
+    turn = product(first * [1, -1, -1, -1], second)
+    sine = np.linalg.norm(turn[:, 1:], axis=1, keepdims=True) + 1e-30
+    return np.asarray(
+        np.copysign(2 * np.arctan2(sine, abs(turn[:, :1])), turn[:, :1]) / sine * turn[:, 1:]
+    )
+
+
+class Tracker:
+    """Of `count` vehicles for each trial. Few robots have their markers at the body's origin."""
+
+    def __init__(self, trials: Sequence[Trial], count: int) -> None:
+        self._point, turn = (
+            np.repeat([[t.extras.get(name, 0.0) for name in names] for t in trials], count, axis=0)
+            for names in (POSITION, ROTATION)
+        )
+        self._back = quaternion(-turn)
+
+    def body(self, position: Floats, attitude: Floats) -> tuple[Floats, Floats]:
+        """The body's pose, from a logged one."""
+        attitude = product(attitude, self._back)
+        return position - np.vecmat(self._point, axes_of(attitude)), attitude
+
+    def errors(self, engine: Engine, position: Floats, attitude: Floats) -> Floats:
+        """(vehicles, 6): logged - flown, as a way and as a turn in body axes."""
+        flown = np.hstack([engine.get("position"), engine.get("attitude")], dtype=float)
+        flown[~(abs(flown) < 1e6).all(axis=1)] = [0, 0, 0, 1, 0, 0, 0]  # it has diverged
+        way = position - flown[:, :3] - np.vecmat(self._point, axes_of(flown[:, 3:]))
+        return np.hstack([way, turn_between(flown[:, 3:], product(attitude, self._back))])
+
+
+class Observer(NamedTuple):
+    """Luenberger's, of a double integrator under a steady disturbance. It acts up to a row."""
+
+    until: int
+    state: float  # its bandwidth, over the rate of the rows
+    disturbance: float  # likewise. With 0 it learns none.
+
+    def correct(self, engine: Engine, errors: Floats, period: float) -> None:
+        fast, slow, attitude = self.state, self.disturbance, engine.get("attitude")
+        pose, rates = (2 * fast + slow) * errors, fast * (fast + 2 * slow) / period * errors
+        engine.set("attitude", product(attitude, quaternion(pose[:, 3:])))
+        changes = {"position": pose[:, :3], "velocity": rates[:, :3]}
+        changes["angular_velocity"] = rates[:, 3:]
+        if slow:
+            pushes = fast**2 * slow / period**2 * errors
+            mass, inertia = engine.get("mass").sum(axis=1), engine.get("inertia")[:, 0, ::4]
+            along_body = np.matvec(axes_of(attitude), pushes[:, :3])
+            changes["residual_force_body"] = mass[:, None] * along_body
+            changes["residual_moment_body"] = inertia * pushes[:, 3:]
+        for name, change in changes.items():
+            engine.set(name, engine.get(name) + change)
+        engine.run(("rates",))
