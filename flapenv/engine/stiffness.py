@@ -15,6 +15,7 @@ from flapenv.engine.stepper import integration
 from flapenv.vehicles.vehicle import Vehicle
 
 STABLE_REACH = 2.2  # |eigenvalue| x step. RK4 holds to 2.6; the rest is for unusual flight.
+DAMPED_REACH = 2.785 / 2.6  # RK4 holds this much further for a mode that does not oscillate
 STEPS_PER_BEAT = 48  # at least, for accuracy
 STRIKING_STEPS_PER_BEAT = 96  # if a joint strikes its stop, for then 48 can miss the lift by 3%
 MAX_SUBSTEPS = 1000
@@ -82,7 +83,7 @@ def _fastest_modes(
     if not np.isfinite(jacobian).all():
         raise ValueError(OVERFLOW)
     values, vectors = np.linalg.eig(jacobian)
-    speeds = np.abs(values).reshape(len(designs), -1)
+    speeds = (np.abs(values) / np.where(values.imag, 1, DAMPED_REACH)).reshape(len(designs), -1)
     shapes = np.abs(vectors.mT[..., -len(signs) :]).reshape(*speeds.shape, -1)
     return speeds.max(axis=1), shapes[range(len(designs)), speeds.argmax(axis=1)].argmax(axis=1)
 
