@@ -142,15 +142,12 @@ class Flights(Evidence):
         self._fitted, self.count = fitted, len({log.episode for log, _ in places})
         self._places = _places(held, lead, tested - lead, max(self._ahead // 5, 1), MAX_FORECASTS)
         self._forecasts = Pieces(vehicle, action, period, self._places, tested - lead)
-        longest = max(len(log.wind) for log in fitted) - lead - 1
-        long = min(
-            FOLLOWED_PIECES * rows, longest, sum(len(g.wind) - lead for g in fitted) // (3 * PARTS)
-        )
-        long = min(max(long, 2 * rows), longest)
-        followed = _places(fitted, lead, long, long, MAX_FOLLOWED)
-        self._followed = (
-            Pieces(vehicle, action, period, followed, long) if followed[PARTS - 1 :] else None
-        )
+        flown = [len(log.wind) - lead - 1 for log in fitted]
+        long = min(FOLLOWED_PIECES * rows, int(np.median(flown)), sum(flown) // (3 * PARTS))
+        followed = _places(fitted, lead, long, max(long, 1), MAX_FOLLOWED)
+        self._followed = self._pieces
+        if long > rows and len(followed) >= PARTS:
+            self._followed = Pieces(vehicle, action, period, followed, long)
         self._apart = max(int(beat / period / ROWS_A_BEAT), 1)
         self._band = BAND * self._apart * period / beat
         self._alike, self._disturbed = 0.0, False
@@ -164,15 +161,17 @@ class Flights(Evidence):
         self.extras |= dict.fromkeys(tracking.ROTATION, ANGLE)
         self.defaults = ["*.coefficients.lift", "*.coefficients.drag", "body.inertia", "delay"]
         self.defaults += ["body.center_of_mass"] + ["tracker"] * ("config" not in data.attrs)
-        motors = ["*.motor.torque_constant", "*.motor.rotor_inertia", "*.piezo.transmission"]
-        self.defaults += present(vehicle, ["body.drag_area", *motors, "*.twist.spring"])
+        drives = ["*.motor.torque_constant", "*.motor.rotor_inertia", "*.piezo.transmission"]
+        drives += ["servo.flap.bandwidth", "*.twist.spring"]
+        self.defaults += present(vehicle, ["body.drag_area", *drives])
         self.defaults += [name for name in scalars(vehicle) if name.endswith(".joint.ratio")]
         if action == "angles":  # a servo's horn is seldom at its middle
             steady = zip(self._commands, vehicle.tree.driven, strict=True)
             self.defaults += [f"offset.{n}" for n, h in steady if h.joint.servo and not h.wave[0]]
 
     def linearise(self, trials: Sequence[Trial], nudges: Floats, guess: Any) -> Linear:
-        if self._disturbed and (pieces := self._followed):
+        if self._disturbed:
+            pieces = self._followed
             starts = pieces.guess(trials[0], self._pieces.rows // 4) if guess is None else guess
             table = evidence.columns(self._innovations(pieces, trials, starts), nudges)
             return whitened(table, self._band)._replace(follow=lambda _: starts)
@@ -195,11 +194,11 @@ class Flights(Evidence):
         """A start that knows the disturbances to come would bias the fit, so under disturbances
         an observer follows the flights instead.
         """
-        self._disturbed = bool(self._alike > DISTURBED and self._followed)
+        self._disturbed = self._alike > DISTURBED
         if self._disturbed:
             # The model's own faults then bias a fit by more than its scatter shows.
-            self.precision, self.max_ratio, self.slack = 0.0, 3.0, 20.0
-            self.assumed.append("random disturbances, which leave every parameter rough")
+            self.precision, self.max_ratio, self.slack = 0.01, 3.0, 20.0
+            self.assumed.append("the disturbances are random")
             self.nudge = 0.04  # past what a mere shift in the wingbeat's phase would change
         return self._disturbed
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -103,7 +103,7 @@ class Pieces:
         tracker, pieces = Tracker(trials, count), np.arange(engine.size) % count
         logged = product(self._attitude[pieces, 0], quaternion(starts[:, 3:6]))
         position, attitude = tracker.body(starts[:, :3], logged)
-        body = {"attitude": attitude, "velocity": starts[:, 6:9]}
+        body: dict[str, Any] = {"attitude": attitude, "velocity": starts[:, 6:9]}
         engine.set("mean_wind", self._wind[pieces, 0])
         engine.set("free", 0)
         engine.restart(everyone)
@@ -123,8 +123,8 @@ class Pieces:
         found, windy, wanted = [], np.ptp(self._wind, axis=1).any(), set(rows.tolist())
         for row in range(-self._lead, rows[-1] + 1):
             if row == 0:
-                released = {"position": position, "angular_velocity": starts[:, 9:12]}
-                for name, values in (released | {"position_carry": 0, "free": 1}).items():
+                body = {"position": position, "angular_velocity": starts[:, 9:12]}
+                for name, values in (body | {"position_carry": 0, "free": 1}).items():
                     engine.set(name, values)
                 engine.run(("rates",))
             observed = observer and 0 < row <= observer.until
