@@ -1,4 +1,4 @@
-"""Train and score the policies of docs/reinforcement-learning.md. It takes about 45 minutes.
+"""Train and score the policies of docs/reinforcement-learning.md. It takes about 25 minutes.
 
     python benchmarks/policies.py OUT [CASE...]
 
@@ -9,14 +9,11 @@ import json
 import sys
 from pathlib import Path
 
-import numpy as np
-
 import flapenv
 from flapenv import rl
 from flapenv.timing.study import read_study
 
 DISTURBED = {"wind": True, "sensors": True, "randomize": True}
-SEEDS = (0, 1, 2)
 LATTICE = {"aero": "vortex-lattice", "episodes": 100, "baselines": False}
 # Each case's task and training keywords, and any further trials.
 CASES = {
@@ -40,8 +37,7 @@ def kept(path, compute):
 
 
 def show(label, scores, names=SHOWN):
-    cells = (f"{name} {np.min(v := [s[name] for s in scores]):.4g}..{max(v):.4g}" for name in names)
-    print(f"{label:18}", *cells, sep="  ", flush=True)
+    print(f"{label:18}", *(f"{name} {scores[name]:.4g}" for name in names), sep="  ", flush=True)
 
 
 def margin(folder, out):
@@ -54,30 +50,25 @@ def margin(folder, out):
     return flapenv.timing_study(study, out)["delay_margin_ms"]["policy"]
 
 
-def run(name, seed, out):
-    (task, keywords, trials), folder = CASES[name], out / f"{name}-{seed}"
+def run(name, out):
+    (task, keywords, trials), folder = CASES[name], out / name
 
     def result(label, compute):
-        return kept(out / f"{name}-{seed}-{label}.json", compute)
+        return kept(out / f"{name}-{label}.json", compute)
 
-    found = {"training": result("training", lambda: rl.train(task, folder, seed=seed, **keywords))}
-    for label, options in {"own": {"baselines": seed == 0}, **trials}.items():
-        found[label] = result(label, lambda options=options: rl.evaluate(folder, **options))
+    trained = result("training", lambda: rl.train(task, folder, seed=0, **keywords))
+    show(name, trained, ("steps", "seconds", "cpu_seconds"))
+    for label, options in {"own": {}, **trials}.items():
+        found = result(label, lambda options=options: rl.evaluate(folder, **options))
+        show(f"  {label}", found)
+        for baseline, scores in (found.get("baselines") or {}).items():
+            show(f"  {baseline} {scores.get('gain', '')}", scores)
     if name in ("disturbed", "delayed"):
-        found["margin"] = {"ms": result("margin", lambda: margin(folder, folder / "timing"))}
-    return found
+        print("  delay margin, ms:", result("margin", lambda: margin(folder, folder / "timing")))
 
 
 if __name__ == "__main__":
     out = Path(sys.argv[1])
     out.mkdir(exist_ok=True)
     for name in sys.argv[2:] or CASES:
-        seeds = SEEDS[:1] if name in ("kad", "force", "sac") else SEEDS
-        runs = [run(name, seed, out) for seed in seeds]
-        show(name, [each["training"] for each in runs], ("steps", "seconds", "cpu_seconds"))
-        for label in ("own", *CASES[name][2]):
-            show(f"  {label}", [each[label] for each in runs])
-        for label, scores in runs[0]["own"]["baselines"].items():
-            show(f"  {label} {scores.get('gain', '')}", [scores])
-        if "margin" in runs[0]:
-            print("  delay margins, ms:", [each["margin"]["ms"] for each in runs])
+        run(name, out)
