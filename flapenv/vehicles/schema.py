@@ -1,6 +1,7 @@
 """The base of every description that users write: frozen, strict about keys, degrees allowed."""
 
 import math
+import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -97,9 +98,10 @@ def read_toml(path: Path) -> dict[str, Any]:
     try:
         table = tomllib.loads(text := path.read_text(encoding="utf-8-sig"))
     except (ValueError, RecursionError) as error:
-        from flaplog.toml import with_line  # a plain env does without flaplog
-
-        raise ValueError(f"{path} is not valid UTF-8 TOML: {with_line(error, text)}") from None
+        place = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(place[1]) - 1].strip(" \t\r") if place else ""
+        shown = f": {line[:120]!a}" if line else ""  # which spells out a curly quote
+        raise ValueError(f"{path} is not valid UTF-8 TOML: {error}{shown}") from None
     if not table:
         raise ValueError(f"{path} is empty")
     return table
