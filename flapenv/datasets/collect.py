@@ -118,7 +118,7 @@ def fill(
                 batches = (seeds[k : k + size] for k in range(0, len(seeds), size))
                 for flown, reasons in itertools.chain.from_iterable(map_jobs(fly, batches)):
                     accepted, state = _tally(flown, reasons, episodes - writer.count, state)
-                    writer.append(accepted, state)
+                    writer.append(accepted.packed(copy=False), state)
                     bar.update(len(accepted))
                     _check_acceptance(writer.count, state)
     return {

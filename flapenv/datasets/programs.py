@@ -42,7 +42,9 @@ def _actions(seed: int, beats: Floats, alike: Floats, opposed: Floats) -> Floats
     sides = random.uniform(-ASYMMETRY, ASYMMETRY, (1 + changes, len(opposed)))
     levels = levels @ alike + sides @ opposed
     progress = np.clip((beats - begins[:, None]) / lengths[:, None], 0, 1)
-    course: Floats = np.diff(levels, axis=0, prepend=0).T @ (progress**2 * (3 - 2 * progress))
+    rises = levels.copy()
+    rises[1:] -= levels[:-1]
+    course: Floats = rises.T @ (progress**2 * (3 - 2 * progress))
     if kind == "chirp":
         course[0] += (final_pace - levels[0, 0]) * beats / beats[-1]
     return course.T

@@ -84,10 +84,13 @@ class Episodes:
             None if self.split is None else self.split[index],
         )
 
-    def packed(self) -> Packed:
-        """A copy without padding."""
-        valid = self.valid
-        rows = {name: values[:, : valid.shape[1]][valid] for name, values in self.channels.items()}
+    def packed(self, copy: bool = True) -> Packed:
+        """Without padding. Unless `copy`, episodes that have none may share their memory."""
+        valid, rows = self.valid, {}
+        shared = not copy and valid.all()
+        for name, values in self.channels.items():
+            kept = values[:, : valid.shape[1]]
+            rows[name] = kept.reshape(valid.size, *kept.shape[2:]) if shared else kept[valid]
         return Packed(rows, self.length.copy(), self.end_reason, self.seed.copy(), self.split)
 
 
