@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from flapenv.jit import inline, kernel
-from flapenv.vectors import Vec, apply_transposed, cross, dot, scale
+from flapenv.kernels.jit import inline, kernel
+from flapenv.kernels.vectors import Vec, apply_transposed, cross, dot, scale
 
 Floats = NDArray[np.float64]
 MAX_SAMPLES = 20_000_000

@@ -10,7 +10,7 @@ from flapenv.aero import revolving
 from flapenv.aero.kinematics import Floats, Kinematics, derivative
 from flapenv.aero.polars import make_polar
 from flapenv.aero.strips import STRIPS, cut, root_gain
-from flapenv.jit import kernel
+from flapenv.kernels.jit import kernel
 from flapenv.vehicles.wing import Wing
 
 _PIECE = 2048  # samples

@@ -19,7 +19,7 @@ from flapenv.engine.trim import Trim, trim
 from flapenv.engine.trim.beat import BODY, YAW
 from flapenv.engine.trim.stability import BODY_STATES
 from flapenv.envs.core import Core
-from flapenv.jit import inline, kernel
+from flapenv.kernels.jit import inline, kernel
 from flapenv.tasks.attitude import Attitude
 from flapenv.tasks.flight import Flight
 from flapenv.vehicles.files import VehicleLike, load_vehicle

@@ -16,7 +16,7 @@ from flapenv.engine.layout import Mask
 from flapenv.engine.trim import Trim
 from flapenv.engine.trim.beat import BODY, PITCH, ROLL, YAW
 from flapenv.engine.trim.stability import BODY_STATES
-from flapenv.jit import inline, kernel
+from flapenv.kernels.jit import inline, kernel
 
 ESTIMATED = (3, 4, ROLL, PITCH, YAW)  # of the body's states: the level velocity, and the angles
 _SPIN, _IMU = 9, 6  # where the spin begins in the body's states; the numbers in a reading

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import flaplog
-from flapenv import checks, naming, streams
+from flapenv import checks, naming
 from flapenv.aero.lattice.model import VortexLattice
 from flapenv.control.classic import ClassicController
 from flapenv.control.flying import steps
@@ -21,6 +21,7 @@ from flapenv.engine.ends import End
 from flapenv.envs.core import Core
 from flapenv.envs.options import Randomization, Wind, read_option
 from flapenv.envs.tape import Tape
+from flapenv.kernels import streams
 from flapenv.learned.dynamics.quantities import recorded
 from flapenv.make import TaskLike, build, task_id
 from flapenv.tasks.chance import Random, Seeds

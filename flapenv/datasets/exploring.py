@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from flapenv import streams
 from flapenv.engine.state import quaternion
 from flapenv.envs.core import Core
+from flapenv.kernels import streams
 from flapenv.tasks.chance import Floats, Random, Seeds
 from flapenv.tasks.flight import Flight
 

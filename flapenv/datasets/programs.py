@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from flapenv import streams
+from flapenv.kernels import streams
 from flapenv.vehicles.tree import mirror_halves
 from flapenv.vehicles.vehicle import Vehicle
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from flapenv import checks, threads
+from flapenv import checks
 from flapenv.compiler.library import LANES
 from flapenv.engine import queue, step
 from flapenv.engine.layout import Block, Indices, Mask
@@ -15,6 +15,7 @@ from flapenv.engine.memory import Memory, Script
 from flapenv.engine.parameters import fill, tabulate
 from flapenv.engine.stepper import FINISH, LAUNCH, MOVE, SENSE, Stepper, integration
 from flapenv.engine.stiffness import MAX_SUBSTEPS, Stiffen, choose_substeps
+from flapenv.kernels import threads
 from flapenv.vehicles.placeholder import Placeholder
 from flapenv.vehicles.tree import ACTION_MODES
 from flapenv.vehicles.vehicle import Vehicle

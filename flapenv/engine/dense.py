@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from flapenv.compiler.library import LANES
 from flapenv.engine.lanes import Code, after, native
 from flapenv.engine.layout import Block
-from flapenv.jit import inline
+from flapenv.kernels.jit import inline
 
 GROUP = 4  # a layer has a multiple of this many outputs
 _TWIN_TILE = 6  # for two sources, that fills the registers of AVX2

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from flapenv import threads
 from flapenv.compiler.library import LANES
 from flapenv.engine import network, step, wind
 from flapenv.engine.fields import Field, Role
@@ -16,7 +15,8 @@ from flapenv.engine.layout import Block, Indices, Layout, layout_of
 from flapenv.engine.programs import Tracer, compiled, equations
 from flapenv.engine.queue import make_queue
 from flapenv.engine.state import State
-from flapenv.jit import Compiled
+from flapenv.kernels import threads
+from flapenv.kernels.jit import Compiled
 from flapenv.vehicles.tree import Form
 
 Script = tuple[

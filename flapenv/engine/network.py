@@ -16,7 +16,7 @@ from flapenv.compiler.library import LANES
 from flapenv.engine.dense import GROUP, dense, pack, twin_dense
 from flapenv.engine.lanes import Code, Row, after, native, pointer_to, stack
 from flapenv.engine.layout import Block, offset
-from flapenv.jit import ONE, ZERO, callback
+from flapenv.kernels.jit import ONE, ZERO, callback
 
 _READ, _WRITE, _DENSE, _TWIN, _SPARSE, _SUM_AND_DIFFERENCE, _SILU, _PEAK = range(8)
 _ADDRESS, _RUNNING = offset("network_address"), offset("running")

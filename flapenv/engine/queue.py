@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from flapenv.engine.layout import Block, Indices
-from flapenv.jit import ONE, inline, kernel
-from flapenv.vectors import clip
+from flapenv.kernels.jit import ONE, inline, kernel
+from flapenv.kernels.vectors import clip
 
 # (vehicles, 1 + depth, 1 + actions). Row 0 holds the head's place and how many are waiting. Each
 # other row holds the sample when an action is due, then that action.

@@ -14,8 +14,8 @@ from flapenv.engine.ends import End
 from flapenv.engine.fields import FIELDS, Role
 from flapenv.engine.layout import Block, Indices, Mask, offset
 from flapenv.engine.step import LATEST_SLOT
-from flapenv.jit import ONE, ZERO, f32, kernel, pointer
-from flapenv.vectors import cross, dot, mix
+from flapenv.kernels.jit import ONE, ZERO, f32, kernel, pointer
+from flapenv.kernels.vectors import cross, dot, mix
 
 _CLOCK, _END, _ATTITUDE = map(offset, ("clock", "end", "attitude"))
 

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from flapenv.compiler.library import LANES
 from flapenv.engine.layout import Block, Indices, offset
 from flapenv.engine.queue import Queue, take_due
-from flapenv.jit import ONE, ZERO, call, call_routine, inline, kernel, pointer
-from flapenv.vectors import clip
+from flapenv.kernels.jit import ONE, ZERO, call, call_routine, inline, kernel, pointer
+from flapenv.kernels.vectors import clip
 
 
 class Op(IntEnum):

@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from flapenv import threads
 from flapenv.compiler.library import LANES, library
 from flapenv.engine.layout import Indices
 from flapenv.engine.memory import Memory, Script, aligned
 from flapenv.engine.programs import identity
 from flapenv.engine.stepper import FINISH, MOVE, SENSE
-from flapenv.jit import call, copy_bytes, inline, kernel, pointer
+from flapenv.kernels import threads
+from flapenv.kernels.jit import call, copy_bytes, inline, kernel, pointer
 
 Numbers = NDArray[Any]  # of the tape's precision
 SAMPLE = (*MOVE, *SENSE, *FINISH)

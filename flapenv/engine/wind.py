@@ -7,12 +7,12 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from flapenv import noise, streams
 from flapenv.compiler.library import LANES
 from flapenv.engine.lanes import Code, Row, native
 from flapenv.engine.layout import Block, Indices, offset
-from flapenv.jit import ONE, callback, inline, kernel, pointer
-from flapenv.vectors import Vec
+from flapenv.kernels import noise, streams
+from flapenv.kernels.jit import ONE, callback, inline, kernel, pointer
+from flapenv.kernels.vectors import Vec
 
 MIN_CONVECTION = 3.0  # intensities: how fast eddies pass a vehicle at rest, by our estimate
 _KEY, _GUSTS, _SETTING = map(offset, ("wind_key", "gust_setting", "turbulence_setting"))

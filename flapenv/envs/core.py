@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from flapenv import checks, noise, streams
+from flapenv import checks
 from flapenv.engine.batch import MAX_SAMPLES, Engine
 from flapenv.engine.fields import BODY_FIELDS
 from flapenv.engine.layout import Block, Indices, Mask
@@ -21,6 +21,7 @@ from flapenv.envs.loop.settings import Loop
 from flapenv.envs.options import Randomization, Sensors, Wind
 from flapenv.envs.sensors import Instruments
 from flapenv.envs.varied import make_stiffest
+from flapenv.kernels import noise, streams
 from flapenv.tasks.base import Setup, Task
 from flapenv.tasks.chance import Seeds
 from flapenv.tasks.scales import trimmed_pitch

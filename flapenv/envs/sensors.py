@@ -3,12 +3,12 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from flapenv import noise, streams
 from flapenv.engine.batch import Engine
 from flapenv.engine.layout import Block, Indices, Mask
 from flapenv.engine.sight import Sight
 from flapenv.envs.options import Sensors
-from flapenv.jit import kernel
+from flapenv.kernels import noise, streams
+from flapenv.kernels.jit import kernel
 
 # The fields that each sensor reads.
 _FIELDS = {

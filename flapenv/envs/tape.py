@@ -12,7 +12,7 @@ from flapenv.engine.layout import Block, Indices, Mask
 from flapenv.envs.channels import choose, observation_channels, tick_channels
 from flapenv.envs.core import Core
 from flapenv.envs.loop.clock import STAMPS
-from flapenv.jit import kernel, pointer
+from flapenv.kernels.jit import kernel, pointer
 from flapenv.tasks.running import END, REWARD, Scores
 from flaplog.episodes import Packed
 

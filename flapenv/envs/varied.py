@@ -4,13 +4,13 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from flapenv import noise, streams
 from flapenv.aero.strips import STRIPS
 from flapenv.compiler.library import LANES
 from flapenv.engine.layout import Block, Indices
 from flapenv.engine.memory import Memory
 from flapenv.envs.options import Randomization
-from flapenv.jit import inline, kernel, pointer
+from flapenv.kernels import noise, streams
+from flapenv.kernels.jit import inline, kernel, pointer
 from flapenv.tasks.chance import Floats, Seeds
 
 MASS, INERTIA, SERVO, DENSITY, DAMAGE = range(5)  # the rows of `Randomization.factors`

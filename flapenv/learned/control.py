@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from flapenv.control.protocol import BatchController, Floats
 from flapenv.engine.layout import Mask
 from flapenv.envs.core import Core
-from flapenv.jit import kernel
+from flapenv.kernels.jit import kernel
 from flapenv.learned.origins import require_same_vehicle
 from flapenv.tasks.signals import SignalTask
 from surrogates.stepwise.control import LONG_AGO, ControlNetwork

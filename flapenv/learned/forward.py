@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from flapenv import threads
 from flapenv.compiler.library import fingerprint
 from flapenv.engine.batch import Engine
 from flapenv.engine.ends import End
@@ -14,6 +13,7 @@ from flapenv.engine.fields import Field, Role
 from flapenv.engine.layout import Block, Indices, Mask
 from flapenv.engine.programs import Programs
 from flapenv.engine.stepper import FINISH, ISSUE, MOVE
+from flapenv.kernels import threads
 from flapenv.learned.origins import require_same_vehicle, require_start
 from flapenv.learned.standing_in import StandIn, Use
 from flaplog.channels import ANGLES

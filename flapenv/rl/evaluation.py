@@ -12,13 +12,14 @@ import numpy as np
 from tqdm import tqdm
 
 import surrogates
-from flapenv import checks, naming, threads
+from flapenv import checks, naming
 from flapenv.control.classic import ClassicController
 from flapenv.control.flying import VALIDATION_SEEDS, Flights, fly, tolerance
 from flapenv.control.tuning import contenders, mean_error
 from flapenv.engine.batch import MAX_SAMPLES
 from flapenv.envs.core import Core
 from flapenv.envs.record import Recording
+from flapenv.kernels import threads
 from flapenv.learned.policy import PolicyController
 from flapenv.learned.shipped import POLICIES, locate
 from flapenv.make import build, task_id

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from flapenv import noise
-from flapenv.jit import kernel, pointer
+from flapenv.kernels import noise
+from flapenv.kernels.jit import kernel, pointer
 
 Floats = NDArray[np.float64]
 Seeds = NDArray[np.int64]

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from flapenv import noise, streams
 from flapenv.engine.layout import Block, Indices
-from flapenv.jit import inline, kernel
+from flapenv.kernels import noise, streams
+from flapenv.kernels.jit import inline, kernel
 from flapenv.tasks import scales
 from flapenv.tasks.base import Goal, Setup
 from flapenv.tasks.chance import Floats, Seeds

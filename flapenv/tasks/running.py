@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from flapenv import checks, streams
+from flapenv import checks
 from flapenv.engine.batch import RESTART, Engine
 from flapenv.engine.ends import End
 from flapenv.engine.fields import BODY_FIELDS, Field, Role
 from flapenv.engine.layout import Block, Indices, Mask
 from flapenv.engine.memory import Memory
 from flapenv.engine.state import State
+from flapenv.kernels import streams
 from flapenv.tasks.base import Named, Task
 from flapenv.tasks.chance import Random, Seeds
 

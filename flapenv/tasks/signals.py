@@ -8,10 +8,10 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from flapenv import noise, streams
 from flapenv.engine.layout import Block, Indices
 from flapenv.engine.state import State, quaternion
-from flapenv.jit import kernel
+from flapenv.kernels import noise, streams
+from flapenv.kernels.jit import kernel
 from flapenv.tasks.base import Goal, Named, Task, closeness, earned
 from flapenv.tasks.chance import Floats, Random
 from flapenv.vehicles.vehicle import Vehicle

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from flapenv import streams
 from flapenv.compiler.library import LANES, fingerprint
 from flapenv.engine import step
 from flapenv.engine.batch import RESTART, Engine
@@ -15,6 +14,7 @@ from flapenv.engine.layout import Block, Indices, Mask
 from flapenv.engine.memory import Memory, Script
 from flapenv.engine.programs import Programs
 from flapenv.engine.state import State
+from flapenv.kernels import streams
 from flapenv.tasks.base import Named, Task
 from flapenv.tasks.chance import Floats, Plan, Random, Seeds, fill
 from flapenv.tasks.running import AIM, Runner, on_mount

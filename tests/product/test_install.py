@@ -20,13 +20,13 @@ from flapenv import probe
 values = np.zeros(1)
 probe.fill(values)
 print(values[0], sum(probe.fill.stats.cache_hits.values()))"""
-KERNEL = """from flapenv.jit import kernel
+KERNEL = """from flapenv.kernels.jit import kernel
 from flapenv.probe_part import part
 @kernel
 def fill(values):
     values[0] = part()
 """
-PART = "from flapenv.jit import inline\n@inline\ndef part():\n    return {}\n"
+PART = "from flapenv.kernels.jit import inline\n@inline\ndef part():\n    return {}\n"
 
 
 def test_the_wheel_holds_every_file_of_the_packages(tmp_path):

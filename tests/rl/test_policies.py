@@ -102,7 +102,7 @@ def test_the_scores_agree_with_the_recorded_flight(tmp_path, capsys):
 
 
 def test_baselines_flown_beside_the_policy_score_as_when_flown_after_it(monkeypatch):
-    monkeypatch.setattr("flapenv.threads.available", lambda: 2)
+    monkeypatch.setattr("flapenv.kernels.threads.available", lambda: 2)
     beside, after = (rl.evaluate("ppo-hover", 4, duration=0.3, threads=n) for n in (None, 1))
     assert beside["gain_sweep"]
     np.testing.assert_equal(beside, after)

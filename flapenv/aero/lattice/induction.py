@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from flapenv.jit import HALF, ZERO, f32, inline, pointer
-from flapenv.vectors import Vec, cross, dot, mix, scale, sub
+from flapenv.kernels.jit import HALF, ZERO, f32, inline, pointer
+from flapenv.kernels.vectors import Vec, cross, dot, mix, scale, sub
 
 Array = NDArray[np.float32]
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from flapenv.aero.lattice.induction import read
 from flapenv.aero.protocol import Floats, Loads, Mask, Motion
-from flapenv.jit import kernel
-from flapenv.vectors import apply, cross, dot, mix
+from flapenv.kernels.jit import kernel
+from flapenv.kernels.vectors import apply, cross, dot, mix
 
 # Our estimates. A wing is out of reach when both are so: the flight speed along its chord is a
 # small share of its whole speed, and the air meets it far from its leading edge.

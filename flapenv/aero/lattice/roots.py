@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from flapenv.aero.lattice import mesh
 from flapenv.aero.lattice.induction import FLOW, POSITION, Array, read, write
 from flapenv.aero.protocol import Floats, Motion
-from flapenv.jit import HALF, ONE, ZERO, f32, inline
-from flapenv.vectors import Vec, add, dot, mix, scale, sub
+from flapenv.kernels.jit import HALF, ONE, ZERO, f32, inline
+from flapenv.kernels.vectors import Vec, add, dot, mix, scale, sub
 
 DEEPEST_CUT = f32(0.9)  # of the span: the panels must keep some width
 # In panel widths, our choice: wakes nearer than this start to move as one, and at half of it do.

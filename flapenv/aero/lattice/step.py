@@ -23,8 +23,8 @@ from flapenv.aero.lattice.induction import (
     read,
     write,
 )
-from flapenv.jit import HALF, ONE, ZERO, f32, inline, kernel, pointer
-from flapenv.vectors import NOTHING, Vec, add, apply_transposed, cross, dot, mix, scale, sub
+from flapenv.kernels.jit import HALF, ONE, ZERO, f32, inline, kernel, pointer
+from flapenv.kernels.vectors import NOTHING, Vec, add, apply_transposed, cross, dot, mix, scale, sub
 
 SHED = f32(0.25)  # of a sample's travel: where the newest vortex lies (Katz and Plotkin)
 # Squire's eddy viscosity, 1e-4 of the circulation (Ananthan and Leishman 2004), in Lamb's core.

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from flapenv import threads
 from flapenv.aero.lattice import induction, mesh, step
 from flapenv.aero.polars import ATTACHED_ZERO_LIFT_DRAG
 from flapenv.aero.protocol import Floats, Mask
+from flapenv.kernels import threads
 from flapenv.vehicles.parts import Surface
 from flapenv.vehicles.wing import Wing
 

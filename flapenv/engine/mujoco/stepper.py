@@ -18,7 +18,7 @@ from flapenv.engine.memory import Script
 from flapenv.engine.mujoco.world import World
 from flapenv.engine.programs import equations
 from flapenv.engine.stepper import ISSUE, Stepper
-from flapenv.jit import kernel
+from flapenv.kernels.jit import kernel
 from flapenv.vehicles.mjcf import mass_scale, principal
 
 Floats = NDArray[np.float64]

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from flapenv import noise, streams
 from flapenv.engine.layout import Block, Indices, Mask
 from flapenv.engine.queue import Queue, schedule
 from flapenv.envs.loop.settings import EXPONENTIAL_CUT
-from flapenv.jit import ONE, inline, kernel, pointer
-from flapenv.vectors import clip
+from flapenv.kernels import noise, streams
+from flapenv.kernels.jit import ONE, inline, kernel, pointer
+from flapenv.kernels.vectors import clip
 
 Records = NDArray[np.void]
 Seeds = NDArray[np.int64]

@@ -16,8 +16,8 @@ from flapenv.engine.dense import GROUP, dense
 from flapenv.engine.lanes import Code, Row, after, any_lane, native, new_list, stack
 from flapenv.engine.layout import Block, Indices, offset
 from flapenv.engine.wind import move_on
-from flapenv.jit import HALF, ONE, ZERO, copy_bytes, f32, inline, routine
-from flapenv.vectors import clip
+from flapenv.kernels.jit import HALF, ONE, ZERO, copy_bytes, f32, inline, routine
+from flapenv.kernels.vectors import clip
 
 LINE = 16  # numbers in a cache line
 _RUNNING, _CLOCK, _STOP, _WIND = map(offset, ("running", "clock", "stop", "wind"))

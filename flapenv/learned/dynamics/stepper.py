@@ -17,7 +17,7 @@ from flapenv.engine.fields import FIELDS, Role
 from flapenv.engine.layout import Block, Indices
 from flapenv.engine.memory import Routine
 from flapenv.engine.stepper import FINISH
-from flapenv.jit import Compiled
+from flapenv.kernels.jit import Compiled
 from flapenv.learned.dynamics import kernels
 from flapenv.learned.dynamics.centres import Centres
 from flapenv.learned.dynamics.programs import HALVES, Tracer

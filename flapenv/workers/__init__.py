@@ -9,7 +9,7 @@ from typing import Any
 
 from flapenv import checks
 from flapenv.learned import own_models
-from flapenv.processes import Processes
+from flapenv.workers.processes import Processes
 
 Map = Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]
 MAX_WORKERS = 1024

@@ -1,6 +1,6 @@
 """Three-vectors and 3 x 3 matrices as tuples, which Numba keeps in registers and vectorises."""
 
-from flapenv.jit import ZERO, inline
+from flapenv.kernels.jit import ZERO, inline
 
 Vec = tuple[float, float, float]
 Mat = tuple[Vec, Vec, Vec]  # by rows

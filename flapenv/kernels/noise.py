@@ -8,8 +8,8 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from flapenv.jit import inline, kernel
-from flapenv.vectors import Vec
+from flapenv.kernels.jit import inline, kernel
+from flapenv.kernels.vectors import Vec
 
 
 @inline

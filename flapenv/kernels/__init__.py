@@ -1,0 +1,1 @@
+"""What Numba kernels are made of: compiling, vectors, random numbers and threads."""
