@@ -4,12 +4,12 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
+from flapenv.arrays import Floats
 from flapenv.kernels.jit import inline, kernel
 from flapenv.kernels.vectors import Vec, apply_transposed, cross, dot, scale
 
-Floats = NDArray[np.float64]
 MAX_SAMPLES = 20_000_000
 AXIS_TOLERANCE = 0.02  # on unit length and right angles: measured axes are a little off
 MAX_TURN = np.radians(45)  # between samples: beyond this, differences are not derivatives

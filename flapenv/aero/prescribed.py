@@ -7,9 +7,10 @@ import numpy as np
 
 from flapenv.aero import blade_element as element
 from flapenv.aero import revolving
-from flapenv.aero.kinematics import Floats, Kinematics, derivative
+from flapenv.aero.kinematics import Kinematics, derivative
 from flapenv.aero.polars import make_polar
 from flapenv.aero.strips import STRIPS, cut, root_gain
+from flapenv.arrays import Floats
 from flapenv.kernels.jit import kernel
 from flapenv.vehicles.wing import Wing
 

@@ -4,13 +4,10 @@ from dataclasses import dataclass, fields, replace
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
-from numpy.typing import NDArray
 
+from flapenv.arrays import Mask, Reals
 from flapenv.vehicles.parts import Surface
 from flapenv.vehicles.wing import Wing
-
-Floats = NDArray[np.floating]
-Mask = NDArray[np.bool_]
 
 AERO_NAMES = ("blade-element", "vortex-lattice")
 
@@ -26,10 +23,10 @@ class Loads:
         tail_moment: (n, 3) in N m, about the body's centre of mass.
     """
 
-    wing_force: Floats
-    wing_moment: Floats
-    tail_force: Floats
-    tail_moment: Floats
+    wing_force: Reals
+    wing_moment: Reals
+    tail_force: Reals
+    tail_moment: Reals
 
     def __getitem__(self, rows: Any) -> "Loads":
         return Loads(*(getattr(self, field.name)[rows] for field in fields(self)))
@@ -70,20 +67,20 @@ class Motion:
     wings: tuple[Wing, ...]
     root_gaps: tuple[float, ...]
     surfaces: tuple[Surface, ...]
-    density: Floats
-    wind: Floats
-    wing_axes: Floats
-    hinge_position: Floats
-    hinge_velocity: Floats
-    wing_angular_velocity: Floats
-    surface_axes: Floats
-    surface_position: Floats
-    surface_velocity: Floats
-    surface_angular_velocity: Floats
-    body_axes: Floats
-    body_position: Floats
-    body_velocity: Floats
-    body_angular_velocity: Floats
+    density: Reals
+    wind: Reals
+    wing_axes: Reals
+    hinge_position: Reals
+    hinge_velocity: Reals
+    wing_angular_velocity: Reals
+    surface_axes: Reals
+    surface_position: Reals
+    surface_velocity: Reals
+    surface_angular_velocity: Reals
+    body_axes: Reals
+    body_position: Reals
+    body_velocity: Reals
+    body_angular_velocity: Reals
     blade_element: Loads
 
     @property
@@ -120,7 +117,7 @@ def query(model: LoadModel, motion: Motion) -> Loads:
     return loads
 
 
-def play(model: LoadModel, record: Motion, time: Floats) -> Loads:
+def play(model: LoadModel, record: Motion, time: Reals) -> Loads:
     """One vehicle's loads over time, from a `Motion` whose first axis is time, not the batch."""
     from flapenv.aero.lattice.model import VortexLattice  # which is written against this module
 
@@ -129,7 +126,7 @@ def play(model: LoadModel, record: Motion, time: Floats) -> Loads:
     return step_through(model, record, time)
 
 
-def step_through(model: LoadModel, record: Motion, time: Floats) -> Loads:
+def step_through(model: LoadModel, record: Motion, time: Reals) -> Loads:
     """Give a plug-in each sample of a record in turn, as a batch of one."""
     series = {name: v for name, v in vars(record).items() if isinstance(v, np.ndarray | Loads)}
     answers = {name: np.empty(v.shape) for name, v in vars(record.blade_element).items()}

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from flapenv.aero.kinematics import MAX_SAMPLES, Floats, Kinematics
+from flapenv.aero.kinematics import MAX_SAMPLES, Kinematics
+from flapenv.arrays import Floats
 from flapenv.vehicles.parts import Surface
 from flapenv.vehicles.tree import Form, Tree, turn
 from flapenv.vehicles.vehicle import Vehicle

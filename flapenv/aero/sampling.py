@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from flapenv.aero.kinematics import MAX_SAMPLES, Floats, Kinematics
+from flapenv.aero.kinematics import MAX_SAMPLES, Kinematics
+from flapenv.arrays import Floats
 
 # Samples a beat. Differences between N of them take (2 pi / N)^2 / 3 off a squared speed: 1% at 36.
 # On 14 strokes of the ornithopter's wing, the lattice's mean lift was up to 2.2% off at 32.

@@ -12,12 +12,13 @@ from numpy.typing import ArrayLike
 from flapenv import checks
 from flapenv.aero import blade_element as element
 from flapenv.aero import revolving, sampling
-from flapenv.aero.kinematics import Floats, Kinematics, dots, wing_axes
+from flapenv.aero.kinematics import Kinematics, dots, wing_axes
 from flapenv.aero.plates import body_drag, plate_force
 from flapenv.aero.prescribed import Neighbours, blade_elements
 from flapenv.aero.protocol import LoadModel, Loads, Motion, play, resolve
 from flapenv.aero.rig import MIRROR as MIRROR
 from flapenv.aero.rig import Mounted, Rig, vehicle_rig, wing_rig
+from flapenv.arrays import Floats
 from flapenv.vehicles.vehicle import Air, Vehicle
 from flapenv.vehicles.wing import Wing
 

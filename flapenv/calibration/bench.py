@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flapenv.aero.kinematics import Floats
+from flapenv.arrays import Floats
 from flapenv.calibration.unknowns import present
 from flapenv.engine.batch import SAMPLES_PER_BEAT, Engine
 from flapenv.engine.stepper import integration
@@ -17,7 +17,7 @@ SETTLING, WATCHED, THROTTLE_ROUNDS = 14, 3, 6
 FREQUENCIES = (0.1, 4.0)  # times the nominal
 
 
-class Settings(NamedTuple):
+class SetPoints(NamedTuple):
     """Each has one value for each setting, or is None for the vehicle's nominal one."""
 
     frequency: Floats | None = None  # Hz
@@ -62,7 +62,7 @@ def drive_parameters(vehicle: Vehicle) -> list[str]:
     return present(vehicle, [*joints, "*.piezo.transmission", "*.motor.torque_constant"])
 
 
-def beat(vehicles: Sequence[Vehicle], count: int, asked: Settings, names: Sequence[str]) -> Beats:
+def beat(vehicles: Sequence[Vehicle], count: int, asked: SetPoints, names: Sequence[str]) -> Beats:
     """These fields or channels of each vehicle, at each of `count` settings."""
     first, shape = vehicles[0], (len(vehicles), count)
     nominal, form, flap = first.stroke.frequency, first.tree.form, flap_of(first)

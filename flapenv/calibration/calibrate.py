@@ -12,14 +12,14 @@ from tqdm import tqdm
 
 import flaplog
 from flapenv import checks
-from flapenv.aero.kinematics import Floats
+from flapenv.arrays import Floats
 from flapenv.calibration import verdict, writing
 from flapenv.calibration.cell import CELLS
 from flapenv.calibration.evidence import Evidence, relative_error
 from flapenv.calibration.fit import Fit, Fitting
-from flapenv.calibration.flights import Flights, are_flights
+from flapenv.calibration.flights import FreeFlights, are_flights
 from flapenv.calibration.runs import SteadyRuns
-from flapenv.calibration.stand import SHOWN, StandLoads
+from flapenv.calibration.stand import SHOWN, PlayedLoads
 from flapenv.calibration.table import MeansTable
 from flapenv.calibration.unknowns import Unknowns
 from flapenv.reports.folders import result_folder, to_json
@@ -153,8 +153,8 @@ def _read(
     if not (loaded and playable) and are_flights(dataset):
         if cell or loads:
             raise ValueError("these are fitted as free flights, which take neither cell nor loads")
-        return source, old, Flights(dataset, old, limit)
-    kind = StandLoads if playable or not loaded else SteadyRuns
+        return source, old, FreeFlights(dataset, old, limit)
+    kind = PlayedLoads if playable or not loaded else SteadyRuns
     return source, old, kind(dataset, old, loads, limit, cell)
 
 

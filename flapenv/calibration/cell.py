@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.interpolate import CubicSpline
 
-from flapenv.aero.kinematics import Floats
+from flapenv.arrays import Floats
 from flapenv.engine.parameters import SOLID_DENSITY
 from flapenv.vehicles.tree import Rigid
 from flapenv.vehicles.vehicle import Air

@@ -9,13 +9,13 @@ spectrum, which is Whittle's likelihood.
 import numpy as np
 from scipy import signal
 
-from flapenv.aero.kinematics import Floats
-from flapenv.calibration.evidence import PARTS, Linear, grouped
+from flapenv.arrays import Floats
+from flapenv.calibration.evidence import PARTS, Linearised, grouped
 
 TAPERED = 0.3  # of a piece: our choice
 
 
-def whitened(table: Floats, band: float) -> Linear:
+def whitened(table: Floats, band: float) -> Linearised:
     """From X (pieces, rows, quantities, columns), of an observer's errors.
 
     Only frequencies below `band`, in cycles a row, count. The second grouping is by frequency, so
@@ -35,7 +35,7 @@ def whitened(table: Floats, band: float) -> Linear:
         len(piece), 2 * quantities, -1
     )
     logarithms = 2 * np.log(root.diagonal(axis1=1, axis2=2).real).mean(axis=1)
-    return Linear(
+    return Linearised(
         grouped(flat, piece * PARTS // pieces, frequency * PARTS // bins),
         float(np.exp(np.average(logarithms, weights=shares))),
         errors.size,

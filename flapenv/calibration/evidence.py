@@ -8,9 +8,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from flapenv.aero.kinematics import Floats
+from flapenv.arrays import Floats, Indices
 from flapenv.calibration.unknowns import Trial
 
 if TYPE_CHECKING:
@@ -20,10 +19,9 @@ if TYPE_CHECKING:
 PARTS = 8  # of the data, and of the wingbeat
 MIN_EFFECT = 3e-3  # of the load, that no other unknown can explain: the accuracy of sampled motion
 IN_TURN = "each of {} parts in turn, fitted to the others"
-Indices = NDArray[np.int64]
 
 
-class Linear(NamedTuple):
+class Linearised(NamedTuple):
     """The model about one trial."""
 
     # X'X for X = [each unknown's slope, measured - model], by part of the data and by a second
@@ -54,7 +52,7 @@ class Evidence(ABC):
     nudge, reach = 0.01, 0.5  # changes in an unknown: to take a slope, and of the first step
 
     @abstractmethod
-    def linearise(self, trials: Sequence[Trial], nudges: Floats, guess: Any) -> Linear:
+    def linearise(self, trials: Sequence[Trial], nudges: Floats, guess: Any) -> Linearised:
         """About the first trial. In each of the others, one unknown is nudged."""
 
     @abstractmethod
@@ -106,7 +104,7 @@ def columns(errors: Floats, nudges: Floats) -> Floats:
 
 
 def grouped(table: Floats, parts: Indices, phases: Indices) -> Floats:
-    """`Linear.products` from X (rows, quantities, columns), and the two groups of each row."""
+    """`Linearised.products` from X (rows, quantities, columns), and the two groups of each row."""
     products = np.zeros((PARTS, PARTS, table.shape[2], table.shape[2]))
     np.add.at(products, (parts, phases), table.mT @ table)
     return products

@@ -6,14 +6,12 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.optimize import lsq_linear
 
-from flapenv.aero.kinematics import Floats
-from flapenv.calibration.evidence import Evidence, Linear
+from flapenv.arrays import Floats, Mask
+from flapenv.calibration.evidence import Evidence, Linearised
 from flapenv.calibration.unknowns import Trial, Unknowns
 
-Mask = NDArray[np.bool_]
 # Our choices, as changes in an unknown.
 MAX_UNCERTAINTY = 0.1  # past this it is held at the vehicle's value
 SIGNIFICANT = 2.0  # standard errors: a change this large is made even if it is less certain
@@ -78,7 +76,7 @@ class Fitting:
         changes = (self._at + self._step(sums, free, self._evidence.reach)) * free
         return np.asarray(np.maximum(changes, self._unknowns.lowest))
 
-    def _linearise(self, changes: Floats, guess: Any) -> Linear:
+    def _linearise(self, changes: Floats, guess: Any) -> Linearised:
         trials, nudges = (
             [self._unknowns.trial(changes)],
             np.full(len(changes), self._evidence.nudge),
@@ -94,13 +92,13 @@ class Fitting:
         self._tick()
         return linear
 
-    def _try(self, changes: Floats) -> Linear | None:
+    def _try(self, changes: Floats) -> Linearised | None:
         try:
             return self._linearise(changes, self._linear.follow(changes - self._at))
         except ValueError:  # there is no such vehicle, or it cannot be flown
             return None
 
-    def _objective(self, changes: Floats, linear: Linear) -> float:
+    def _objective(self, changes: Floats, linear: Linearised) -> float:
         return linear.cost * (1 + float(changes @ changes) / PRIOR**2 / self._linear.independent)
 
     def _step(self, sums: Floats, free: Mask, reach: float) -> Floats:

@@ -10,10 +10,10 @@ import numpy as np
 import xarray as xr
 from scipy.spatial.transform import Rotation
 
-from flapenv.aero.kinematics import Floats
+from flapenv.arrays import Floats
 from flapenv.calibration import evidence, tracking
 from flapenv.calibration.disturbances import whitened
-from flapenv.calibration.evidence import PARTS, Evidence, Linear
+from flapenv.calibration.evidence import PARTS, Evidence, Linearised
 from flapenv.calibration.shooting import Log, Pieces, lead_rows
 from flapenv.calibration.tracking import Observer
 from flapenv.calibration.unknowns import ANGLE, Trial, present, scalars
@@ -96,7 +96,7 @@ def _by_piece(table: Floats) -> Floats:
     return evidence.grouped(flat, order * PARTS // len(table), order % PARTS)
 
 
-class Flights(Evidence):
+class FreeFlights(Evidence):
     kind, precision, slack = "flights", 0.02, 4.0
     weakness = (
         "most likely only the controller, and no stick, moved what would show it. If the file's "
@@ -169,7 +169,7 @@ class Flights(Evidence):
             steady = zip(self._commands, vehicle.tree.driven, strict=True)
             self.defaults += [f"offset.{n}" for n, h in steady if h.joint.servo and not h.wave[0]]
 
-    def linearise(self, trials: Sequence[Trial], nudges: Floats, guess: Any) -> Linear:
+    def linearise(self, trials: Sequence[Trial], nudges: Floats, guess: Any) -> Linearised:
         if self._disturbed:
             pieces = self._followed
             starts = pieces.guess(trials[0], self._pieces.rows // 4) if guess is None else guess
@@ -182,7 +182,7 @@ class Flights(Evidence):
         alike = float(np.mean(errors[:, 1:] * errors[:, :-1]) / np.mean(errors**2))
         self._alike = alike = max(alike, 0)
         independent = max(errors.size * (1 - alike) / (1 + alike), len(table))
-        return Linear(_by_piece(table), cost, independent, lambda step: best + slopes @ step)
+        return Linearised(_by_piece(table), cost, independent, lambda step: best + slopes @ step)
 
     def _innovations(self, pieces: Pieces, trials: Sequence[Trial], starts: Floats) -> Floats:
         """An observer's errors, once it has forgotten its start."""

@@ -13,10 +13,10 @@ import numpy as np
 import xarray as xr
 from scipy.optimize import minimize_scalar
 
-from flapenv.aero.kinematics import Floats
+from flapenv.arrays import Floats
 from flapenv.calibration import bench, evidence
 from flapenv.calibration.cell import CELLS, IN_WORDS, infer_cell, reaction
-from flapenv.calibration.evidence import MIN_EFFECT, PARTS, Evidence, Linear
+from flapenv.calibration.evidence import MIN_EFFECT, PARTS, Evidence, Linearised
 from flapenv.calibration.unknowns import Trial
 from flapenv.calibration.verdict import check_sizes
 from flapenv.vehicles.vehicle import Vehicle
@@ -74,7 +74,7 @@ class SteadyRuns(Evidence):
         arms = [self._radius if name[0] == "m" else 1.0 for name in self._loads]
         self._arms = np.array(arms + [1 / (size or 1)] * len(self._angles))
         self.cell, period = cell or "raw", float(data.attrs["sample_period"])
-        self._settings, self._runs = bench.Settings(), 1
+        self._settings, self._runs = bench.SetPoints(), 1
         nominal = np.tensordot([1, *CELLS[self.cell]], self._flown([vehicle])[:, 0, 0], 1)
         # The strongest line of the spectrum is the harmonic that is strongest in the model.
         led = [self.names.index(self._angles[0])] if self._angles else range(len(self._loads))
@@ -90,7 +90,7 @@ class SteadyRuns(Evidence):
         if drive == "servo" and flap in self.names:
             swing = abs(self._measured[:, 1, self.names.index(flap)]) / size
         hertz = np.array([cycles for cycles, _ in found]) / period
-        self._settings = bench.Settings(hertz, volts if VOLTAGE in data else None, swing, wind)
+        self._settings = bench.SetPoints(hertz, volts if VOLTAGE in data else None, swing, wind)
         self._runs = len(runs)
         assumed = {
             "the wings move as the file's drives move them": True,
@@ -177,12 +177,12 @@ class SteadyRuns(Evidence):
         tested = self._held if self._held.any() else ~self._held
         return _beats(self._measured[tested]), _beats(self._models(trials)[:, tested])
 
-    def linearise(self, trials: Sequence[Trial], nudges: Floats, guess: Any) -> Linear:
+    def linearise(self, trials: Sequence[Trial], nudges: Floats, guess: Any) -> Linearised:
         errors = _beats((self._measured - self._models(trials))[:, ~self._held])
         phases = np.arange(errors.shape[1]) % POINTS * PARTS // POINTS
         products = evidence.grouped(evidence.columns(errors, nudges), self._groups, phases)
         independent = self.count * len(self.names) * (1 + 2 * HARMONICS)
-        return Linear(products, float(np.square(errors[0]).sum()), independent)
+        return Linearised(products, float(np.square(errors[0]).sum()), independent)
 
     def suspects(self) -> str:
         return "the loads' units and tare, and the file's stroke and wing mass: or fit those too"

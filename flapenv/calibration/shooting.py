@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from flapenv.aero.kinematics import Floats
-from flapenv.calibration.evidence import Indices, columns
+from flapenv.arrays import Floats, Indices
+from flapenv.calibration.evidence import columns
 from flapenv.calibration.tracking import Observer, Tracker, turn_between
 from flapenv.calibration.unknowns import Trial
 from flapenv.engine.batch import SAMPLES_PER_BEAT, Engine

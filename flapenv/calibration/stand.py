@@ -11,12 +11,13 @@ import xarray as xr
 from scipy.interpolate import CubicSpline
 from scipy.ndimage import gaussian_filter1d
 
-from flapenv.aero.kinematics import Floats, Kinematics
+from flapenv.aero.kinematics import Kinematics
 from flapenv.aero.prescribed import Neighbours, blade_elements
 from flapenv.aero.stand import MIRROR
+from flapenv.arrays import Floats
 from flapenv.calibration import evidence
 from flapenv.calibration.cell import CELLS, EXPLAINED, IN_WORDS, infer_cell, probe, reaction
-from flapenv.calibration.evidence import MIN_EFFECT, PARTS, Evidence, Linear
+from flapenv.calibration.evidence import MIN_EFFECT, PARTS, Evidence, Linearised
 from flapenv.calibration.unknowns import Trial
 from flapenv.calibration.verdict import check_sizes
 from flapenv.datasets.measured import MIN_ROWS, SIDES, Measured, Measurements
@@ -36,7 +37,7 @@ BEAT_SAMPLES = 128  # given to the stand, whose differences lose 0.6% of a load 
 SMOOTHING = 1 / 40  # wingbeats: a Gaussian that keeps the first five harmonics
 
 
-class StandLoads(Evidence):
+class PlayedLoads(Evidence):
     kind, precision = "loads", math.inf
     trusted, nudge, reach = 0.1, 1e-3, 3.0  # the model is nearly linear in the factors
 
@@ -84,11 +85,11 @@ class StandLoads(Evidence):
         # The lag is fitted too, so that a late load is not taken for an inertia.
         return infer_cell(np.sum(sums, axis=(0, 1)))
 
-    def linearise(self, trials: Sequence[Trial], nudges: Floats, guess: Any) -> Linear:
+    def linearise(self, trials: Sequence[Trial], nudges: Floats, guess: Any) -> Linearised:
         products = np.sum([case.products(trials, nudges, self.cell) for case in self._fitted], 0)
         self._sums, kept = products.sum(axis=(0, 1)), [*range(len(nudges)), -1]
         rows = sum(len(case.measured) for case in self._fitted)
-        return Linear(products[..., kept, :][..., kept], self._sums[-1, -1], rows)
+        return Linearised(products[..., kept, :][..., kept], self._sums[-1, -1], rows)
 
     def compare(self, trials: Sequence[Trial]) -> tuple[Floats, Floats]:
         """Less the wings' own weight and inertia, as the first trial has them."""

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from flapenv.aero.kinematics import Floats
+from flapenv.arrays import Floats
 from flapenv.calibration import bench, evidence
-from flapenv.calibration.evidence import MIN_EFFECT, PARTS, Evidence, Linear
+from flapenv.calibration.evidence import MIN_EFFECT, PARTS, Evidence, Linearised
 from flapenv.calibration.unknowns import Trial, present
 from flapenv.calibration.verdict import check_sizes
 from flapenv.vehicles.vehicle import Vehicle
@@ -132,7 +132,7 @@ class MeansTable(Evidence):
         else:
             self._shown.pop("frequency", None)
         swing = given.pop("stroke") / 2 if drive == "servo" and "stroke" in given else None
-        self._settings = bench.Settings(hertz, volts, swing, given.pop("wind_x", None))
+        self._settings = bench.SetPoints(hertz, volts, swing, given.pop("wind_x", None))
         if not self._shown or not given:
             raise ValueError(
                 f"{path} needs a column of frequency or voltage, and one of thrust, power or "
@@ -193,11 +193,11 @@ class MeansTable(Evidence):
         found["frequency"] = beats.frequency
         return self._measured, np.stack([found[n] for n in self.names], axis=2) / self._sizes
 
-    def linearise(self, trials: Sequence[Trial], nudges: Floats, guess: Any) -> Linear:
+    def linearise(self, trials: Sequence[Trial], nudges: Floats, guess: Any) -> Linearised:
         measured, models = self.compare(trials)
         table = evidence.columns(measured - models, nudges)
         products = evidence.grouped(table, self._parts, self._phases)
-        return Linear(products, float(np.square(table[..., -1]).sum()), measured.size)
+        return Linearised(products, float(np.square(table[..., -1]).sum()), measured.size)
 
     def suspects(self) -> str:
         return "the table's units, whether it is of one wing or both, and the vehicle's stroke"

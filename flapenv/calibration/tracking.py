@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flapenv.aero.kinematics import Floats
+from flapenv.arrays import Floats
 from flapenv.calibration.unknowns import Trial
 from flapenv.engine.batch import Engine
 from flapenv.engine.state import axes_of, product, quaternion

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flapenv.aero.kinematics import Floats
+from flapenv.arrays import Floats
 from flapenv.vehicles.numbers import number, numbers, with_numbers
 from flapenv.vehicles.vehicle import Vehicle
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from flapenv.aero.kinematics import Floats
+from flapenv.arrays import Floats
 from flapenv.calibration.evidence import Evidence, relative_error
 from flapenv.calibration.unknowns import Unknown, Unknowns
 

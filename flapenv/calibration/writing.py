@@ -6,7 +6,7 @@ from typing import Any
 
 import tomlkit
 
-from flapenv.aero.kinematics import Floats
+from flapenv.arrays import Floats
 from flapenv.calibration.evidence import Evidence
 from flapenv.reports.page import Page
 from flapenv.vehicles.files import VehicleLike, file_of

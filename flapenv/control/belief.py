@@ -6,11 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flapenv.control.protocol import Floats
+from flapenv.arrays import Indices, Mask, Singles
 from flapenv.engine.batch import Engine
 from flapenv.engine.ends import End
 from flapenv.engine.fields import INTEGRATED
-from flapenv.engine.layout import Indices, Mask
 from flapenv.engine.state import quaternion
 from flapenv.engine.stepper import Stepper
 from flapenv.envs.core import Core
@@ -73,7 +72,7 @@ class Belief:
         entries, told = layout.places | layout.channels, (*INTEGRATED, *core.task.variables)
         self.told = sorted(n for n in core.runner.observed if entries[n].field.name in told)
 
-    def update(self, fresh: Mask, errors: Floats | None = None) -> None:
+    def update(self, fresh: Mask, errors: Singles | None = None) -> None:
         """`errors` is what a user has added to the task's observations."""
         core, model = self._core, self.model
         if not self.keeps_state:
@@ -109,7 +108,7 @@ class Belief:
         finally:
             self.model.restore(kept)
 
-    def _disturb(self, errors: Floats) -> None:
+    def _disturb(self, errors: Singles) -> None:
         """Change the state by as little as explains these changes of the observation."""
         model, (before, after) = self.model, np.zeros((2, *errors.shape), np.float32)
         parts = {name: model.get(name) for name in self.told}

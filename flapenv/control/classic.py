@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 from scipy.linalg import hadamard
 
 from flapenv import checks
+from flapenv.arrays import Floats, Mask, Singles
 from flapenv.control.observer import Observer
-from flapenv.control.protocol import BatchController, Floats
-from flapenv.control.regulator import Design, Doubles, Regulator, regulators
+from flapenv.control.protocol import BatchController
+from flapenv.control.regulator import Design, Regulator, regulators
 from flapenv.engine.batch import SAMPLES_PER_BEAT, Engine
-from flapenv.engine.layout import Mask
 from flapenv.engine.state import product, quaternion
 from flapenv.engine.trim import Trim, trim
 from flapenv.engine.trim.beat import BODY, YAW
@@ -66,7 +66,7 @@ class ClassicController(BatchController):
             design = design._replace(ripple=0 * design.ripple)
         self.law = Law(design, columns, beats_per_step, self.size)
 
-    def act(self, observations: Floats, fresh: Mask) -> Floats:
+    def act(self, observations: Singles, fresh: Mask) -> Singles:
         if not self.observer:
             return self.law(observations, fresh)
         self.observer.last[:] = actions = self.law(self.observer(observations, fresh), fresh)
@@ -88,7 +88,7 @@ class Law:
         # As the gain's columns, and then how many of `recent` are filled.
         self.memory = np.zeros((size, design.gain.shape[1] + 1))
 
-    def __call__(self, observations: Floats, fresh: Mask) -> Floats:
+    def __call__(self, observations: Singles, fresh: Mask) -> Singles:
         actions = np.empty((len(observations), len(self.design.action)), np.float32)
         state = (self.recent, self.memory)
         _act(self.design, self.columns, self.beats_per_step, observations, fresh, *state, actions)
@@ -153,10 +153,10 @@ def regulate(
     design: Design,
     columns: NDArray[np.int64],
     beats_per_step: float,
-    observation: Floats,
-    recent: Doubles,
-    memory: Doubles,
-    action: Floats,
+    observation: Singles,
+    recent: Floats,
+    memory: Floats,
+    action: Singles,
 ) -> None:
     """One vehicle's step, from a `recent` and a `memory` that begin at zero.
 
@@ -194,11 +194,11 @@ def _act(
     design: Design,
     columns: NDArray[np.int64],
     beats_per_step: float,
-    observations: Floats,
+    observations: Singles,
     fresh: Mask,
-    recent: Doubles,
-    memory: Doubles,
-    actions: Floats,
+    recent: Floats,
+    memory: Floats,
+    actions: Singles,
 ) -> None:
     for n in range(len(observations)):
         if fresh[n]:

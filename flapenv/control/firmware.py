@@ -10,8 +10,8 @@ units: metres, degrees, and counts of a command that runs from 0 to 65,535.
 import numpy as np
 from scipy import signal
 
-from flapenv.control.protocol import BatchController, Floats
-from flapenv.engine.layout import Mask
+from flapenv.arrays import Mask, Singles
+from flapenv.control.protocol import BatchController
 from flapenv.engine.trim.stability import BODY_STATES
 from flapenv.envs.core import Core
 
@@ -79,7 +79,7 @@ class FirmwareController(BatchController):
         self._forward, self._back = np.transpose(filters, (1, 2, 0))
         self._memory = np.zeros((4, core.size, 3))  # two integrals, and the filters' two states
 
-    def act(self, observations: Floats, fresh: Mask) -> Floats:
+    def act(self, observations: Singles, fresh: Mask) -> Singles:
         self._memory[:, fresh] = 0
         offsets, slips, first, second = self._memory
         position, velocity, angles, spin = np.split(observations[:, self._columns], 4, axis=1)

@@ -10,15 +10,14 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from flapenv import intervals
+from flapenv.arrays import Floats, Mask
 from flapenv.engine.ends import End
-from flapenv.engine.layout import Mask
 from flapenv.envs.core import Core
 from flapenv.tasks.running import END, ERROR, REWARD
 
 # Held-out episodes have seeds below the first of these.
 VALIDATION_SEEDS, TRAINING_SEEDS = 2**60, 2**61
 STRAYED = "out_of_distribution"  # in a surrogate's `info`: over 1 beyond what it has learned
-Doubles = NDArray[np.float64]
 Act = Callable[[Any], Any]  # a controller, or any function from observations to actions
 Watch = Callable[[int], object]
 
@@ -33,7 +32,7 @@ class Flights:
     """
 
     end: NDArray[np.int64]  # an `End`, or one of the task's own reasons
-    figures: Mapping[str, Doubles]
+    figures: Mapping[str, Floats]
     tolerance: float
 
     @property
@@ -138,7 +137,7 @@ def fly(
     powered = engine.stepper is None or any(engine.stepper.channels(power))
     count, samples, rewards, total, squares, work, changes, strayed = np.zeros((8, core.size))
     beat = engine.get("beat").max() / core.step_samples
-    last_beat: deque[tuple[Doubles, Doubles]] = deque(maxlen=max(1, round(beat)))
+    last_beat: deque[tuple[Floats, Floats]] = deque(maxlen=max(1, round(beat)))
     last = None
     for flying, sent in steps(core, pilot, seeds, start, watch):
         sound = flying & (core.scores[:, END] != End.DIVERGED)  # the rest may hold anything
@@ -169,7 +168,7 @@ def fly(
     return Flights(core.scores[:, END].astype(np.int64), figures, tolerance(core))
 
 
-def play(core: Core, seeds: int | ArrayLike, angles: Doubles) -> None:
+def play(core: Core, seeds: int | ArrayLike, angles: Floats) -> None:
     """Fly one episode in each env without scoring it, commanding (envs, rows, drives) angles."""
     actions = core.engine.vehicles[0].tree.scale_angles(angles).transpose(1, 0, 2)
     rows = np.arange(0, core.sample_limit, core.step_samples) + core.step_samples

@@ -6,11 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flapenv import checks
+from flapenv.arrays import Mask, Singles
 from flapenv.control.belief import Belief, Dynamics
-from flapenv.control.protocol import BatchController, Floats
+from flapenv.control.protocol import BatchController
 from flapenv.control.rollouts import Rollouts
 from flapenv.control.sampling import Sampler, own_time
-from flapenv.engine.layout import Mask
 from flapenv.envs.core import Core
 from flapenv.tasks.signals import SignalTask
 from flapenv.vehicles.vehicle import Vehicle
@@ -68,10 +68,10 @@ class MPPI(BatchController):
         self._unseen = {name: np.asarray(value, np.float32) for name, value in unseen}
         self._reckoned = [self._unseen] * self.size
 
-    def act(self, observations: Floats, fresh: Mask) -> Floats:
+    def act(self, observations: Singles, fresh: Mask) -> Singles:
         return self.plan(observations, fresh)[:, 0]
 
-    def plan(self, observations: Floats, fresh: Mask) -> Floats:
+    def plan(self, observations: Singles, fresh: Mask) -> Singles:
         core, plans = self._core, np.zeros_like(self._departures)
         if core.landed:
             raise ValueError("mppi flies through a loop's delay by itself: leave the predictor out")
@@ -86,7 +86,7 @@ class MPPI(BatchController):
                 plans[env] = self._improve(env, int(core.lands_at[env]), fresh[env])
         return plans
 
-    def _improve(self, env: int, start: int, fresh: bool) -> Floats:
+    def _improve(self, env: int, start: int, fresh: bool) -> Singles:
         core, steps = self._core, self.horizon
         sampler = self._samplers[core.engine.kinds[env]]
         if fresh:

@@ -10,9 +10,7 @@ import math
 import numpy as np
 from scipy.linalg import logm
 
-from flapenv.control.protocol import Floats
-from flapenv.control.regulator import Doubles
-from flapenv.engine.layout import Mask
+from flapenv.arrays import Floats, Mask, Singles
 from flapenv.engine.trim import Trim
 from flapenv.engine.trim.beat import BODY, PITCH, ROLL, YAW
 from flapenv.engine.trim.stability import BODY_STATES
@@ -37,13 +35,13 @@ class Observer:
         self._memory = np.zeros((size, len(ESTIMATED)))
         self._bodies = np.zeros((size, BODY + 2), np.float32)  # and a phase that stays at zero
 
-    def __call__(self, imus: Floats, fresh: Mask) -> Floats:
+    def __call__(self, imus: Singles, fresh: Mask) -> Singles:
         self.last[fresh], self._memory[fresh] = self._trimmed, 0
         _estimate(self.change, imus, self.last, self._memory, self._bodies)
         return self._bodies
 
 
-def _change(flight: Trim, dt: float) -> Doubles:
+def _change(flight: Trim, dt: float) -> Floats:
     """The estimates' change in `dt`, from themselves, a reading, the last action and 1."""
     gravity, (by_state, by_action) = flight.vehicle.air.gravity, _continuous(flight)
     count, actions = len(ESTIMATED), len(flight.action)
@@ -63,7 +61,7 @@ def _change(flight: Trim, dt: float) -> Doubles:
     return np.asarray(dt * np.vstack([speeding, turning]))
 
 
-def _continuous(flight: Trim) -> tuple[Doubles, Doubles]:
+def _continuous(flight: Trim) -> tuple[Floats, Floats]:
     """The body's rates of change for each state and action, with the slow drives settled."""
     model = flight.linear
     settled = model.B[BODY:] / (1 - model.A.diagonal()[BODY:, None])
@@ -76,7 +74,7 @@ def _continuous(flight: Trim) -> tuple[Doubles, Doubles]:
 
 
 @inline
-def estimate(change: Doubles, imu: Floats, last: Floats, memory: Doubles, body: Floats) -> None:
+def estimate(change: Floats, imu: Singles, last: Singles, memory: Floats, body: Singles) -> None:
     """One vehicle's step, which fills in `body`'s states. `flapenv embed` runs it on symbols."""
     count = len(memory)
     for row in range(count):
@@ -93,6 +91,8 @@ def estimate(change: Doubles, imu: Floats, last: Floats, memory: Doubles, body: 
 
 
 @kernel
-def _estimate(change: Doubles, imus: Floats, last: Floats, memory: Doubles, bodies: Floats) -> None:
+def _estimate(
+    change: Floats, imus: Singles, last: Singles, memory: Floats, bodies: Singles
+) -> None:
     for n in range(len(imus)):
         estimate(change, imus[n], last[n], memory[n], bodies[n])

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from flapenv.arrays import Mask, Singles
 from flapenv.control.belief import Belief, MakeStepper
-from flapenv.control.protocol import BatchController, Controller, Floats
-from flapenv.engine.layout import Mask
+from flapenv.control.protocol import BatchController, Controller
 from flapenv.envs.core import Core
 
 
@@ -24,19 +24,19 @@ class Predictor(BatchController):
         self.horizon = getattr(inner, "horizon", 1)
         self.forward_pass = getattr(inner, "forward_pass", None)
 
-    def act(self, observations: Floats, fresh: Mask) -> Floats:
+    def act(self, observations: Singles, fresh: Mask) -> Singles:
         predicted = self.predict(observations, fresh)
         with self._core.as_if_landed():
             return np.asarray(self._inner(predicted))
 
-    def plan(self, observations: Floats, fresh: Mask) -> Floats:
+    def plan(self, observations: Singles, fresh: Mask) -> Singles:
         if not hasattr(self._inner, "chunk"):
             return self.act(observations, fresh)[:, None]
         predicted = self.predict(observations, fresh)
         with self._core.as_if_landed():
             return np.asarray(self._inner.chunk(predicted))
 
-    def predict(self, observations: Floats, fresh: Mask) -> Floats:
+    def predict(self, observations: Singles, fresh: Mask) -> Singles:
         belief, observe = self._belief, self._core.runner.observe
         if fresh.any() and hasattr(self._inner, "reset"):
             self._inner.reset(fresh.copy())

@@ -4,13 +4,12 @@ from abc import ABC, abstractmethod
 from typing import Any, ClassVar, Protocol, runtime_checkable
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from flapenv.engine.layout import Mask
+from flapenv.arrays import Mask, Singles
 from flapenv.envs.common import live_cores
 from flapenv.envs.core import Core
 
-Floats = NDArray[np.float32]
 MUCH_NEARER = 0.1  # than to its own env's: an observation that is, is another env's
 STILL_CALLS = 3  # so is one that changes at this many calls in a row, while that env stands still
 
@@ -26,7 +25,7 @@ class Controller(Protocol):
     def reset(self, mask: ArrayLike | None = None) -> None:
         """The next observation of these envs, or of all, is the first of an episode."""
 
-    def __call__(self, observation: ArrayLike) -> Floats:
+    def __call__(self, observation: ArrayLike) -> Singles:
         """One action for one observation, or (envs, actions) for (envs, observations)."""
 
 
@@ -59,20 +58,20 @@ class BatchController(ABC):
             )
         self._fresh |= chosen
 
-    def __call__(self, observation: ArrayLike) -> Floats:
+    def __call__(self, observation: ArrayLike) -> Singles:
         values = np.ascontiguousarray(observation, np.float32)
         actions = self.act(self._receive(values), self._fresh)
         self._fresh[:] = False
         return actions[0] if values.ndim == 1 else actions
 
-    def chunk(self, observations: ArrayLike) -> Floats:
+    def chunk(self, observations: ArrayLike) -> Singles:
         """Like a call, but for the later env steps too: (envs, commands, actions) for a batch."""
         values = np.ascontiguousarray(observations, np.float32)
         plans = self.plan(self._receive(values), self._fresh)
         self._fresh[:] = False
         return plans[0] if values.ndim == 1 else plans
 
-    def _receive(self, values: Floats) -> Floats:
+    def _receive(self, values: Singles) -> Singles:
         """Check an observation, mark the envs in which an episode has begun, and give a batch."""
         batch = values[None] if values.ndim == 1 else values
         if batch.shape != (self.size, len(self._names)):
@@ -96,7 +95,7 @@ class BatchController(ABC):
             self._episodes = episodes
         return batch
 
-    def _source_of(self, batch: Floats) -> Core | None:
+    def _source_of(self, batch: Singles) -> Core | None:
         own, given = self._source, batch.tobytes()
         if own and (own.landed or given == own.observations.tobytes()):
             self._still = 0
@@ -114,14 +113,14 @@ class BatchController(ABC):
                 flying, limit = core, distance
         return flying
 
-    def plan(self, observations: Floats, fresh: Mask) -> Floats:
+    def plan(self, observations: Singles, fresh: Mask) -> Singles:
         """(envs, horizon, actions), whose first command is the one that `act` gives."""
         return self.act(observations, fresh)[:, None]
 
     @abstractmethod
-    def act(self, observations: Floats, fresh: Mask) -> Floats:
+    def act(self, observations: Singles, fresh: Mask) -> Singles:
         """New actions in [-1, 1]. `fresh` marks the envs that have just begun an episode."""
 
 
-def _distance(batch: Floats, core: Core) -> float:
+def _distance(batch: Singles, core: Core) -> float:
     return float(np.linalg.norm(batch - core.observations))

@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import solve_discrete_are
 
+from flapenv.arrays import Floats
 from flapenv.engine.batch import SAMPLES_PER_BEAT
 from flapenv.engine.trim import Trim, trim
 from flapenv.engine.trim.beat import BODY, PITCH, ROLL, YAW
 from flapenv.engine.trim.stability import Linear
 
-Doubles = NDArray[np.float64]
 DESIGN_LOAD = 0.2  # of the vehicle's mass, added for the linear model
 # Bryson's rule, by our choice: these errors cost as much as a full action. Lengths are in wing
 # lengths and times in sqrt(length / g), so that one set serves every size of vehicle.
@@ -26,13 +26,13 @@ _LEAK = 1e-7  # in a beat, so that a heading which nothing can hold has a finite
 
 
 class Design(NamedTuple):
-    action: Doubles  # at trim
-    ripple: Doubles  # (49, states) of the trimmed flight, by phase from 0 to 2 pi
-    gain: Doubles  # (actions, states + integrals + lags)
-    bound: Doubles  # (states,) on the errors
+    action: Floats  # at trim
+    ripple: Floats  # (49, states) of the trimmed flight, by phase from 0 to 2 pi
+    gain: Floats  # (actions, states + integrals + lags)
+    bound: Floats  # (states,) on the errors
     integrated: NDArray[np.int64]  # the states whose errors are summed
     lagged: NDArray[np.int64]  # the actions whose past is kept, as its departure from trim
-    fading: Doubles  # the share of each such past that outlasts an env step
+    fading: Floats  # the share of each such past that outlasts an env step
 
 
 def regulators(flight: Trim, states: list[int]) -> list["Regulator"]:
@@ -86,7 +86,7 @@ class Regulator:
         self.holds_heading = bool(flight.speed) or states.index(YAW) in held
         self._check_authority()
 
-    def _feedback(self, gain: float) -> Doubles:
+    def _feedback(self, gain: float) -> Floats:
         a, b, effort = (1 - _LEAK) * self._a, self._b, self._effort / gain**2
         try:
             cost = solve_discrete_are(a, b, self._errors, effort)

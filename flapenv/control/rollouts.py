@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from flapenv.arrays import Singles
 from flapenv.compiler.library import LANES
-from flapenv.control.protocol import Floats
 from flapenv.engine.batch import Engine, spread
 from flapenv.engine.ends import End
 from flapenv.envs.core import Core
@@ -59,8 +59,8 @@ class Rollouts:
         return {id(self._real.task.setup): self._real.task.setup}
 
     def fly(
-        self, env: int, plans: Floats, variables: dict[str, Floats]
-    ) -> tuple[NDArray[np.float64], dict[str, Floats]]:
+        self, env: int, plans: Singles, variables: dict[str, Singles]
+    ) -> tuple[NDArray[np.float64], dict[str, Singles]]:
         """The return of each of the (steps, count, actions) plans, from where the model has `env`.
 
         `variables` take the place of the model's. They come back as the first plan's first step

@@ -5,8 +5,8 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from flapenv.arrays import Singles
 from flapenv.control.belief import MakeStepper, launch, model_of
-from flapenv.control.protocol import Floats
 from flapenv.control.regulator import COSTLY_ERROR
 from flapenv.engine.trim import CannotFly, trim
 from flapenv.envs.core import Core
@@ -50,11 +50,11 @@ class Sampler:
         sizes = (np.sqrt(squares) + IDLE * EFFORT) / (squares + EFFORT**2)
         self._mix = (directions * sizes @ directions.T).astype(np.float32)
 
-    def steady(self, start: int) -> Floats:
+    def steady(self, start: int) -> Singles:
         """(steps, actions) of the stroke that plans depart from, from this sample on."""
         return np.asarray(self._waves(start) @ self._stroke, np.float32)
 
-    def draw(self, start: int, sizes: Floats, random: np.random.Generator) -> Floats:
+    def draw(self, start: int, sizes: Singles, random: np.random.Generator) -> Singles:
         """One departure of each size, which is about how many costly errors it moves the body."""
         normal = random.standard_normal((len(sizes), len(self._mix)), np.float32)
         return self._spread(start, sizes[:, None] * normal @ self._mix)
@@ -63,14 +63,14 @@ class Sampler:
         phase = self._turn * (start + self._ends)
         return np.column_stack([1 + 0 * phase, np.sin(phase), np.cos(phase)][: len(self._stroke)])
 
-    def _spread(self, start: int, weights: Floats) -> Floats:
+    def _spread(self, start: int, weights: Singles) -> Singles:
         """From (plans, knots x waves x actions) to plans."""
         shapes = self._hats[:, :, None] * self._waves(start)[:, None]
         shapes = shapes.reshape(len(shapes), -1).astype(np.float32)
         each = weights.reshape(len(weights), shapes.shape[1], -1)
         return np.asarray(np.tensordot(shapes, each, (1, 1)), np.float32)
 
-    def _effects(self, core: Core, env: int, stepper: MakeStepper, size: int) -> Floats:
+    def _effects(self, core: Core, env: int, stepper: MakeStepper, size: int) -> Singles:
         """How far a unit of each weight moves the body along the horizon, in costly errors."""
         model, vehicle = model_of(core, [env] * (size + 1), stepper), core.engine.vehicles[env]
         length, time = vehicle.wing.length, own_time(vehicle)
@@ -86,7 +86,7 @@ class Sampler:
         return np.asarray((flown[:-1] - flown[-1]) / (PROBE * math.sqrt(len(seen))))
 
 
-def _steady(core: Core, vehicle: Vehicle) -> Floats:
+def _steady(core: Core, vehicle: Vehicle) -> Singles:
     """The trimmed stroke or, for a vehicle that is held or cannot fly, the nominal one."""
     speed = core.task.speed(vehicle) if isinstance(core.task, Flight) else None
     try:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flapenv import intervals
-from flapenv.engine.layout import Mask
+from flapenv.arrays import Mask
 
 
 def contenders(passed: Sequence[Mask]) -> list[int]:

@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from flapenv.arrays import Floats
 from flapenv.engine.state import quaternion
 from flapenv.envs.core import Core
 from flapenv.kernels import streams
-from flapenv.tasks.chance import Floats, Random, Seeds
+from flapenv.tasks.chance import Random, Seeds
 from flapenv.tasks.flight import Flight
 
 MIRRORED = {"wingbeat": 0.1, "angles": 0.6}  # the share of flights that stay in their plane

@@ -12,7 +12,8 @@ from scipy.interpolate import make_interp_spline
 from scipy.spatial.transform import Rotation
 
 import flaplog
-from flapenv.aero.kinematics import MAX_TURN, Floats
+from flapenv.aero.kinematics import MAX_TURN
+from flapenv.arrays import Floats
 from flapenv.datasets.measured import MIN_ROWS, VELOCITY
 from flapenv.datasets.page import TITLE, dataset_page
 from flapenv.vehicles.files import load_vehicle

@@ -11,8 +11,9 @@ import numpy as np
 import xarray as xr
 from scipy.spatial.transform import Rotation
 
-from flapenv.aero.kinematics import Floats, Kinematics, derivative, wing_axes
+from flapenv.aero.kinematics import Kinematics, derivative, wing_axes
 from flapenv.aero.stand import MIRROR
+from flapenv.arrays import Floats
 from flapenv.vehicles.vehicle import Vehicle
 from flaplog.channels import WING_AXES, channels_among
 from flaplog.reader import blocks

@@ -3,11 +3,11 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from flapenv.arrays import Floats
 from flapenv.kernels import streams
 from flapenv.vehicles.tree import mirror_halves
 from flapenv.vehicles.vehicle import Vehicle
 
-Floats = NDArray[np.float64]
 KINDS = ("steady", "chirp", "changes")
 # Our choices, as shares of the stroke's authority.
 REACH = 0.7

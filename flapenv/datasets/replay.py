@@ -13,7 +13,7 @@ from scipy.interpolate import PchipInterpolator
 
 import flaplog
 from flapenv import naming
-from flapenv.aero.kinematics import Floats
+from flapenv.arrays import Floats
 from flapenv.control.flying import play
 from flapenv.envs.channels import choose
 from flapenv.envs.tape import Tape

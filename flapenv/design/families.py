@@ -7,10 +7,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from flapenv import checks, naming
-from flapenv.aero.kinematics import Floats, dots, wing_axes
+from flapenv.aero.kinematics import dots, wing_axes
 from flapenv.aero.lattice.model import VortexLattice
 from flapenv.aero.protocol import AERO_NAMES, LoadModel
 from flapenv.aero.stand import force_stand
+from flapenv.arrays import Floats
 from flapenv.vehicles.files import VehicleLike, load_vehicle
 from flapenv.vehicles.unfolding import STROKE_PARAMETERS
 from flapenv.vehicles.vehicle import Vehicle

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from flapenv.arrays import Floats
 from flapenv.design.variables import flown_waves
 from flapenv.engine.trim import Trim, short_name
-from flapenv.engine.trim.beat import Floats
 from flapenv.vehicles.vehicle import Vehicle
 
 Uses = dict[tuple[str, int], Floats]  # by what is used, and towards which end

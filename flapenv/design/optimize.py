@@ -13,13 +13,14 @@ from scipy.optimize import differential_evolution
 from tqdm import tqdm
 
 from flapenv import checks
+from flapenv.arrays import Floats
 from flapenv.design.families import StrokeFamily, butterfly_family
 from flapenv.design.page import optimize_page
 from flapenv.reports.folders import to_json
 from flaplog.files import new_folder, refuse_occupied
 from surrogates import wingbeat
 from surrogates.wingbeat import WingbeatModel
-from surrogates.wingbeat_cycles import MAX_CASES, QUANTITIES, Cycles, Floats, read_cycles
+from surrogates.wingbeat_cycles import MAX_CASES, QUANTITIES, Cycles, read_cycles
 
 OWN_CYCLES = "These are your own cycles: in SI where a column names its unit, or else as given."
 CORRECTIONS, SPARE_LIFT = 4, 1e-3  # of the model's lift, to aim at that share over the weight

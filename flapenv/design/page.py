@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from flapenv.arrays import Floats
 from flapenv.reports.page import Page
 from surrogates.wingbeat import CrossValidation, WingbeatModel, r2
-from surrogates.wingbeat_cycles import Cycles, Floats
+from surrogates.wingbeat_cycles import Cycles
 
 Goal = Callable[[dict[str, Floats]], Floats]
 Rows = tuple[list[str], list[list[str]]]

@@ -13,11 +13,12 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.optimize import Bounds, minimize
 
+from flapenv.arrays import Floats
 from flapenv.design.margins import uses
 from flapenv.design.variables import Variables, action_effects, flown_waves
 from flapenv.engine.batch import SAMPLES_PER_BEAT
 from flapenv.engine.parameters import tabulate
-from flapenv.engine.trim.beat import BeatMap, Course, Floats
+from flapenv.engine.trim.beat import BeatMap, Course
 from flapenv.engine.trim.search import TOLERANCE, Problem, search
 from flapenv.vehicles.vehicle import Vehicle
 

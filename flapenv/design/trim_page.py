@@ -6,8 +6,9 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.patches import Circle
 
+from flapenv.arrays import Floats
 from flapenv.engine.trim import Trim
-from flapenv.engine.trim.beat import PITCH, Floats
+from flapenv.engine.trim.beat import PITCH
 from flapenv.reports.page import Page
 
 _MARKERS = {"longitudinal": "o", "lateral": "s", "coupled": "D"}

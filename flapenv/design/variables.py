@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from flapenv import checks
-from flapenv.engine.trim.beat import Floats
+from flapenv.arrays import Floats
 from flapenv.vehicles.numbers import number, numbers, with_numbers
 from flapenv.vehicles.vehicle import Vehicle
 from flapenv.vehicles.wing import OUTLINE, MountedWing

@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from flapenv import checks
+from flapenv.arrays import Indices, Mask
 from flapenv.compiler.library import LANES
 from flapenv.engine import queue, step
-from flapenv.engine.layout import Block, Indices, Mask
+from flapenv.engine.layout import Block
 from flapenv.engine.memory import Memory, Script
 from flapenv.engine.parameters import fill, tabulate
 from flapenv.engine.stepper import FINISH, LAUNCH, MOVE, SENSE, Stepper, integration

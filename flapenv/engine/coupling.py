@@ -14,14 +14,13 @@ from numpy.typing import NDArray
 
 from flapenv.aero.protocol import LoadModel, Loads, Motion, query
 from flapenv.aero.rig import root_gaps
+from flapenv.arrays import Floats, Indices, Mask
 from flapenv.engine.batch import Engine
 from flapenv.engine.fields import Field, Role
-from flapenv.engine.layout import Indices, Mask
 from flapenv.engine.programs import equations
 from flapenv.engine.stepper import Stepper
 from flapenv.vehicles.vehicle import Vehicle
 
-Floats = NDArray[np.float64]
 _LOADS = [field.name for field in fields(Loads)]
 
 

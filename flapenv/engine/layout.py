@@ -15,13 +15,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flapenv.aero.strips import WAKE_STATES
+from flapenv.arrays import Indices
 from flapenv.compiler.library import LANES
 from flapenv.engine.fields import ALL_FIELDS, Field, Role
 from flapenv.vehicles.tree import ACTION_MODES, COMMAND_UNITS, Form
 
 Block = NDArray[np.float32]
-Mask = NDArray[np.bool_]
-Indices = NDArray[np.int64]
 
 
 class Place(NamedTuple):

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from flapenv.arrays import Indices
 from flapenv.compiler.library import LANES
 from flapenv.engine import network, step, wind
 from flapenv.engine.fields import Field, Role
-from flapenv.engine.layout import Block, Indices, Layout, layout_of
+from flapenv.engine.layout import Block, Layout, layout_of
 from flapenv.engine.programs import Tracer, compiled, equations
 from flapenv.engine.queue import make_queue
 from flapenv.engine.state import State

@@ -11,9 +11,9 @@ from flapenv.aero import ground, revolving
 from flapenv.aero.polars import Polar, make_polar
 from flapenv.aero.rig import root_gaps
 from flapenv.aero.strips import cut, root_gain
-from flapenv.engine.layout import Indices
+from flapenv.arrays import Floats, Indices
 from flapenv.engine.memory import Memory
-from flapenv.vehicles.tree import Blade, Floats, Rigid, Tree
+from flapenv.vehicles.tree import Blade, Rigid, Tree
 from flapenv.vehicles.vehicle import Air, Vehicle
 
 PRESSURE_FLOOR_SPEED = 0.25  # of the nominal stroke's peak speed at the radius of gyration

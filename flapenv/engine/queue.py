@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from flapenv.engine.layout import Block, Indices
+from flapenv.arrays import Indices
+from flapenv.engine.layout import Block
 from flapenv.kernels.jit import ONE, inline, kernel
 from flapenv.kernels.vectors import clip
 

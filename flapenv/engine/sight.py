@@ -8,11 +8,12 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from flapenv.arrays import Indices, Mask
 from flapenv.compiler.library import LANES
 from flapenv.engine.batch import Engine
 from flapenv.engine.ends import End
 from flapenv.engine.fields import FIELDS, Role
-from flapenv.engine.layout import Block, Indices, Mask, offset
+from flapenv.engine.layout import Block, offset
 from flapenv.engine.step import LATEST_SLOT
 from flapenv.kernels.jit import ONE, ZERO, f32, kernel, pointer
 from flapenv.kernels.vectors import cross, dot, mix

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from flapenv.arrays import Indices
 from flapenv.engine.ends import LAST_TRUNCATION
 from flapenv.engine.fields import Role
-from flapenv.engine.layout import Indices, Layout
+from flapenv.engine.layout import Layout
 
 READABLE = (Role.STATE, Role.SETTING)
 

@@ -9,8 +9,9 @@ from enum import IntEnum, auto
 import numpy as np
 from numpy.typing import NDArray
 
+from flapenv.arrays import Indices
 from flapenv.compiler.library import LANES
-from flapenv.engine.layout import Block, Indices, offset
+from flapenv.engine.layout import Block, offset
 from flapenv.engine.queue import Queue, take_due
 from flapenv.kernels.jit import ONE, ZERO, call, call_routine, inline, kernel, pointer
 from flapenv.kernels.vectors import clip

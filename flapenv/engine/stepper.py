@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from flapenv.engine.layout import Indices, Mask
+from flapenv.arrays import Indices, Mask
 from flapenv.engine.memory import Script
 
 if TYPE_CHECKING:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from flapenv.aero.polars import Polar
 from flapenv.aero.revolving import LEAST_ENTRAINED
+from flapenv.arrays import Floats
 from flapenv.engine.memory import Memory
 from flapenv.engine.parameters import OVERFLOW, STOP_DEPTH, fill
 from flapenv.engine.stepper import integration
@@ -20,7 +21,6 @@ STEPS_PER_BEAT = 48  # at least, for accuracy
 STRIKING_STEPS_PER_BEAT = 96  # if a joint strikes its stop, for then 48 can miss the lift by 3%
 MAX_SUBSTEPS = 1000
 Stiffen = Callable[[Memory], None] | None  # alters a batch to the worst case that will fly
-Floats = NDArray[np.float64]
 _RATES = {
     "velocity": "acceleration",
     "angular_velocity": "angular_acceleration",

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from flapenv.arrays import Indices
 from flapenv.compiler.library import LANES, library
-from flapenv.engine.layout import Indices
 from flapenv.engine.memory import Memory, Script, aligned
 from flapenv.engine.programs import identity
 from flapenv.engine.stepper import FINISH, MOVE, SENSE
@@ -36,7 +36,7 @@ class Plan(NamedTuple):
     shadow: int
 
 
-class Record(NamedTuple):
+class Trail(NamedTuple):
     """What the way back needs of the way forward."""
 
     plan: Plan
@@ -95,7 +95,7 @@ class Tape:
         (shadow,) = self._code.numbers("shadow")
         return Plan(self._table, first_, each_, given_, taken_, changing, shadow)
 
-    def forward(self, plan: Plan, values: Numbers, inputs: Numbers) -> tuple[Numbers, Record]:
+    def forward(self, plan: Plan, values: Numbers, inputs: Numbers) -> tuple[Numbers, Trail]:
         """From (vehicles, rows) and (vehicles, steps, given) to (vehicles, 1 + steps, taken)."""
         given, steps = self._blocked(inputs), inputs.shape[1]
         blocks = aligned((len(given), self._code.rows, LANES)).view(self.dtype)
@@ -105,9 +105,9 @@ class Tape:
             for rows in (plan.taken, plan.changing)
         )
         self._share(functools.partial(_forward, plan, blocks, checkpoints, given, taken), blocks)
-        return _unblocked(taken, len(values)), Record(plan, blocks, checkpoints)
+        return _unblocked(taken, len(values)), Trail(plan, blocks, checkpoints)
 
-    def backward(self, record: Record, gradients: Numbers) -> tuple[Numbers, Numbers]:
+    def backward(self, record: Trail, gradients: Numbers) -> tuple[Numbers, Numbers]:
         """From the gradients of what `forward` returned to those of what it took."""
         (plan, blocks, checkpoints), taken = record, self._blocked(gradients)
         given = np.empty(
@@ -136,7 +136,7 @@ class Tape:
         blocks = aligned((len(snapshot), self._code.rows, LANES))
         blocks[:, : self.size] = snapshot
         checkpoints = np.ascontiguousarray(snapshot[:, None, plan.changing])
-        return self.backward(Record(plan, blocks, checkpoints), gradients[:, None])[0]
+        return self.backward(Trail(plan, blocks, checkpoints), gradients[:, None])[0]
 
     def _share(self, work: Callable[[int, int], None], blocks: Numbers) -> None:
         threads.share(work, len(blocks), min(self._memory.threads, len(blocks)))

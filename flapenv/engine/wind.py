@@ -7,9 +7,10 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from flapenv.arrays import Indices
 from flapenv.compiler.library import LANES
 from flapenv.engine.lanes import Code, Row, native
-from flapenv.engine.layout import Block, Indices, offset
+from flapenv.engine.layout import Block, offset
 from flapenv.kernels import noise, streams
 from flapenv.kernels.jit import ONE, callback, inline, kernel, pointer
 from flapenv.kernels.vectors import Vec

@@ -4,9 +4,9 @@ import functools
 
 import numpy as np
 
+from flapenv.arrays import Indices
 from flapenv.engine import wind as air
 from flapenv.engine.batch import Engine
-from flapenv.engine.layout import Indices
 from flapenv.envs.options import Randomization, Uncertainty, Wind
 from flapenv.envs.uncertain import draw_parameters
 from flapenv.envs.varied import Variety, make_stiffest

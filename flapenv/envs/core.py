@@ -10,9 +10,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from flapenv import checks
+from flapenv.arrays import Indices, Mask
 from flapenv.engine.batch import MAX_SAMPLES, Engine
 from flapenv.engine.fields import BODY_FIELDS
-from flapenv.engine.layout import Block, Indices, Mask
+from flapenv.engine.layout import Block
 from flapenv.engine.sight import Sight
 from flapenv.envs.conditions import Conditions
 from flapenv.envs.loop.clock import COUNTS

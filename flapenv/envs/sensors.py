@@ -3,8 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from flapenv.arrays import Indices, Mask
 from flapenv.engine.batch import Engine
-from flapenv.engine.layout import Block, Indices, Mask
+from flapenv.engine.layout import Block
 from flapenv.engine.sight import Sight
 from flapenv.envs.options import Sensors
 from flapenv.kernels import noise, streams

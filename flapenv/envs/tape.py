@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flapenv.aero.edition import FIRST_EDITION, edition
+from flapenv.arrays import Indices, Mask
 from flapenv.engine.ends import End
-from flapenv.engine.layout import Block, Indices, Mask
+from flapenv.engine.layout import Block
 from flapenv.envs.channels import choose, observation_channels, tick_channels
 from flapenv.envs.core import Core
 from flapenv.envs.loop.clock import STAMPS

@@ -5,13 +5,14 @@ from collections.abc import Mapping
 import numpy as np
 
 from flapenv.aero.strips import STRIPS
+from flapenv.arrays import Floats, Indices
 from flapenv.compiler.library import LANES
-from flapenv.engine.layout import Block, Indices
+from flapenv.engine.layout import Block
 from flapenv.engine.memory import Memory
 from flapenv.envs.options import Randomization
 from flapenv.kernels import noise, streams
 from flapenv.kernels.jit import inline, kernel, pointer
-from flapenv.tasks.chance import Floats, Seeds
+from flapenv.tasks.chance import Seeds
 
 MASS, INERTIA, SERVO, DENSITY, DAMAGE = range(5)  # the rows of `Randomization.factors`
 _VARIED = ("mass", "density", "inertia", "gains", "stop_stiffness", "max_torque", "strips")

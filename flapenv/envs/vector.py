@@ -10,8 +10,8 @@ from gymnasium.vector.utils import batch_space
 from numpy.typing import ArrayLike, NDArray
 
 from flapenv import checks
+from flapenv.arrays import Mask
 from flapenv.engine.ends import LAST_TRUNCATION
-from flapenv.engine.layout import Mask
 from flapenv.envs.common import METADATA, Common, episode_seed, episode_seeds
 from flapenv.envs.core import Core
 from flapenv.tasks.chance import Seeds

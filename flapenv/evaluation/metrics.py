@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from flapenv.aero.kinematics import Floats
+from flapenv.arrays import Floats
 from flapenv.evaluation.page import Flight, Series
 from flapenv.training.load_data import Channels, flown
 from flapenv.vehicles.vehicle import Vehicle

@@ -10,14 +10,13 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
+from flapenv.arrays import Floats
 from flapenv.engine.batch import check_sample_rate
 from flapenv.engine.parameters import tabulate
 from flapenv.vehicles.numbers import with_numbers
 from flapenv.vehicles.vehicle import Vehicle
 
-Floats = NDArray[np.float64]
 NUDGE = 1e-7  # of a parameter, and about the most by which it may then change a field
 
 

@@ -5,8 +5,8 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from flapenv.control.protocol import BatchController, Floats
-from flapenv.engine.layout import Mask
+from flapenv.arrays import Mask, Singles
+from flapenv.control.protocol import BatchController
 from flapenv.envs.core import Core
 from flapenv.kernels.jit import kernel
 from flapenv.learned.origins import require_same_vehicle
@@ -46,10 +46,10 @@ class GoalController(BatchController):
         self._beat, self._idle = about.beat, network.idle().numpy()
         self._seen_at = np.zeros(core.size)
 
-    def act(self, observations: Floats, fresh: Mask) -> Floats:
+    def act(self, observations: Singles, fresh: Mask) -> Singles:
         return self.plan(observations, fresh)[:, 0]
 
-    def plan(self, observations: Floats, fresh: Mask) -> Floats:
+    def plan(self, observations: Singles, fresh: Mask) -> Singles:
         core, held = self._core, self._core.step_samples
         observation, queued, wanted, timing, state, commands, next_state = (
             self._runner.arrays.values()
@@ -72,21 +72,21 @@ class GoalController(BatchController):
 
 @kernel
 def _pack(
-    observations: Floats,
+    observations: Singles,
     fresh: Mask,
     observed_at: Samples,
     lands_at: Samples,
-    commands: Floats,
-    reference: Floats,
+    commands: Singles,
+    reference: Singles,
     beat: float,
-    idle: Floats,
+    idle: Singles,
     seen_at: NDArray[np.float64],
-    last_state: Floats,
-    observation: Floats,
-    queued: Floats,
-    wanted: Floats,
-    timing: Floats,
-    state: Floats,
+    last_state: Singles,
+    observation: Singles,
+    queued: Singles,
+    wanted: Singles,
+    timing: Singles,
+    state: Singles,
 ) -> None:
     slots, end = queued.shape[1], reference.shape[1] - 1
     for n in range(len(fresh)):

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from flapenv.arrays import Indices, Mask
 from flapenv.compiler.library import fingerprint
 from flapenv.engine.batch import Engine
 from flapenv.engine.ends import End
 from flapenv.engine.fields import Field, Role
-from flapenv.engine.layout import Block, Indices, Mask
+from flapenv.engine.layout import Block
 from flapenv.engine.programs import Programs
 from flapenv.engine.stepper import FINISH, ISSUE, MOVE
 from flapenv.kernels import threads

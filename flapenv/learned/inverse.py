@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from flapenv.control.protocol import BatchController, Floats
-from flapenv.engine.layout import Mask
+from flapenv.arrays import Mask, Singles
+from flapenv.control.protocol import BatchController
 from flapenv.envs.core import Core
 from flapenv.learned.origins import require_same_vehicle, require_start
 from flapenv.learned.smoothing import Smoother
@@ -62,7 +62,7 @@ class InverseController(BatchController):
         self._smoother = Smoother(self.size, checkpoint.horizon, beat, figures)
         self._fed = np.zeros(self.size, int)
 
-    def act(self, observations: Floats, fresh: Mask) -> Floats:
+    def act(self, observations: Singles, fresh: Mask) -> Singles:
         if fresh.any():
             self._fed[fresh] = 0
             first = self._stream.reset(self.flight[:, 0], fresh)
@@ -89,7 +89,7 @@ class InverseController(BatchController):
         self._smoother.add(mask, forecast[..., self._columns], more)
 
 
-def _wanted(checkpoint: Checkpoint, flight: Any, count: int) -> Floats:
+def _wanted(checkpoint: Checkpoint, flight: Any, count: int) -> Singles:
     if hasattr(flight, "data_vars"):
         if missing := [name for name in checkpoint.inputs if name not in flight]:
             raise ValueError(f"the wanted flight has no {', '.join(missing)}")

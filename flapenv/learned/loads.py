@@ -10,12 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flapenv.aero.edition import edition
+from flapenv.arrays import Indices, Mask
 from flapenv.control.flying import STRAYED
 from flapenv.engine import network as native
 from flapenv.engine.batch import Engine
 from flapenv.engine.coupling import Correcting
 from flapenv.engine.fields import Field, Role
-from flapenv.engine.layout import Block, Indices, Mask
+from flapenv.engine.layout import Block
 from flapenv.engine.programs import equations
 from flapenv.engine.sides import other_joints, wing_kinds
 from flapenv.engine.stepper import FINISH, MOVE, Stepper

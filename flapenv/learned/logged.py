@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from flapenv import checks
+from flapenv.arrays import Mask
 from flapenv.compiler.library import fingerprint
 from flapenv.engine.batch import Engine
 from flapenv.engine.ends import End
 from flapenv.engine.fields import BODY_FIELDS, Field, Role
-from flapenv.engine.layout import Mask
 from flapenv.engine.programs import Programs
 from flapenv.engine.stepper import FINISH, MOVE, SENSE
 from flapenv.envs.loop.runner import common_period

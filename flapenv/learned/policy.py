@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from flapenv.control.protocol import BatchController, Floats
-from flapenv.engine.layout import Mask
+from flapenv.arrays import Mask, Singles
+from flapenv.control.protocol import BatchController
 from flapenv.envs.core import Core
 from flapenv.learned.origins import require_same_vehicle
 from surrogates.stepwise.policy import PolicyDescription, PolicyNetwork
@@ -21,7 +21,7 @@ class PolicyController(BatchController):
         self._columns = np.array([self._names.index(n) for n in network.description.observations])
         self._runner = Runner(network, core.size)
 
-    def act(self, observations: Floats, fresh: Mask) -> Floats:
+    def act(self, observations: Singles, fresh: Mask) -> Singles:
         observation, state, action, next_state = self._runner.arrays.values()
         observations.take(self._columns, axis=1, out=observation, mode="clip")
         state[:] = next_state

@@ -11,9 +11,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from flapenv.control.protocol import Floats
+from flapenv.arrays import Mask, Singles
 
-Mask = NDArray[np.bool_]
 # Our choices. The fit keeps 96% of a stroke's second harmonic, 59% of its third, 4% of its fifth.
 REACH, DEGREE = 0.5, 6  # in wingbeats to each side
 
@@ -40,12 +39,12 @@ class Smoother:
         self._shares = 1 / np.arange(self._horizon, 0, -1)[:, None]
         self._rows = np.zeros((count, len(places) + self._horizon - 1, len(servos)))
 
-    def start(self, mask: Mask, forecast: Floats) -> None:
+    def start(self, mask: Mask, forecast: Singles) -> None:
         """Take the (count, horizon, angles) forecast from row 0. Before it, the wings are still."""
         self._rows[mask] = forecast[mask, :1]
         self._rows[mask, -self._horizon :] = forecast[mask, : self._horizon]
 
-    def add(self, mask: Mask, forecast: Floats, new: Mask) -> None:
+    def add(self, mask: Mask, forecast: Singles, new: Mask) -> None:
         """Move on by a row. Where no forecast is `new`, the last plays out, and its end holds."""
         self._rows[mask, :-1] = self._rows[mask, 1:]
         means = self._rows[new, -self._horizon :]

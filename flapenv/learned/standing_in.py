@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from flapenv.arrays import Mask
 from flapenv.engine.batch import Engine
 from flapenv.engine.ends import End
 from flapenv.engine.fields import FIELDS, Role
-from flapenv.engine.layout import Channel, Layout, Mask
+from flapenv.engine.layout import Channel, Layout
 from flapenv.engine.stepper import Stepper
 
 _COMMANDED = ("command", "stroke_phase", "wind")  # the env's own, whatever flies the vehicle

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from flapenv.arrays import Floats
 from flapenv.kernels import noise
 from flapenv.kernels.jit import kernel, pointer
 
-Floats = NDArray[np.float64]
 Seeds = NDArray[np.int64]
 Plan = NDArray[np.int64]  # (draws, 3): the stream, the number and the kind of each
 Size = int | tuple[int, ...]

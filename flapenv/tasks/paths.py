@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from flapenv.engine.layout import Block, Indices
+from flapenv.arrays import Floats, Indices
+from flapenv.engine.layout import Block
 from flapenv.kernels import noise, streams
 from flapenv.kernels.jit import inline, kernel
 from flapenv.tasks import scales
 from flapenv.tasks.base import Goal, Setup
-from flapenv.tasks.chance import Floats, Seeds
+from flapenv.tasks.chance import Seeds
 from flapenv.vehicles.vehicle import Vehicle
 
 Knots = NDArray[np.float64]  # (knots, 7): time, position, velocity

@@ -7,10 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flapenv import checks
+from flapenv.arrays import Indices, Mask
 from flapenv.engine.batch import RESTART, Engine
 from flapenv.engine.ends import End
 from flapenv.engine.fields import BODY_FIELDS, Field, Role
-from flapenv.engine.layout import Block, Indices, Mask
+from flapenv.engine.layout import Block
 from flapenv.engine.memory import Memory
 from flapenv.engine.state import State
 from flapenv.kernels import streams

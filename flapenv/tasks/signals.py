@@ -8,12 +8,13 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from flapenv.engine.layout import Block, Indices
+from flapenv.arrays import Floats, Indices
+from flapenv.engine.layout import Block
 from flapenv.engine.state import State, quaternion
 from flapenv.kernels import noise, streams
 from flapenv.kernels.jit import kernel
 from flapenv.tasks.base import Goal, Named, Task, closeness, earned
-from flapenv.tasks.chance import Floats, Random
+from flapenv.tasks.chance import Random
 from flapenv.vehicles.vehicle import Vehicle
 
 ROWS = 470  # FlapKAD's

@@ -5,18 +5,19 @@ from typing import Any
 
 import numpy as np
 
+from flapenv.arrays import Floats, Indices, Mask
 from flapenv.compiler.library import LANES, fingerprint
 from flapenv.engine import step
 from flapenv.engine.batch import RESTART, Engine
 from flapenv.engine.ends import End
 from flapenv.engine.fields import Field, Role
-from flapenv.engine.layout import Block, Indices, Mask
+from flapenv.engine.layout import Block
 from flapenv.engine.memory import Memory, Script
 from flapenv.engine.programs import Programs
 from flapenv.engine.state import State
 from flapenv.kernels import streams
 from flapenv.tasks.base import Named, Task
-from flapenv.tasks.chance import Floats, Plan, Random, Seeds, fill
+from flapenv.tasks.chance import Plan, Random, Seeds, fill
 from flapenv.tasks.running import AIM, Runner, on_mount
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import brentq
 
+from flapenv.arrays import Floats
 from flapenv.engine.trim import CannotFly, Trim, trim
 from flapenv.engine.trim.beat import BODY
 from flapenv.engine.trim.stability import PARTS
@@ -19,7 +20,6 @@ from flapenv.timing.pilots import make_env, make_pilot
 from flapenv.timing.study import Point
 from flapenv.timing.sweep import Flier
 
-Doubles = NDArray[np.float64]
 NUDGE = 0.005  # in wing lengths, sqrt(wing length / g) and radians
 MEMORY_STEPS = 128  # within which a controller's answer to a nudge must settle
 NEGLIGIBLE = 2e-6  # of an action: a little over single precision
@@ -69,7 +69,7 @@ def linear_margin(flier: Flier, age_ms: float) -> float | None:
     return None
 
 
-def _answers(flier: Flier, flight: Trim, names: tuple[str, ...], dt: float) -> Doubles | None:
+def _answers(flier: Flier, flight: Trim, names: tuple[str, ...], dt: float) -> Floats | None:
     """(steps, actions, body states): how the action changes at each step after a unit nudge."""
     count, model, length = len(names), flight.linear, flight.vehicle.wing.length
     env = make_env(
@@ -106,7 +106,7 @@ def _answers(flier: Flier, flight: Trim, names: tuple[str, ...], dt: float) -> D
 class _ClosedLoop:
     """With a reading every `parts` eighths of a beat, and each command held until the next."""
 
-    def __init__(self, flight: Trim, changes: Doubles, parts: int) -> None:
+    def __init__(self, flight: Trim, changes: Floats, parts: int) -> None:
         self._plant, self._changes, self._parts = flight.periodic, changes, parts
         self._part_s = flight.linear.dt / PARTS
 

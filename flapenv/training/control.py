@@ -12,6 +12,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import flaplog
 from flapenv import checks
+from flapenv.arrays import Singles
 from flapenv.control.flying import fly
 from flapenv.control.protocol import Controller
 from flapenv.envs.core import Core
@@ -25,7 +26,7 @@ from flapenv.vehicles.vehicle import Vehicle
 from flaplog.files import refuse_occupied
 from surrogates.budget import Budget
 from surrogates.checkpoint import parameter_count
-from surrogates.data import Floats, Scaler
+from surrogates.data import Scaler
 from surrogates.stepwise.control import ControlDescription, ControlNetwork
 from surrogates.stepwise.teaching import MEMORY_ROWS, fit_control
 from surrogates.torch_state import torch_state
@@ -136,7 +137,7 @@ def tracking(core: Core, pilot: Controller, seeds: Seeds | None = None) -> dict[
     """How well a controller follows a signal task's references, by default on held-out seeds."""
     task, engine = core.config["id"], core.engine
     names = core.runner.observation_names
-    response, kept = names.index(OBSERVED[task][-1]), list[Floats]()
+    response, kept = names.index(OBSERVED[task][-1]), list[Singles]()
     flights = fly(
         core,
         pilot,
@@ -161,7 +162,7 @@ def tracking(core: Core, pilot: Controller, seeds: Seeds | None = None) -> dict[
     }
 
 
-def _transitions(dataset: xr.Dataset, task: str, vehicle: Vehicle) -> Floats:
+def _transitions(dataset: xr.Dataset, task: str, vehicle: Vehicle) -> Singles:
     """Rows of the first training episodes, as a `Teacher` takes them."""
     lengths = dataset["length"].values * (dataset["split"].values == "train")
     chosen = np.flatnonzero(lengths)

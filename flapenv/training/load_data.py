@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from flapenv.aero.kinematics import Floats, Kinematics, wing_axes
+from flapenv.aero.kinematics import Kinematics, wing_axes
+from flapenv.arrays import Floats
 from flapenv.calibration.stand import Case
 from flapenv.datasets.measured import SIDES, Measured, Measurements
 from flapenv.engine.batch import SAMPLES_PER_BEAT

@@ -8,11 +8,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from flapenv.engine.layout import Mask
+from flapenv.arrays import Indices, Mask, Singles
 from flapenv.make import build
 from flapenv.tasks.signals import ROWS, SignalTask
 from flapenv.vehicles.vehicle import Vehicle
-from surrogates.data import Floats, Indices
 
 _WING = ("flap_left", "twist_left", "flap_left_rate", "twist_left_rate")
 # What a model reads of each env's observation. The last of them is the response.
@@ -38,7 +37,7 @@ LONGEST = 10 * ROWS  # samples in a practice episode: a flight must be one that 
 STEPPED = 4  # one env in so many gets a reference of steps, wider than the task's own
 
 
-def states_of(task: str, channel: Callable[[str], NDArray[Any]]) -> Floats:
+def states_of(task: str, channel: Callable[[str], NDArray[Any]]) -> Singles:
     """(.., state) from logged channels."""
     names = OBSERVED[task] + _HIDDEN[task]
     columns = [sum(map(channel, _SUMS.get(name, [name]))) for name in names]
@@ -78,18 +77,18 @@ class SimulatedPlant:
                 self._reference[n] = self.goal_mean + self.goal_std * levels[changes.cumsum()]
         return mask
 
-    def step(self, commands: Floats) -> Mask:
+    def step(self, commands: Singles) -> Mask:
         self.core.step(commands)
         return ~self.core.ended
 
-    def state(self) -> Floats:
-        states: Floats = np.nan_to_num(states_of(self._task, self.core.engine.get))
+    def state(self) -> Singles:
+        states: Singles = np.nan_to_num(states_of(self._task, self.core.engine.get))
         return states.clip(-1e6, 1e6)
 
     def clock(self) -> Indices:
         return self.core.engine.clock.copy()
 
-    def goal(self, samples: Indices) -> Floats:
+    def goal(self, samples: Indices) -> Singles:
         return np.take_along_axis(
             self._reference, samples.clip(max=self._reference.shape[1] - 1), 1
         )

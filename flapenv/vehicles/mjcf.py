@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.spatial.transform import Rotation
 
+from flapenv.arrays import Floats
 from flapenv.vehicles.placeholder import require_airframe
-from flapenv.vehicles.tree import Floats, Plate, Rigid, Tree
+from flapenv.vehicles.tree import Plate, Rigid, Tree
 from flapenv.vehicles.vehicle import Vehicle
 from flapenv.vehicles.wing import Wing
 

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from flapenv.arrays import Floats
 from flapenv.vehicles.drives import Gearmotor
 from flapenv.vehicles.parts import Joint, Surface
 from flapenv.vehicles.wing import MountedWing
 
-Floats = NDArray[np.float64]
 MAX_LINKS = 64  # with both sides counted, and one for each joint of a wing
 ACTION_MODES = ("angles", "wingbeat")
 COMMAND_UNITS = {"servo": "rad", "motor": "V", "piezo": "V", "crank": "1"}

@@ -236,7 +236,7 @@ class _Unfolding:
             wave, (low, high) = part.stroke, part.joint.range or (0, 0)
             authority = (0, (high - low) / 2 if wave.authority is None else wave.authority, 0)
             nominal = (wave.amplitude, wave.bias, wave.phase)
-            motion = wiring.Motion(_AXES[part.axis], nominal, authority, ("", name, ""), name)
+            motion = wiring.JointStroke(_AXES[part.axis], nominal, authority, ("", name, ""), name)
             table = f"{part.name}.joint"
             self._joints.append(wiring.joint(name, table, index, side, part.joint, motion))
         return index
@@ -249,10 +249,10 @@ class _Unfolding:
         )
         reach = [getattr(stroke.authority, key) for key in STROKE_PARAMETERS]
         actions = [f"{key}_{name}" for key in STROKE_PARAMETERS]
-        flapping = wiring.Motion(
+        flapping = wiring.JointStroke(
             (1, 0, 0), (amplitude, bias, own.phase), (*reach[:2], 0), (*actions[:2], ""), name
         )
-        twisting = wiring.Motion(
+        twisting = wiring.JointStroke(
             (0, -1, 0), (twist, offset, own.phase + lead), reach[2:], actions[2:], f"twist_{name}"
         )
         twist_joint, panels = wing.twist or (wing.flex and wing.flex.joint(0)), wing.panels()

@@ -5,9 +5,10 @@ import math
 from typing import Annotated, Literal, Self
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from pydantic import Field, model_validator
 
+from flapenv.arrays import Floats
 from flapenv.vehicles.parts import Inertia, Joint, Part
 from flapenv.vehicles.schema import (
     Angle,
@@ -22,7 +23,6 @@ from flapenv.vehicles.schema import (
 
 MAX_STATIONS = 100_000
 Stations = Annotated[tuple[Number, ...], Field(min_length=2, max_length=MAX_STATIONS)]
-Floats = NDArray[np.float64]
 OUTLINE = ("span", "leading_edge", "trailing_edge")
 _GAUSS = np.polynomial.legendre.leggauss(8)  # exact to degree 15 between stations
 

@@ -14,7 +14,7 @@ Wired = tuple[JointForm, Hinge]
 _NO_ACTIONS = ("",) * 4
 
 
-class Motion(NamedTuple):
+class JointStroke(NamedTuple):
     """What the stroke asks of a left joint: each sequence is of amplitude, bias and phase."""
 
     axis: tuple[int, int, int]
@@ -24,7 +24,7 @@ class Motion(NamedTuple):
     label: str  # that ends the names of a voltage's actions
 
 
-def joint(name: str, table: str, link: int, side: int, given: Joint, asked: Motion) -> Wired:
+def joint(name: str, table: str, link: int, side: int, given: Joint, asked: JointStroke) -> Wired:
     """`table` is where the file gives the joint."""
     (amplitude, bias, phase), (low, high) = asked.nominal, given.range or (-math.inf, math.inf)
     reach = (bias - abs(amplitude), bias + abs(amplitude))

@@ -4,11 +4,9 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from flapenv.arrays import Floats
 from flapenv.vehicles.wing import Wing
-
-Floats = NDArray[np.float64]
 
 # The fields of a grid point. Those after CORE belong to the panel that has it as its first corner.
 NODE = 0  # a ring's corner: a quarter of the way down its panel's edge, or on the trailing edge

@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from flapenv import checks
 from flapenv.aero.lattice import induction, mesh, regime, roots, sampling
 from flapenv.aero.lattice.wakes import Wakes, surface_sheet, wing_sheet
-from flapenv.aero.protocol import Floats, Loads, Mask, Motion, step_through
+from flapenv.aero.protocol import Loads, Motion, step_through
 from flapenv.aero.sampling import ENOUGH
+from flapenv.arrays import Floats, Mask, Reals
 
 MAX_PANELS = 1024  # on one wing
 MAX_WAKE_ROWS = 8192
@@ -21,7 +22,7 @@ SCHEMES = ("corrected", "ptera")
 _LEVI_CIVITA = np.cross(np.eye(3), np.eye(3)[:, None]).reshape(3, 9)
 
 
-def _crossing(b: Floats) -> Floats:
+def _crossing(b: Reals) -> Reals:
     """The matrices by which a x b = a @ _crossing(b). On a few vectors np.cross is far slower."""
     return (b @ _LEVI_CIVITA).reshape(*b.shape, 3)
 
@@ -123,11 +124,11 @@ class VortexLattice:
         if self._watch:
             self._watch.select(envs)
 
-    def info(self) -> dict[str, Floats]:
+    def info(self) -> dict[str, Reals]:
         """The lattice's least share of the loads in each episode so far: see `regime.Watch`."""
         return {"lattice_share": self._watch.lowest} if self._watch else {}
 
-    def play(self, record: Motion, time: Floats) -> Loads:
+    def play(self, record: Motion, time: Reals) -> Loads:
         """The loads over a prescribed motion, which is checked first and stepped finely enough."""
         time = np.asarray(time, float)
         if self._guarded:
@@ -211,7 +212,7 @@ class VortexLattice:
         self._watch = regime.Watch(motion) if self._guarded and not self._substeps else None
         return Wakes(sheets, roots.pairs(motion), size, free_rows, steady, corrected)
 
-    def _felt_wind(self, motion: Motion, started: Mask) -> Floats:
+    def _felt_wind(self, motion: Motion, started: Mask) -> Reals:
         """The wind, lagged by the time that a gust takes to reach mid-chord.
 
         An env's turbulence is a new value in each sample. Felt over the whole wing at once, its
@@ -225,10 +226,10 @@ class VortexLattice:
         self._wind[motion.active] = felt[motion.active]
         return np.asarray(felt)
 
-    def _follow(self, motion: Motion, started: Mask) -> tuple[mesh.Floats, mesh.Floats]:
+    def _follow(self, motion: Motion, started: Mask) -> tuple[Floats, Floats]:
         """The poses of the wings and the surfaces, and how far the air has drifted past them."""
 
-        def frames(wings: Floats, surfaces: Floats) -> mesh.Floats:
+        def frames(wings: Reals, surfaces: Reals) -> Floats:
             return np.concatenate([wings, surfaces], axis=1, dtype=np.float64)
 
         axes = frames(motion.wing_axes, motion.surface_axes)

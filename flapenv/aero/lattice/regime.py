@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from flapenv.aero.lattice.induction import read
-from flapenv.aero.protocol import Floats, Loads, Mask, Motion
+from flapenv.aero.protocol import Loads, Motion
+from flapenv.arrays import Mask, Reals
 from flapenv.kernels.jit import kernel
 from flapenv.kernels.vectors import apply, cross, dot, mix
 
@@ -27,7 +28,7 @@ def refusal(airspeed: float) -> ValueError:
     )
 
 
-def check_record(record: Motion, time: Floats) -> None:
+def check_record(record: Motion, time: Reals) -> None:
     """Refuse a prescribed motion that is out of reach for more than a moment."""
     weights = np.gradient(time)
     travel = np.average(record.hinge_velocity.mean(axis=1), axis=0, weights=weights)
@@ -58,7 +59,7 @@ class Watch:
         self._samples, self._outside = self._samples[envs], self._outside[envs]
         self.lowest = self.lowest[envs]
 
-    def __call__(self, motion: Motion) -> Floats | None:
+    def __call__(self, motion: Motion) -> Reals | None:
         """The trust in each vehicle's lattice, or None if it is whole in all."""
         flight = motion.body_velocity - motion.wind
         trust = _trust(motion, flight, self._radii)
@@ -77,7 +78,7 @@ class Watch:
         return trust
 
 
-def blend(lattice: Loads, elements: Loads, trust: Floats) -> Loads:
+def blend(lattice: Loads, elements: Loads, trust: Reals) -> Loads:
     """Move each vehicle's loads towards the blade elements' as the trust in it falls."""
     for field in fields(Loads):
         ours, theirs = getattr(lattice, field.name), getattr(elements, field.name)
@@ -86,15 +87,15 @@ def blend(lattice: Loads, elements: Loads, trust: Floats) -> Loads:
     return lattice
 
 
-def _radii(motion: Motion) -> Floats:
+def _radii(motion: Motion) -> Reals:
     return np.array([wing.gyration_radius for wing in motion.wings])
 
 
-def _airspeed(motion: Motion, flight: Floats) -> Floats:
+def _airspeed(motion: Motion, flight: Reals) -> Reals:
     return np.asarray(np.einsum("nwk,nk->nw", motion.wing_axes[:, :, 0], flight).min(axis=1))
 
 
-def _trust(motion: Motion, flight: Floats, radii: Floats) -> Floats:
+def _trust(motion: Motion, flight: Reals, radii: Reals) -> Reals:
     """For each vehicle, from 1 where the lattice holds on every wing to 0 where it does not.
 
     `flight` is the vehicle's velocity through the air.
@@ -107,7 +108,7 @@ def _trust(motion: Motion, flight: Floats, radii: Floats) -> Floats:
 
 
 @kernel
-def _judge(axes: Any, velocity: Any, spin: Any, flight: Any, radii: Floats, found: Floats) -> None:
+def _judge(axes: Any, velocity: Any, spin: Any, flight: Any, radii: Reals, found: Reals) -> None:
     for n in range(len(found)):
         for k in range(len(radii)):
             frame = (read(axes[n, k, 0], 0), read(axes[n, k, 1], 0), read(axes[n, k, 2], 0))

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from flapenv.aero.lattice import mesh
 from flapenv.aero.lattice.induction import FLOW, POSITION, Array, read, write
-from flapenv.aero.protocol import Floats, Motion
+from flapenv.aero.protocol import Motion
+from flapenv.arrays import Reals
 from flapenv.kernels.jit import HALF, ONE, ZERO, f32, inline
 from flapenv.kernels.vectors import Vec, add, dot, mix, scale, sub
 
@@ -47,7 +48,7 @@ def pairs(motion: Motion) -> NDArray[np.int64]:
     return np.array(found, np.int64).reshape(-1, 2)
 
 
-def check_record(record: Motion, time: Floats) -> None:
+def check_record(record: Motion, time: Reals) -> None:
     """Refuse a pair that is mounted across the plane of symmetry."""
     for a, b in pairs(record):
         wing = record.wings[a]

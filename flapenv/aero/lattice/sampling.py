@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from flapenv.aero.protocol import Floats, Motion
+from flapenv.aero.protocol import Motion
 from flapenv.aero.sampling import ENOUGH, finer_times, refuse_coarse, samples_per_beat, spline
+from flapenv.arrays import Reals
 
 DEFAULT = 48  # samples a beat
 
 
-def substeps(record: Motion, time: Floats) -> int:
+def substeps(record: Motion, time: Reals) -> int:
     """How many steps each sample needs."""
     hinges = record.hinge_position / np.array([wing.length for wing in record.wings])[:, None]
     found = samples_per_beat(*(np.asarray(v, float) for v in (record.wing_axes, hinges, time)))
@@ -20,7 +21,7 @@ def substeps(record: Motion, time: Floats) -> int:
     return 1 if found >= ENOUGH else round(DEFAULT / found + 0.4)
 
 
-def even_end(record: Motion, time: Floats) -> Motion:
+def even_end(record: Motion, time: Reals) -> Motion:
     """The motion with its last rates carried on from those before them.
 
     A one-sided difference errs unlike a central one, and the added mass turns the step between
@@ -38,7 +39,7 @@ def even_end(record: Motion, time: Floats) -> Motion:
     return replace(record, **changes)
 
 
-def refine(record: Motion, time: Floats, parts: int) -> tuple[Motion, Floats]:
+def refine(record: Motion, time: Reals, parts: int) -> tuple[Motion, Reals]:
     """The motion with each step cut into equal parts, on splines through the poses."""
     given = time.astype(np.float64)
     fine, through = finer_times(given, parts), functools.partial(spline, given)

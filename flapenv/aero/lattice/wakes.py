@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from flapenv.aero.lattice import induction, mesh, step
 from flapenv.aero.polars import ATTACHED_ZERO_LIFT_DRAG
-from flapenv.aero.protocol import Floats, Mask
+from flapenv.arrays import Mask, Reals
 from flapenv.kernels import threads
 from flapenv.vehicles.parts import Surface
 from flapenv.vehicles.wing import Wing
@@ -112,7 +112,7 @@ class Wakes:
         self.overlap = self.overlap[vehicles]
 
     def advance(
-        self, active: Mask, poses: Floats, drifts: Floats, lefts: Floats, dt: float, workers: int
+        self, active: Mask, poses: Reals, drifts: Reals, lefts: Reals, dt: float, workers: int
     ) -> NDArray[np.float64]:
         """Force and moment per unit density, (vehicles, sheets, 6): see `step.advance`."""
         vehicles = np.flatnonzero(active).astype(np.int64)

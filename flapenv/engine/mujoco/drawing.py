@@ -12,10 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flapenv import checks
+from flapenv.arrays import Reals
 from flapenv.engine.mujoco.world import World
 from flapenv.vehicles.vehicle import Vehicle
 
-Floats = NDArray[np.floating]
 MAX_PIXELS = 4096  # on a side
 ARROW_LENGTH = 0.8  # wing lengths, for a force of the vehicle's weight
 TRAIL_POINTS = 400  # at most
@@ -27,10 +27,10 @@ _NO_OPENGL = (
 
 @dataclass(frozen=True)
 class Pose:
-    qpos: Floats  # position, attitude, the joints' angles, then any joints of the scene
-    forces: Floats | None = None  # (wings, 3), in world axes
-    target: Floats | None = None
-    trail: Floats | None = None  # (points, 3): where it has been, the latest last
+    qpos: Reals  # position, attitude, the joints' angles, then any joints of the scene
+    forces: Reals | None = None  # (wings, 3), in world axes
+    target: Reals | None = None
+    trail: Reals | None = None  # (points, 3): where it has been, the latest last
 
 
 class Painter:
@@ -57,7 +57,7 @@ class Painter:
         mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._context)
 
     def draw(
-        self, pose: Pose, look_at: Floats | None = None, caption: str = ""
+        self, pose: Pose, look_at: Reals | None = None, caption: str = ""
     ) -> NDArray[np.uint8]:
         model, data, length = self._model, self._data, self._vehicle.wing.length
         data.qpos[: len(pose.qpos)] = pose.qpos
@@ -111,7 +111,7 @@ class Painter:
         place = mujoco.MjrRect(left, margin + 4, pixels, 20)
         mujoco.mjr_label(place, font, label, 1, 1, 1, 0, 0, 0, 0, self._context)
 
-    def _add(self, position: Floats, colour: tuple[float, ...]) -> Any:
+    def _add(self, position: Reals, colour: tuple[float, ...]) -> Any:
         geom, size = (
             self._scene.geoms[self._scene.ngeom],
             np.full(3, self._vehicle.wing.length / 15),

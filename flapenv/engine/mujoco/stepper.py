@@ -9,11 +9,11 @@ from typing import Any
 import mujoco
 import mujoco.batch
 import numpy as np
-from numpy.typing import NDArray
 
+from flapenv.arrays import Floats, Indices, Mask
 from flapenv.engine.batch import Engine
 from flapenv.engine.fields import Field, Role
-from flapenv.engine.layout import Block, Indices, Mask
+from flapenv.engine.layout import Block
 from flapenv.engine.memory import Script
 from flapenv.engine.mujoco.world import World
 from flapenv.engine.programs import equations
@@ -21,7 +21,6 @@ from flapenv.engine.stepper import ISSUE, Stepper
 from flapenv.kernels.jit import kernel
 from flapenv.vehicles.mjcf import mass_scale, principal
 
-Floats = NDArray[np.float64]
 SIMULATIONS_PER_THREAD = 16
 LARGEST = 1e9  # MuJoCo resets a simulation, and writes a log file, at ten times this
 

@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flapenv import checks
+from flapenv.arrays import Floats
 from flapenv.engine.fields import INTEGRATED
-from flapenv.engine.trim.beat import PITCH, ROLL, YAW, BeatMap, Course, Floats
+from flapenv.engine.trim.beat import PITCH, ROLL, YAW, BeatMap, Course
 from flapenv.engine.trim.search import MAX_TILT, TOLERANCE, Found, command_limits, search
 from flapenv.engine.trim.stability import Linear, Mode, Periodic, averaged, linearise, modes
 from flapenv.vehicles.files import VehicleLike, load_vehicle

@@ -4,16 +4,16 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
+from flapenv.arrays import Floats
 from flapenv.engine.batch import SAMPLES_PER_BEAT, Engine
 from flapenv.engine.fields import BODY_FIELDS, INTEGRATED, Field, Role
 from flapenv.engine.programs import equations
 from flapenv.engine.stepper import SENSE, integration
-from flapenv.engine.tape import SAMPLE, Plan, Record, Tape
+from flapenv.engine.tape import SAMPLE, Plan, Tape, Trail
 from flapenv.vehicles.vehicle import Vehicle
 
-Floats = NDArray[np.float64]
 # A state is the body's twelve numbers, then the hidden ones: of the free joints and the wakes.
 POSITION, VELOCITY, ROTATION = (slice(k, k + 3) for k in range(0, 9, 3))
 ROLL, PITCH, YAW = range(6, 9)
@@ -138,7 +138,7 @@ class BeatMap:
         values[:, rows("substeps")] = max(nominal, math.ceil(steps / _STRETCH))
         return values
 
-    def _fly(self, values: Floats, samples: int, taken: int | None = None) -> tuple[Floats, Record]:
+    def _fly(self, values: Floats, samples: int, taken: int | None = None) -> tuple[Floats, Trail]:
         substeps = int(values[0, self._engine.rows_of("substeps")[0]])
         if substeps not in self._plans:
             self._engine.define(integrate=integration(substeps))

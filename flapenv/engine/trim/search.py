@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import Bounds, least_squares, lsq_linear, minimize
 
+from flapenv.arrays import Floats
 from flapenv.engine.trim.beat import (
     BODY,
     LONGITUDINAL,
@@ -21,7 +22,6 @@ from flapenv.engine.trim.beat import (
     YAW,
     BeatMap,
     Course,
-    Floats,
 )
 from flapenv.vehicles.tree import Tree, mirror_halves
 

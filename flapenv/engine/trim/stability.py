@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.linalg import eig
 
+from flapenv.arrays import Floats
 from flapenv.engine.batch import SAMPLES_PER_BEAT
-from flapenv.engine.trim.beat import BODY, LONGITUDINAL, POSITION, YAW, BeatMap, Course, Floats
+from flapenv.engine.trim.beat import BODY, LONGITUDINAL, POSITION, YAW, BeatMap, Course
 
 PARTS = 8  # of a beat, at whose starts the flight is linearised
 FAINTEST_MODE = 1e-3  # a smaller multiplier says little of its mode's rate

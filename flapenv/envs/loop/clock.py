@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from flapenv.engine.layout import Block, Indices, Mask
+from flapenv.arrays import Indices, Mask
+from flapenv.engine.layout import Block
 from flapenv.engine.queue import Queue, schedule
 from flapenv.envs.loop.settings import EXPONENTIAL_CUT
 from flapenv.kernels import noise, streams

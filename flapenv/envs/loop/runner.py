@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from flapenv.arrays import Indices, Mask
 from flapenv.engine.batch import Engine
-from flapenv.engine.layout import Block, Indices, Mask
+from flapenv.engine.layout import Block
 from flapenv.envs.loop import clock
 from flapenv.envs.loop.settings import Loop
 

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from flapenv.arrays import Floats
 from flapenv.engine.batch import Engine
-from flapenv.learned.dynamics.mirror import Floats
 from flapenv.learned.dynamics.quantities import Quantities, traits
 from surrogates.stepwise.dynamics import StrideNetwork
 

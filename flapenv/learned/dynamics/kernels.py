@@ -11,10 +11,11 @@ import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
 
+from flapenv.arrays import Indices
 from flapenv.compiler.library import LANES
 from flapenv.engine.dense import GROUP, dense
 from flapenv.engine.lanes import Code, Row, after, any_lane, native, new_list, stack
-from flapenv.engine.layout import Block, Indices, offset
+from flapenv.engine.layout import Block, offset
 from flapenv.engine.wind import move_on
 from flapenv.kernels.jit import HALF, ONE, ZERO, copy_bytes, f32, inline, routine
 from flapenv.kernels.vectors import clip

@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.linalg import block_diag
 
+from flapenv.arrays import Floats
 from flapenv.engine.layout import Layout
 from flapenv.vehicles.tree import mirror_halves
 
-Floats = NDArray[np.float64]
 POLAR, AXIAL = np.diag([1.0, -1.0, 1.0]), np.diag([-1.0, 1.0, -1.0])
 _TURNING = ("rad/s", "N m")  # the units of the vectors that have a sense of rotation
 

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import torch
 
+from flapenv.arrays import Indices, Mask
 from flapenv.engine.batch import Engine
 from flapenv.engine.fields import BODY_FIELDS
-from flapenv.engine.layout import Indices, Mask
 from flapenv.engine.state import axes_of, product, quaternion
 from flapenv.engine.stepper import ISSUE
 from flapenv.learned.standing_in import StandIn, Use

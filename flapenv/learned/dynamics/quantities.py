@@ -13,10 +13,11 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from flapenv.aero.strips import STRIPS
+from flapenv.arrays import Floats
 from flapenv.engine.fields import BODY_FIELDS, FIELDS, INTEGRATED
 from flapenv.engine.layout import Layout
 from flapenv.engine.state import axes_of, product
-from flapenv.learned.dynamics.mirror import AXIAL, POLAR, Floats, halves, mirror_of
+from flapenv.learned.dynamics.mirror import AXIAL, POLAR, halves, mirror_of
 
 Read = Callable[[str], Any]  # a field's numbers, as (n, numbers)
 Columns = list[tuple[Any, Floats]]  # (n, numbers), each with its mirror

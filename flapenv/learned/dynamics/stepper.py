@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 import torch
 
+from flapenv.arrays import Indices
 from flapenv.compiler.library import LANES
 from flapenv.engine.batch import Engine
 from flapenv.engine.dense import GROUP, pack
 from flapenv.engine.fields import FIELDS, Role
-from flapenv.engine.layout import Block, Indices
+from flapenv.engine.layout import Block
 from flapenv.engine.memory import Routine
 from flapenv.engine.stepper import FINISH
 from flapenv.kernels.jit import Compiled
