@@ -22,7 +22,7 @@ from flapenv.envs.core import Core
 from flapenv.envs.options import Randomization, Wind, read_option
 from flapenv.envs.tape import Tape
 from flapenv.kernels import streams
-from flapenv.learned.dynamics.quantities import recorded
+from flapenv.learned.dynamics.quantities import PARTS, recorded
 from flapenv.make import TaskLike, build, task_id
 from flapenv.tasks.chance import Random, Seeds
 from flapenv.tasks.flight import Cruise, Hover, Track
@@ -37,6 +37,7 @@ GAINS = (0.15, 0.5, 1.4, 0.05, 4.0)  # of the classic controller. `evaluate` use
 WEATHERS = {False: (0.0, 1.0, 1.5), True: (0.0, 1.25, 2.5)}  # times the moderate wind
 WIDER = 1.5  # times the moderate randomisation, so that the model has seen beyond it
 DELAY_BEATS = (0, 0, 0, 0, 0.5, 0.5, 1, 2, 4)  # the longest of each kind of loop
+HASTY_EVERY = 4  # one of so many groups changes its action in every part of a model's call
 # Shares of flights: in open loop, flying on after a crash, and starting as the task would.
 UNSTEERED, UNLIMITED, OWN_STARTS = 0.2, 0.12, 0.2
 
@@ -97,7 +98,8 @@ def explore(
     core = build(flown, 1, **keywords)
     tape = _tape(core, lambda _: None)
     attrs = tape.attributes() | {"seed": seed, "config": config.config, "explored": True}
-    fly = functools.partial(_fly, (task, flown), keywords, WEATHERS[wind], size)
+    hasty = engine.sample_rate / max(core.step_samples // PARTS, 1)
+    fly = functools.partial(_fly, (task, flown), keywords, WEATHERS[wind], hasty, size)
     places: dict[str, Any] = {"workers": workers, "scheduler": scheduler, "progress": progress}
     return fill(path, episodes, seed, fly, size, core, tape, attrs, resume=resume, **places)
 
@@ -144,12 +146,15 @@ def _fly(
     tasks: tuple[TaskLike, TaskLike],
     keywords: dict[str, Any],
     weathers: tuple[float, ...],
+    hasty: float,
     size: int,
     batch: range,
 ) -> Flown:
     parts: list[flaplog.Episodes] = []
     for group, members in itertools.groupby(batch, lambda seed: seed // size):
         own = keywords | {"wind": _weather(weathers[group % len(weathers)], keywords["vehicle"])}
+        if group % HASTY_EVERY == 1:
+            own["control_rate"] = hasty
         plan = _Plan(*tasks, own, np.array(list(members)), GAINS[group % len(GAINS)])
         parts += _fly_strokes(plan) if own["action"] == "wingbeat" else _fly_angles(plan)
     return [(part, np.full(len(part), "")) for part in parts]

@@ -1,7 +1,7 @@
 """Train a dynamics model on simulated flights."""
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -33,6 +33,9 @@ LONGEST_STRIDE = 48  # samples
 # What errors cost. Those of the body's motion add up over a flight, and those of the loads do not.
 IMPORTANCE = {"position": 1.5, "attitude": 3, "velocity": 6, "angular_velocity": 6}
 IMPORTANCE |= {"angle": 2, "rate": 2}
+# Errors that count as small if a wingbeat adds them: of the vehicle's speeds, and in radians a
+# wingbeat. We chose them so that the presets' models still end throws in time.
+SPEED_TOLERANCE, SPIN_TOLERANCE = 0.03, 0.12
 
 
 def train_dynamics(
@@ -83,7 +86,8 @@ def train_dynamics(
             label = f"{own.span} sample(s)" if progress else None
             train, val = calls.pop(0).values()
             network, rate = made.network(own.span), learning_rate or RATE
-            spent = fit_stride(network, train, val, _importance(own), budget, rate, label)
+            weights = _by_output(own, IMPORTANCE, 0.5), _tolerance(own, sources[0])
+            spent = fit_stride(network, train, val, *weights, budget, rate, label)
             training.append({"span": own.span, "calls": len(train.age), **spent})
         del train, val
     result = {
@@ -164,6 +168,19 @@ def _step_span(source: Source) -> int:
     return span if 4 <= span <= LONGEST_STRIDE else min(half_beat, LONGEST_STRIDE)
 
 
-def _importance(own: Quantities) -> torch.Tensor:
-    each = np.repeat([IMPORTANCE.get(name, 0.5) for name in own.outputs], own.widths)
+def _by_output(own: Quantities, values: Mapping[str, float], others: float) -> torch.Tensor:
+    each = np.repeat([values.get(name, others) for name in own.outputs], own.widths)
     return torch.from_numpy((np.abs(own.output_halves) * each).max(axis=2)).float()
+
+
+def _tolerance(own: Quantities, source: Source) -> torch.Tensor:
+    vehicle, hertz = source.vehicle, source.vehicle.stroke.frequency
+    speed, beats = (
+        vehicle.stroke.speed + vehicle.tip_speed / 10,
+        own.span * source.sample_period * hertz,
+    )
+    inverses = {
+        "velocity": 1 / (SPEED_TOLERANCE * speed),
+        "angular_velocity": 1 / (SPIN_TOLERANCE * hertz),
+    }
+    return beats / _by_output(own, inverses, 0)

@@ -22,6 +22,9 @@ from surrogates.stepwise.dynamics_fitting import Calls
 # The most that are kept, which bounds the memory: of a stride of one sample, and of several.
 MAX_CALLS, MAX_STEP_CALLS, MAX_DETAILED = 500_000, 400_000, 20_000
 FEWEST_CALLS = 50
+# Our choices: the share of calls that is jolted, and by what share of a joint's usual change in a
+# sample, and of an average's usual lag.
+JOLTED, JOINT_JOLT, AVERAGE_JOLT = 0.3, 0.3, 0.1
 
 
 class Source:
@@ -211,6 +214,8 @@ def _calls(
 
     flights, rows, flat = flights[kept], starts[kept], kept.ravel()
     start = part.at(flights, rows)
+    if span == 1:
+        start, recent = _jolted(own, start, part.at(flights, rows + 1), ahead[flat], recent, random)
     gusts = means @ part.take("wind", flights[:, None], later[flat]) - start("wind")[:, None]
     inputs = own.inputs(start, ahead[flat], gusts, recent)
     period = part.fixed["sample_period"][0, 0]
@@ -230,6 +235,31 @@ def _calls(
         torch.from_numpy(detailed),
         _halves(inside, own.output_halves).unflatten(0, (len(detailed), span)).swapaxes(1, 2),
     )
+
+
+def _jolted(
+    own: Quantities,
+    start: Read,
+    following: Read,
+    ahead: Any,
+    recent: list[Any],
+    random: np.random.Generator,
+) -> tuple[Read, list[Any]]:
+    """Some calls' joints and averages are put a little off.
+
+    In true flights these all but determine each other. A network that has seen nothing else is
+    free to answer its own small errors with larger ones.
+    """
+
+    def jolt(values: Any, others: Any, share: float) -> Any:
+        sizes = share * np.median(abs(others - values), axis=0)
+        chosen = random.random((len(values), 1)) < JOLTED
+        return values + (chosen * sizes * random.normal(size=values.shape)).astype(np.float32)
+
+    joints = {name: jolt(start(name), following(name), JOINT_JOLT) for name in ("angle", "rate")}
+    latest = own.signals(start, ahead)
+    recent = [jolt(averages, latest, AVERAGE_JOLT) for averages in recent]
+    return lambda name: joints[name] if name in joints else start(name), recent
 
 
 def _halves(values: Any, halves: Any) -> Any:

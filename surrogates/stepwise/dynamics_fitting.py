@@ -16,7 +16,8 @@ from surrogates.stepwise.dynamics import SKETCH, WINDOW, StrideNetwork
 BATCH, INSIDE_BATCH = 512, 64
 INSIDE_WEIGHT = 0.3
 KNEE = 0.003  # of an output's spread: larger errors cost in proportion, so crashes do not dominate
-FAMILIAR = 0.95  # the share of held-out calls with a novelty of under 1
+# The share of held-out calls with a novelty of under 1: the first, or more while errors are small.
+FAMILIAR, FEWEST = (0.95, 0.97, 0.98, 0.99, 0.995), 20  # and the calls that it takes to tell
 _PART, _VALIDATED = 1024, 8192  # calls at once outside training, and in each validation
 
 
@@ -59,11 +60,15 @@ def fit_stride(
     train: Calls,
     val: Calls,
     importance: Tensor,
+    tolerance: Tensor,
     budget: Budget,
     rate: float,
     label: str | None,
 ) -> dict[str, Any]:
-    """`importance` (2, outputs) weighs the errors. The calls' inputs are normalised in place."""
+    """`importance` weighs the errors, and `tolerance` tells which are small. Both are (2, outputs).
+
+    The calls' inputs are normalised in place.
+    """
     _calibrate(network, train.inputs)
     for calls in (train, val):
         calls.inputs.sub_(network.mean[:, 0]).div_(network.scale[:, 0])
@@ -117,8 +122,21 @@ def fit_stride(
         network.head[:] = heads[..., network.stride.pose :]
         _reduce(network, heads[..., : network.stride.pose], found * trust[:, None])
         network.sketch[:] = _whitening(found)
-        network.sketch /= network.novelty(judged(val, held_out)[0]).quantile(FAMILIAR).sqrt()
+        found = judged(val, held_out)[0]
+        misses = (found @ heads[:, :, -1] - _of(val.ends, held_out)) / tolerance[:, None]
+        network.sketch /= edge_of_range(network.novelty(found), misses.norm(dim=(0, 2))).sqrt()
     return result
+
+
+def edge_of_range(novelty: Tensor, misses: Tensor) -> Tensor:
+    """The novelty up to which most held-out calls miss by under 1."""
+    edge, *wider = novelty.quantile(torch.tensor(FAMILIAR))
+    for level in wider:
+        gained = misses[(novelty > edge) & (novelty <= level)]
+        if len(gained) < FEWEST or not gained.median() < 1:
+            break
+        edge = level
+    return edge
 
 
 def features(network: StrideNetwork, calls: Calls, chosen: Tensor) -> Tensor:

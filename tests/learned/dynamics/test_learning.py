@@ -15,7 +15,7 @@ from flapenv.evaluation.feedback import judge
 from flapenv.learned.dynamics.quantities import Quantities, Told, recorded
 from flapenv.learned.shipped import MODELS
 from flapenv.training.dynamics_data import Source, read_calls
-from surrogates.stepwise.dynamics_fitting import features
+from surrogates.stepwise.dynamics_fitting import edge_of_range, features
 
 
 @pytest.fixture(scope="module")
@@ -30,12 +30,35 @@ def test_exploring_holds_crashes_delays_and_gusts_and_depends_on_the_seed_alone(
     assert {"time_limit", "tilt_limit"} <= set(flights.end_reason.values)
     changes = np.diff(flights.action.values[:40], axis=1).any(axis=2)
     assert len(set(np.nonzero(changes)[1] % 24)) == 24
+    hasty = np.diff(flights.action.values[128:, 1:97], axis=1).any(axis=2).sum(axis=1)
+    assert np.median(hasty) > 2 * np.median(changes[:, 1:96].sum(axis=1))
     gusty = flights.wind_x.std("step").values > 0
     assert gusty.any() and not gusty.all()
     flapenv.explore(tmp_path / "few.zarr", "cruise", 3, randomize={"mass": 0.2})
     np.testing.assert_array_equal(
         flaplog.open(tmp_path / "few.zarr").flap_left, flights.flap_left[:3]
     )
+
+
+def test_a_models_range_reaches_as_far_as_its_errors_stay_small():
+    novelty = torch.linspace(0, 1, 10_001)
+    edges = [edge_of_range(novelty, novelty / limit).item() for limit in (0.5, 0.979, 2)]
+    assert edges == pytest.approx([0.95, 0.98, 0.995])
+    assert edge_of_range(novelty[::100], 0 * novelty[::100]) == pytest.approx(0.95)  # too few
+
+
+def test_a_jolted_call_still_ends_where_the_flight_did(data, monkeypatch):
+    source = Source(data)
+    own = Quantities(source.engine.layout, 1, Told((), False, False), False)
+    monkeypatch.setattr("flapenv.training.dynamics_data.MAX_CALLS", 5000)
+    jolted = read_calls([source], [own], False, 0)[0]["train"]
+    monkeypatch.setattr("flapenv.training.dynamics_data.JOINT_JOLT", 0)
+    plain = read_calls([source], [own], False, 0)[0]["train"]
+    # The first joint's angle follows the spare column, the velocity and the spin.
+    jolt, answer = (jolted.inputs - plain.inputs)[:, 0, 7], (jolted.ends - plain.ends)[:, 0]
+    column = own.output_halves[0, :, sum(own.widths[: own.outputs.index("angle")])].argmax()
+    assert 0.2 < (jolt != 0).float().mean() < 0.4
+    torch.testing.assert_close(answer[:, column], -jolt, atol=1e-6, rtol=0)
 
 
 def test_a_barely_trained_model_says_that_it_is_not_faithful(data, tmp_path, capsys):
