@@ -136,7 +136,7 @@ def edge_of_range(novelty: Tensor, misses: Tensor) -> Tensor:
         if len(gained) < FEWEST or not gained.median() < 1:
             break
         edge = level
-    return edge
+    return torch.as_tensor(edge)
 
 
 def features(network: StrideNetwork, calls: Calls, chosen: Tensor) -> Tensor:
