@@ -87,9 +87,9 @@ class Regulator:
         self._check_authority()
 
     def _feedback(self, gain: float) -> Floats:
-        a, b, effort = (1 - _LEAK) * self._a, self._b, self._effort / gain**2
-        try:
-            cost = solve_discrete_are(a, b, self._errors, effort)
+        a, b, effort = (1 - _LEAK) * self._a, self._b, self._effort
+        try:  # the solver fails at small gains if the effort is scaled instead
+            cost = solve_discrete_are(a, b, gain**2 * self._errors, effort)
         except (np.linalg.LinAlgError, ValueError):
             raise self.refusal("its actions cannot control all of its motions") from None
         return np.asarray(np.linalg.solve(effort + b.T @ cost @ b, b.T @ cost @ a) / self._unit)

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 import flapenv
+from flapenv.control.regulator import regulators
 
 
 def fly(task, vehicle, share=1.0, **keywords):
@@ -116,3 +117,10 @@ def test_refusals():
         flapenv.controller("pid", gym.make("FlapHover-v0"))
     with pytest.raises(ValueError, match="was made for 1 env"):
         flapenv.controller("classic", gym.make("FlapHover-v0"))(np.zeros(9))
+
+
+def test_a_regulator_is_found_for_any_gain(examples):
+    flight = flapenv.trim(examples / "my_robot.toml")
+    regulator = regulators(flight, list(range(12)))[0]
+    sizes = [abs(regulator.design(gain, 0.5).gain).sum() for gain in np.geomspace(1e-5, 1e3, 33)]
+    assert sizes[-1] > 10 * sizes[0] > 0
