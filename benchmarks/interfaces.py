@@ -5,6 +5,7 @@ Each figure is simulated seconds per wall second, over those of `mujoco.batch` a
 
 import itertools
 import tempfile
+import time
 from pathlib import Path
 
 import gymnasium as gym
@@ -56,6 +57,16 @@ def ways(count, paths):
     yield "forward model", "ornithopter", env, lambda: env.step(actions)
 
 
+def seconds_until_stored(env, step, budget=6.0):
+    """A step's share of a long run and its close, since another thread writes the episodes."""
+    began, count = time.perf_counter(), 0
+    while time.perf_counter() - began < budget:
+        step()
+        count += 1
+    env.close()
+    return (time.perf_counter() - began) / count
+
+
 def measure():
     figures = {}
     with tempfile.TemporaryDirectory() as folder:
@@ -63,7 +74,9 @@ def measure():
         for count in (1, 64, 4096):
             peers = {v: mujoco_rate(v, count, min(THREADS, count)) for v in (ROBOT, "ornithopter")}
             for name, vehicle, env, step in ways(count, paths):
-                rate = count * env.unwrapped.dt / seconds_per_call(step)
+                recording = name.startswith("recording")
+                seconds = seconds_until_stored(env, step) if recording else seconds_per_call(step)
+                rate = count * env.unwrapped.dt / seconds
                 figures[f"{name} x{count} over mujoco"] = rate / peers[vehicle]
                 env.close()
     return dict(sorted(figures.items(), key=lambda figure: figure[1]))  # the worst first
@@ -71,4 +84,4 @@ def measure():
 
 if __name__ == "__main__":
     for name, value in measure().items():
-        print(f"{name:<48}{value:.3g}")
+        print(f"{name:<50}{value:.3g}")
