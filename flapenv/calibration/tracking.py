@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.spatial.transform import Rotation
 
 from flapenv.arrays import Floats
 from flapenv.calibration.unknowns import Trial
@@ -19,10 +20,7 @@ POSITION, ROTATION = (
 def turn_between(first: Floats, second: Floats) -> Floats:
     """(n, 3): the rotation vector from one attitude to another, in the axes of the first."""
     turn = product(first * [1, -1, -1, -1], second)
-    sine = np.linalg.norm(turn[:, 1:], axis=1, keepdims=True) + 1e-30
-    return np.asarray(
-        np.copysign(2 * np.arctan2(sine, abs(turn[:, :1])), turn[:, :1]) / sine * turn[:, 1:]
-    )
+    return np.asarray(Rotation.from_quat(turn, scalar_first=True).as_rotvec())
 
 
 class Tracker:
