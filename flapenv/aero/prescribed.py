@@ -14,6 +14,7 @@ from flapenv.aero.polars import Polar, make_polar
 from flapenv.aero.rig import Mounted, Rig
 from flapenv.aero.strips import cut, root_gain
 from flapenv.aero.wing_flow import (
+    CentralFlow,
     MovingWing,
     Panel,
     Strip,
@@ -47,10 +48,15 @@ class Followed(NamedTuple):
 
 
 def blade_elements(
-    rig: Rig, density: float, viscosity: float, gust: Floats | None = None
+    rig: Rig,
+    density: float,
+    viscosity: float,
+    gust: Floats | None = None,
+    lead_in: Sequence[slice] = (),
 ) -> RigLoads:
-    """The loads on a rig that starts with no wake.
+    """The loads on a rig that starts with no wake, or with the wake of a `lead_in`.
 
+    That lists the stretches of its own samples through which the rig has moved before the first.
     `gust` is a part of the wind whose changes the added mass is not to feel, as in the engines.
     """
     time = rig.wings[0].motion.time
@@ -59,6 +65,9 @@ def blade_elements(
     loads = [[np.zeros((len(time), 4, 3)) for _ in parts] for parts in wings]
     air_at_plates = np.zeros((len(rig.plates), len(time), 3))
     wakes = None
+    for piece in lead_in:
+        moving = [moving_wing(rig, *each, piece) for each in zip(wings, polars, strict=True)]
+        wakes = _follow_wakes(moving, time[piece], FITTED, wakes)[1]
     # Each piece begins on the last sample of the one before.
     for first in range(0, len(time) - 1, _PIECE):
         piece = slice(first, first + _PIECE + 1)
@@ -112,16 +121,22 @@ def follow(
     wings: Sequence[MovingWing], time: Floats, fit: Constants, earlier: list[Wake] | None = None
 ) -> Followed:
     """Follow wings through time, from rest or from the ends of some `earlier` wakes."""
-    flows = [central_flow(wing, fit) for wing in wings]
-    starts: Sequence[Wake | None] = earlier or [None for _ in wings]
-    all_three = zip(wings, flows, starts, strict=True)
-    wakes = [lags.follow_wake(wing, flow, time, fit, start) for wing, flow, start in all_three]
+    flows, wakes = _follow_wakes(wings, time, fit, earlier)
     sources = [downwash.source(*each, fit) for each in zip(wings, flows, wakes, strict=True)]
     terms = []
     for k, (wing, flow, wake) in enumerate(zip(wings, flows, wakes, strict=True)):
         air = downwash.at_wing(k, sources)
         terms.append([element.loads(wing, panel, flow, wake, air, fit) for panel in wing.panels])
     return Followed(terms, sources, wakes)
+
+
+def _follow_wakes(
+    wings: Sequence[MovingWing], time: Floats, fit: Constants, earlier: list[Wake] | None
+) -> tuple[list[CentralFlow], list[Wake]]:
+    flows = [central_flow(wing, fit) for wing in wings]
+    starts: Sequence[Wake | None] = earlier or [None for _ in wings]
+    all_three = zip(wings, flows, starts, strict=True)
+    return flows, [lags.follow_wake(wing, flow, time, fit, each) for wing, flow, each in all_three]
 
 
 def _sum_strips(strips: Strip, terms: element.Terms, rows: Floats) -> None:

@@ -30,8 +30,12 @@ def in_scratch(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def rig(vehicle, rng, rows=300, beat=100, twisting=1.0):
-    """A run of a mounted pair of wings with the TRUE coefficients, as columns of a lab's file."""
+def rig(vehicle, rng, rows=300, beat=100, twisting=1.0, before=0):
+    """A run of a mounted pair of wings with the TRUE coefficients, as columns of a lab's file.
+
+    The wings have flapped for so many rows `before` it.
+    """
+    rows += before
     time = np.arange(rows) / (beat * vehicle.stroke.frequency)
     phase = 2 * np.pi * np.arange(rows) / beat * rng.uniform(0.8, 1.2) + rng.uniform(0, 6)
     twist = rng.uniform(-0.3, 0.3) + rng.uniform(0.4, 0.9) * np.sin(phase + rng.uniform(0, 3))
@@ -55,7 +59,7 @@ def rig(vehicle, rng, rows=300, beat=100, twisting=1.0):
     for name, axis in (("chord", chord), ("span", span), ("normal", np.cross(chord, span))):
         values[f"force_left_{name}"] = (force * axis).sum(axis=1)
         values[f"moment_left_{name}"] = (moment * axis).sum(axis=1)
-    return columns, values
+    return [{name: each[before:] for name, each in part.items()} for part in (columns, values)]
 
 
 def measure(vehicle, names, runs=12, noise=0.05, jitter=0.0, change=None, mapping=None, **options):
@@ -94,6 +98,13 @@ def test_known_coefficients_come_back_from_noisy_loads(vehicle, names):
         name="ornithopter-calibrated", wing={"coefficients": result["coefficients"]}
     )
     assert flapenv.load_vehicle("new.toml") == fitted
+
+
+@pytest.mark.parametrize(("rows", "before"), [(130, 4000), (300, 4000), (300, 0)])
+def test_a_short_episode_gives_the_lift_whether_or_not_its_wake_has_built(rows, before):
+    data = measure(HOVERER, FORCES, runs=6, noise=0.02, rows=rows, before=before)
+    found = flapenv.calibrate(data, "new.toml", HOVERER)["coefficients"]
+    assert [found["lift"], found["drag"]] == pytest.approx([TRUE["lift"], TRUE["drag"]], rel=0.01)
 
 
 def test_noisy_angles_do_not_shrink_the_added_mass():

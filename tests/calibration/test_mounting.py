@@ -9,7 +9,7 @@ import pytest
 import flapenv
 import flaplog
 from flapenv.calibration.cell import reaction
-from flapenv.calibration.stand import StandEpisode
+from flapenv.calibration.stand_episode import StandEpisode
 from flapenv.datasets.measured import Measurements
 from flapenv.design.families import vehicle_family
 from flapenv.kinds.loads import laboratory, recordings

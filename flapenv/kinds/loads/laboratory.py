@@ -12,7 +12,7 @@ import numpy as np
 
 from flapenv.aero.kinematics import Kinematics, derivative
 from flapenv.arrays import Floats
-from flapenv.calibration.stand import StandEpisode
+from flapenv.calibration.stand_episode import StandEpisode
 from flapenv.datasets.measured import Measured, Measurements
 from flapenv.kinds.loads.recordings import MIN_ROWS, resampled
 from flapenv.vehicles.vehicle import Vehicle
