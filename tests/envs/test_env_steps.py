@@ -46,6 +46,22 @@ def test_they_are_what_the_env_returned_and_minari_flies_them_again(loop, tmp_pa
     np.testing.assert_array_equal(again[0], stored.observations)
 
 
+def test_a_minari_dataset_shows_only_once_it_is_whole(tmp_path, monkeypatch):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "minari"))
+    flapenv.collect(tmp_path / "d.zarr", 3, controller="classic", duration=0.05)
+    episodes, seen = list(flaplog.env_steps(tmp_path / "d.zarr")), []
+
+    def watched(*_):
+        for episode in episodes:
+            yield episode
+            seen.extend(minari.list_local_datasets())  # what a kill would leave
+
+    monkeypatch.setattr(flaplog, "env_steps", watched)
+    assert flapenv.export_minari(tmp_path / "d.zarr", "flap/hover-v0")["episodes"] == 3
+    assert not seen
+    assert list(minari.list_local_datasets()) == ["flap/hover-v0"]
+
+
 def test_a_recording_without_observations_or_a_wrong_id_is_refused(tmp_path, monkeypatch):
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "minari"))
     flapenv.collect(tmp_path / "d.zarr", 1)
