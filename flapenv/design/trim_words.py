@@ -68,7 +68,9 @@ def _power(result: dict[str, Any]) -> str:
 
 
 def _torques(result: dict[str, Any]) -> str:
-    torques = ", ".join(f"{name} {torque:.3g}" for name, torque in result["peak_torque"].items())
+    peaks = result["peak_torque"]
+    noise = 1e-9 * max(peaks.values(), default=0)  # on a joint that symmetry leaves unloaded
+    torques = ", ".join(f"{name} {peak * (peak > noise):.3g}" for name, peak in peaks.items())
     return f"Peak torque: {torques} N m."
 
 
@@ -91,7 +93,7 @@ def stroke_lines(result: dict[str, Any]) -> list[str]:
     lines = []
     for name, value in stroke.items():
         factor, unit = SHOWN_UNITS[result["stroke_units"].get(name, "rad")]
-        lines.append(f"  {name:<26}{factor * value:7.2f} {unit}")
+        lines.append(f"  {name:<26}{factor * value:z7.2f} {unit}")
     return lines
 
 
