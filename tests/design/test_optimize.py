@@ -10,7 +10,6 @@ from flapenv.cli.main import main
 from flapenv.design.families import StrokeFamily, butterfly_family, vehicle_family
 from flapenv.design.optimize import optimize
 from flapenv.design.optimize_command import describe
-from flapenv.workflows import benchmark, inspect, optimize_studies
 from surrogates.wingbeat import WingbeatModel
 from surrogates.wingbeat_cycles import read_cycles
 
@@ -191,11 +190,6 @@ def test_workers_fly_the_same_strokes_in_the_flow_solver(tmp_path, capsys):
 def test_bad_requests_name_their_cause_and_leave_nothing(words, message, tmp_path, capsys):
     code, _, error = command(capsys, *words.split(), "--out", tmp_path / "out")
     assert code == 1 and message in error and not (tmp_path / "out").exists()
-
-
-def test_the_names_that_released_manuals_gave_still_import():
-    assert callable(benchmark.benchmark) and callable(inspect.inspect)
-    assert optimize_studies.Study is StrokeFamily
 
 
 @pytest.mark.slow

@@ -1,3 +1,0 @@
-from flapenv.training.benchmark import benchmark
-
-__all__ = ["benchmark"]

@@ -1,3 +1,0 @@
-from flapenv.datasets.inspect import inspect
-
-__all__ = ["inspect"]

@@ -1,3 +1,0 @@
-from flapenv.design.families import StrokeFamily as Study
-
-__all__ = ["Study"]
