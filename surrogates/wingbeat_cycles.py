@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from scipy.interpolate import CubicSpline
 
 from flaplog.headers import Quantity, Vocabulary
-from flaplog.tables import Table, read_table
+from flaplog.tables import Table
+from flaplog.text_tables import read_table
 from flaplog.units import words
 
 Floats = NDArray[np.float64]

@@ -13,7 +13,9 @@ from flapenv.aero.kinematics import MAX_SAMPLES, Kinematics
 from flapenv.aero.wing_flow import Wake
 from flapenv.arrays import Floats
 from flapenv.vehicles.parts import Surface
-from flapenv.vehicles.tree import Topology, Tree, WingForm, turn
+from flapenv.vehicles.rotations import turn
+from flapenv.vehicles.topology import Topology, WingForm
+from flapenv.vehicles.tree import Tree
 from flapenv.vehicles.vehicle import Vehicle
 from flapenv.vehicles.wing import Wing
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from flapenv.arrays import Floats
-from flapenv.vehicles.tree import skew
+from flapenv.vehicles.rotations import skew
 
 PARALLEL = 0.5  # the sine of the angle under which two axes have no useful crossing
 BROADEST = 0.6  # the least ratio of a twisting wing's length to its chord

@@ -15,7 +15,7 @@ from flapenv.cad.documents import LOOP_ADVICE, read_spec
 from flapenv.cad.shapes import Shapes
 from flapenv.vehicles.mjcf import SMALLEST_INERTIA
 from flapenv.vehicles.plausibility import GRAVITY
-from flapenv.vehicles.tree import MAX_LINKS
+from flapenv.vehicles.topology import MAX_LINKS
 
 LONGEST_WING = 2.0  # m: a longer one is more likely in another unit
 _NEXT_TO_NOTHING = 2e-15  # kg or kg m²: just over the least that MuJoCo lets a moving body have

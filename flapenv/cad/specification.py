@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 
 from flapenv.arrays import Floats
+from flapenv.vehicles.hinge import Hinge
 from flapenv.vehicles.tables import VehicleTables
-from flapenv.vehicles.tree import Hinge, JointForm, Tree
+from flapenv.vehicles.topology import JointForm
+from flapenv.vehicles.tree import Tree
 from flapenv.vehicles.unfolding import unfold
 
 SAMPLES = 48  # of a beat

@@ -15,7 +15,8 @@ from flaplog.headers import Named, Quantity, Vocabulary
 from flaplog.importing import workbooks
 from flaplog.importing.columns import listing, locate
 from flaplog.importing.mapping import FileOptions
-from flaplog.tables import Table, read_table
+from flaplog.tables import Table
+from flaplog.text_tables import read_table
 
 MIN_ROWS, MAX_ROWS = 3, 1000
 _SUPPLIES = ("battery voltage", "input voltage", "supply", "battery", "vbat")

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from flapenv.arrays import Floats
 from flapenv.kernels import streams
-from flapenv.vehicles.tree import mirror_halves
+from flapenv.vehicles.topology import mirror_halves
 from flapenv.vehicles.vehicle import Vehicle
 
 KINDS = ("steady", "chirp", "changes")

@@ -29,7 +29,7 @@ from flapenv.engine.schedule import (
 from flapenv.engine.stiffness import MAX_SUBSTEPS, Stiffen, choose_substeps
 from flapenv.kernels import threads
 from flapenv.vehicles.placeholder import Placeholder
-from flapenv.vehicles.tree import ACTION_MODES
+from flapenv.vehicles.topology import ACTION_MODES
 from flapenv.vehicles.vehicle import Vehicle
 
 T = TypeVar("T")

@@ -19,7 +19,7 @@ from flapenv.aero.rig import whole_wings
 from flapenv.arrays import Indices
 from flapenv.compiler.library import LANES
 from flapenv.engine.fields import ALL_FIELDS, Field, Role
-from flapenv.vehicles.tree import ACTION_MODES, COMMAND_UNITS, Topology
+from flapenv.vehicles.topology import ACTION_MODES, COMMAND_UNITS, Topology
 
 Block = NDArray[np.float32]
 

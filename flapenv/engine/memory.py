@@ -19,7 +19,7 @@ from flapenv.engine.schedule import IfFlagged, IfRunning, Repeat, Schedule, Stag
 from flapenv.engine.state import State
 from flapenv.kernels import threads
 from flapenv.kernels.jit import Compiled
-from flapenv.vehicles.tree import Topology
+from flapenv.vehicles.topology import Topology
 
 BLOCK_SAMPLES_PER_THREAD = 64  # with less work than this, waking a thread costs more than it saves
 NO_ACTIONS = np.zeros((0, 0), np.float32)

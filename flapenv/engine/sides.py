@@ -1,6 +1,6 @@
 """A vehicle as a load model sees it: two sides, of which the right is given as its mirror image."""
 
-from flapenv.vehicles.tree import Topology
+from flapenv.vehicles.topology import Topology
 
 
 def wing_kinds(topology: Topology) -> tuple[tuple[int, int], ...]:

@@ -9,7 +9,7 @@ from gymnasium.vector import VectorActionWrapper, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from flapenv.envs.common import core_of
-from flapenv.vehicles.tree import mirror_halves
+from flapenv.vehicles.topology import mirror_halves
 
 
 def MirroredActions(env: Any) -> Any:

@@ -14,7 +14,7 @@ from flapenv.tasks.attitude import Attitude
 from flapenv.tasks.flight import Flight
 from flapenv.tasks.signals import SignalTask
 from flapenv.tasks.traceable import is_traceable
-from flapenv.vehicles.tree import mirror_halves
+from flapenv.vehicles.topology import mirror_halves
 from surrogates.stepwise.policy import PolicyDescription
 
 ERROR_MEMORY_BEATS = 20

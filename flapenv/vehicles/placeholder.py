@@ -7,7 +7,7 @@ from pydantic import Field, model_serializer, model_validator
 
 from flapenv.vehicles.schema import NonNegative, Settings
 from flapenv.vehicles.tables import VehicleTables
-from flapenv.vehicles.tree import MAX_LINKS
+from flapenv.vehicles.topology import MAX_LINKS
 from flapenv.vehicles.vehicle import Vehicle
 
 # Logs show neither, so these are our choice. They scale only a task's limits and rewards, and the

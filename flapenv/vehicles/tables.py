@@ -16,7 +16,7 @@ from flapenv.vehicles.schema import (
     Settings,
     unless_given,
 )
-from flapenv.vehicles.tree import MAX_LINKS
+from flapenv.vehicles.topology import MAX_LINKS
 from flapenv.vehicles.wing import MountedWing
 
 MAX_SURFACES = 16

@@ -1,30 +1,21 @@
-"""From the parts in a vehicle file to its tree. Whatever is no tree is refused here, by name."""
+"""From the parts in a vehicle file to its tree, with both sides spelled out."""
 
 import dataclasses
 import functools
 import math
-from collections import Counter
 
 import numpy as np
 
 from flapenv.vehicles import inputs, wiring
 from flapenv.vehicles.drives import ServoDrive
 from flapenv.vehicles.feasibility import check_drives, check_inertia
+from flapenv.vehicles.names import Part, check_names, check_parents, key_of
 from flapenv.vehicles.parts import Crank, Joint, Link, Surface, tensor
-from flapenv.vehicles.schema import labels
+from flapenv.vehicles.rotations import turn
+from flapenv.vehicles.symmetry import is_symmetric, mirrored_link, mirrored_surface
 from flapenv.vehicles.tables import VehicleTables
-from flapenv.vehicles.tree import (
-    ACTION_MODES,
-    MAX_LINKS,
-    Blade,
-    LinkForm,
-    Plate,
-    Rigid,
-    Topology,
-    Tree,
-    WingForm,
-    turn,
-)
+from flapenv.vehicles.topology import MAX_LINKS, LinkForm, Topology, WingForm
+from flapenv.vehicles.tree import Blade, Plate, Rigid, Tree
 from flapenv.vehicles.wing import MountedWing, WingStroke
 
 STROKE_PARAMETERS = ("amplitude", "bias", "twist_amplitude", "twist_offset", "twist_phase")
@@ -32,14 +23,13 @@ _SIDES = {"both": (1, -1), "left": (1,), "right": (-1,)}
 _SUFFIX = {1: "left", -1: "right", 0: None}
 _AXES = {"x": (1, 0, 0), "y": (0, 1, 0), "z": (0, 0, 1)}
 _NOTHING = Rigid(np.zeros(3), np.eye(3), 0.0, np.zeros(3), np.zeros((3, 3)), None, np.zeros(3))
-_Part = MountedWing | Link | Crank
 _Place = tuple[int, int]  # a link's part, and its count among that part's links
 
 
 @functools.lru_cache(maxsize=256)
 def unfold(vehicle: VehicleTables) -> Tree:
-    others: list[_Part] = [*vehicle.wings, *vehicle.links, *vehicle.cranks]
-    _check_parents([vehicle.wing.model_copy(update={"name": None}), *others], vehicle.surfaces)
+    others: list[Part] = [*vehicle.wings, *vehicle.links, *vehicle.cranks]
+    check_parents([vehicle.wing.model_copy(update={"name": None}), *others], vehicle.surfaces)
     parts = [_main_wing(vehicle), *others]
     tree = _Unfolding(vehicle, parts).tree()
     if vehicle.links or vehicle.wings:  # a wing alone always has inertia
@@ -80,51 +70,14 @@ def _is_still(vehicle: VehicleTables) -> bool:
     return (vehicle.stroke.amplitude if own is None else own) == 0
 
 
-def _key(part: _Part) -> str:
-    return part.name or "wing"
-
-
-def _check_parents(parts: list[_Part], surfaces: tuple[Surface, ...]) -> None:
-    if "body" in map(_key, parts):
-        raise ValueError('no part may be named "body"')
-    names = ["body", *dict.fromkeys(map(_key, parts))]
-    children = [(_key(part), part.parent) for part in parts]
-    for child, parent in [*children, *(("a surface", part.parent) for part in surfaces)]:
-        if parent not in names:
-            raise ValueError(
-                f"{child} has the unknown parent {parent!r}: choose from {', '.join(names)}"
-            )
-    while leaves := [pair for pair in children if pair[0] not in {up for _, up in children}]:
-        children = [pair for pair in children if pair not in leaves]
-    if children:
-        loop = ", ".join(f"{child} hangs from {parent}" for child, parent in children)
-        raise ValueError(f"the parts form a loop, and a vehicle must be a tree: {loop}")
-
-
 def _named(*words: str | None) -> str:
     return "_".join(filter(None, words))
-
-
-def _mirrored(link: Rigid, side: int) -> Rigid:
-    if side >= 0:
-        return link
-    flip = np.array([1, -1, 1])
-    both = np.outer(flip, flip)
-    return Rigid(
-        link.position * flip,
-        link.rotation * both,
-        link.mass,
-        link.centre * flip,
-        link.inertia * both,
-        link.volume,
-        link.volume_centre * flip,
-    )
 
 
 class _Unfolding:
     """A walk through the parts, depth first and each left limb before its mirror image."""
 
-    def __init__(self, vehicle: VehicleTables, parts: list[_Part]) -> None:
+    def __init__(self, vehicle: VehicleTables, parts: list[Part]) -> None:
         self._vehicle = vehicle
         self._parts = parts
         body = vehicle.body
@@ -142,13 +95,14 @@ class _Unfolding:
     def tree(self) -> Tree:
         for k, part in enumerate(self._parts):
             if k not in self._hung:
-                raise ValueError(f"{_key(part)} is on a side where {part.parent} is not")
+                raise ValueError(f"{key_of(part)} is on a side where {part.parent} is not")
         twins = [
             self._places.index((part, -side)) if (part, -side) in self._places else k
             for k, (part, side) in enumerate(self._places)
         ]
         wings = sorted(self._wings, key=lambda entry: entry[0])
-        self._joints = wiring.connected(self._joints, [side for _, side in self._places])
+        sides = [side for _, side in self._places]
+        self._joints = wiring.connected(self._joints, sides)
         topology = Topology(
             tuple(link._replace(twin=twins[k]) for k, (link, _) in enumerate(self._links)),
             tuple(joint for joint, _ in self._joints),
@@ -158,88 +112,19 @@ class _Unfolding:
             self._vehicle.air.liquid or any(link.volume is not None for _, link in self._links),
             fixed_frequency=not self._vehicle.stroke.authority.frequency,
         )
-        self._check_names(topology)
+        check_names(self._vehicle, topology, [part for (part, _), _ in self._places])
         topology = topology._replace(
             inputs=inputs.wire(self._vehicle.inputs, topology.setting_names)
         )
-        return Tree(
+        tree = Tree(
             topology,
             tuple(link for _, link in self._links),
             tuple(hinge for _, hinge in self._joints),
             tuple(blade for _, _, blade in wings),
             tuple(plate for _, plate in self._plates),
-            self._symmetric(twins) and self._steered_alike(topology),
+            symmetric=False,
         )
-
-    def _check_names(self, topology: Topology) -> None:
-        """Refuse two links, joints or actions of one name, and say which entries make them."""
-        made = [("link", [(link.name, k) for k, link in enumerate(topology.links)])]
-        made.append(("joint", [(joint.name, joint.link) for joint in topology.joints]))
-        for mode in ACTION_MODES:
-            actions = [(name, topology.joints[k].link) for name, k in topology.action_joints(mode)]
-            made.append(("action", actions))
-            if "frequency" in dict(actions) and mode == "wingbeat" and topology.pacer is None:
-                owner = self._entry(dict(actions)["frequency"])
-                raise ValueError(f"{owner} needs another name: frequency is the beat's own action")
-        for kind, named in made:
-            links: dict[str, int] = {}
-            for name, link in named:
-                if name in links:
-                    # A wing's parts are named for it, so the other entry is the one to change.
-                    kept, changed = sorted((links[name], link), key=lambda k: self._places[k][0][0])
-                    raise ValueError(
-                        f"{self._entry(changed)} needs another name: its {kind} and one of "
-                        f"{self._entry(kept)} are both called {name}"
-                    )
-                links[name] = link
-
-    def _entry(self, link: int) -> str:
-        """The entry of the file that makes a link."""
-        vehicle = self._vehicle
-        entries = ["the main wing"]
-        for table in ("wings", "links", "cranks"):
-            entries += [f"{table}.{label}" for label in labels(getattr(vehicle, table))]
-        (part, _), _ = self._places[link]
-        return entries[part] if link else "the body"
-
-    def _symmetric(self, twins: list[int]) -> bool:
-        damages = [part.damage for part in self._parts if isinstance(part, MountedWing)]
-        if any(damage and damage.left != damage.right for damage in damages):
-            return False
-        single = [k for k, twin in enumerate(twins) if k == twin]
-        for k in single:
-            link = self._links[k][1]
-            pairs = zip(*map(dataclasses.astuple, (link, _mirrored(link, -1))), strict=True)
-            if self._places[k][1] or not all(np.array_equal(*pair) for pair in pairs):
-                return False
-        for form, hinge in self._joints:
-            offsets = [*hinge.wave[:2], *hinge.motion[:2], hinge.joint.rest]
-            offsets.append(sum(hinge.joint.range or ()))
-            if form.link in single and not form.axis[1] and any(offsets):
-                return False
-            if form.leader is not None:
-                leader = self._joints[form.leader][0]
-                unlike = leader.link not in single or bool(leader.axis[1]) != bool(form.axis[1])
-                if (form.link in single and unlike) or hinge.joint.follows == leader.name != (
-                    leader.name.removesuffix("_left").removesuffix("_right")
-                ):
-                    return False
-        plates = [(link, plate.surface) for link, plate in self._plates if link in single]
-        return Counter(plates) == Counter((link, _image(surface)) for link, surface in plates)
-
-    def _steered_alike(self, topology: Topology) -> bool:
-        """Whether the inputs, and what steers each joint, have their mirror images."""
-        twins, signs = topology.mirror_joints()
-        for k, (form, hinge) in enumerate(self._joints):
-            twin_form, twin = self._joints[twins[k]]
-            image = [
-                (twins[by], *(signs[by] * np.multiply(ratios, (signs[k], signs[k], 1))))
-                for by, ratios in zip(form.steerers, hinge.steering, strict=True)
-            ]
-            own = [(by, *each) for by, each in zip(twin_form.steerers, twin.steering, strict=True)]
-            if sorted(image) != sorted(own):
-                return False
-        return not topology.inputs or topology.mirror_inputs() is not None
+        return dataclasses.replace(tree, symmetric=is_symmetric(self._vehicle, tree, sides))
 
     def _hang(self, key: str, parent: int, side: int) -> None:
         """Everything whose parent is the part `key`, on its link of this side."""
@@ -259,7 +144,7 @@ class _Unfolding:
                         link = self._add_crank(k, part, parent, own)
                     else:
                         link = self._add_wing(k, part, parent, own)
-                    self._hang(_key(part), link, own)
+                    self._hang(key_of(part), link, own)
 
     def _add(self, place: _Place, form: LinkForm, link: Rigid, side: int) -> int:
         if len(self._links) == MAX_LINKS:
@@ -267,16 +152,16 @@ class _Unfolding:
                 f"{form.name} is past the limit of {MAX_LINKS} links, in which both sides count, "
                 "and each joint of a wing"
             )
-        self._links.append((form, _mirrored(link, side)))
+        self._links.append((form, mirrored_link(link) if side < 0 else link))
         self._places.append((place, side))
         return len(self._links) - 1
 
     def _add_crank(self, place: int, part: Crank, parent: int, side: int) -> int:
         name = _named(part.name, _SUFFIX[side])
         position = np.array(part.position or (0, 0, 0))
-        topology = LinkForm(name, parent, 0, part.position is not None, "", "")
+        form = LinkForm(name, parent, 0, part.position is not None, "", "")
         link = dataclasses.replace(_NOTHING, position=1.0 * position)
-        index = self._add((place, 0), topology, link, side)
+        index = self._add((place, 0), form, link, side)
         self._joints.append(wiring.crank(name, index, part))
         return index
 
@@ -293,8 +178,8 @@ class _Unfolding:
         )
         name = _named(part.name, _SUFFIX[side])
         kinds = ("any" if given else "" for given in (part.rotation, part.mass))
-        topology = LinkForm(name, parent, 0, part.position is not None, *kinds)
-        index = self._add((place, 0), topology, link, side)
+        form = LinkForm(name, parent, 0, part.position is not None, *kinds)
+        index = self._add((place, 0), form, link, side)
         if part.joint and part.axis:
             wave = part.stroke
             low, high = part.joint.range or (0, 0)
@@ -312,11 +197,10 @@ class _Unfolding:
         if wing.damage and wing.sides in ("left", "right"):
             absent = "right" if side > 0 else "left"
             if getattr(wing.damage, absent):
-                raise ValueError(f"{_key(wing)} has damage.{absent}, but is not on that side")
+                raise ValueError(f"{key_of(wing)} has damage.{absent}, but is not on that side")
         wing = wing.on_side(side)
         stroke = self._vehicle.stroke
-        own = wing.stroke
-        own = own or WingStroke()
+        own = wing.stroke or WingStroke()
         amplitude, bias, twist, offset, lead = (
             getattr(stroke if getattr(own, key) is None else own, key) for key in STROKE_PARAMETERS
         )
@@ -344,7 +228,7 @@ class _Unfolding:
             chain.insert(0, ("flap", wing.flap, flapping, -1))
         for key in ("spar", "twist_axis"):
             if getattr(wing, key) and chain[0][3] >= 0:
-                raise ValueError(f"{_key(wing)} has a {key}, so it must both flap and twist")
+                raise ValueError(f"{key_of(wing)} has a {key}, so it must both flap and twist")
 
         tilt = turn(_AXES["y"], wing.stroke_plane - math.pi / 2)
         for count, (kind, joint, motion, panel) in enumerate(chain):
@@ -364,16 +248,16 @@ class _Unfolding:
                 solid = "any" if wing.spar else ""
             if first:
                 link = dataclasses.replace(link, position=np.array(wing.hinge), rotation=tilt)
-            topology = LinkForm(called, parent, 0, first, "pitch" * first, solid)
+            form = LinkForm(called, parent, 0, first, "pitch" * first, solid)
             if count == 1 and wing.twist_axis:
                 position = np.array(wing.twist_axis.position)
                 sweep = turn(_AXES["z"], wing.twist_axis.sweep)
                 link = dataclasses.replace(link, position=position, rotation=sweep)
-                topology = topology._replace(shifted=True, rotated="any")
-            parent = self._add((place, count), topology, link, side)
+                form = form._replace(shifted=True, rotated="any")
+            parent = self._add((place, count), form, link, side)
             if joint:
                 short = place == 0 and getattr(self._vehicle.servo, kind, None)
-                table = f"{'servo' if short else _key(wing)}.{kind}"
+                table = f"{'servo' if short else key_of(wing)}.{kind}"
                 wired = wiring.joint(f"{kind}_{name}", table, parent, side, joint, motion)
                 self._joints.append(wired)
             if panel >= 0:
@@ -392,14 +276,8 @@ def _spar(wing: MountedWing) -> Rigid:
     return Rigid(np.zeros(3), np.eye(3), spar.mass, centre, inertia, None, centre)
 
 
-def _image(surface: Surface) -> Surface:
-    x, y, z = surface.position
-    incidence = -surface.incidence if surface.orientation == "vertical" else surface.incidence
-    return surface.model_copy(update={"position": (x, -y, z), "incidence": incidence})
-
-
 def _plate(surface: Surface, side: int) -> Plate:
-    surface = _image(surface) if side < 0 else surface
+    surface = mirrored_surface(surface) if side < 0 else surface
     span = np.array((0, 1, 0) if surface.orientation == "horizontal" else (0, 0, -1), float)
     axes = np.array([np.cross(span, surface.normal), span, surface.normal])
     return Plate(surface, np.array(surface.position, float), axes)

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from flapenv.vehicles.hinge import Hinge
 from flapenv.vehicles.parts import Crank, Joint
-from flapenv.vehicles.tree import Hinge, JointForm
+from flapenv.vehicles.topology import JointForm
 
 Wired = tuple[JointForm, Hinge]
 _NO_ACTIONS = ("",) * 4

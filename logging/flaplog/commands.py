@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 from flaplog.channels import ANGLES
 from flaplog.naming import COLUMNS, refuse_radians_as_degrees, refuse_seesaw
 from flaplog.stamps import without_repeats
-from flaplog.tables import Table, read_table
+from flaplog.tables import Table
+from flaplog.text_tables import read_table
 
 _EXPECTED = (
     "expected time_s (or _ms), and flap_deg and twist_deg (or _rad), "

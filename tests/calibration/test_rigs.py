@@ -14,8 +14,9 @@ from flapenv.calibration import least_squares
 from flapenv.calibration.cell import reaction
 from flapenv.cli.main import main
 from flapenv.vehicles.numbers import with_numbers
+from flapenv.vehicles.rotations import turn
 from flapenv.vehicles.tables import Air
-from flapenv.vehicles.tree import Rigid, turn
+from flapenv.vehicles.tree import Rigid
 
 FILE = Path(__file__).parents[2] / "examples" / "my_robot.toml"
 ROBOT = flapenv.load_vehicle(FILE)

@@ -5,6 +5,7 @@ import pytest
 
 import flaplog
 from flaplog import tables
+from flaplog.text_tables import read_table
 
 HEADER = "time_s,flap_deg,twist_deg\n"
 ROWS = "0,30.5,-10.25\n0.01,20.5,5.25\n0.02,-10.5,15.25\n0.03,-40.5,20.25\n"
@@ -157,5 +158,5 @@ def test_a_robot_wing_s_run_matches_its_arrays(reference):
 
 def test_a_cut_flight_log_keeps_its_whole_rows(reference):
     with pytest.warns(flaplog.TableWarning, match="cut short"):
-        log = tables.read_table(reference / "lab-files" / "flight-log-cut.csv")
+        log = read_table(reference / "lab-files" / "flight-log-cut.csv")
     assert np.shape(log.columns) == (20, 299)

@@ -11,7 +11,7 @@ import pytest
 
 import flaplog
 from flaplog.importing import import_files
-from flaplog.tables import read_table
+from flaplog.text_tables import read_table
 from flaplog.units import size_in_name
 
 SAMPLES = Path(__file__).parents[1] / "data" / "tables"

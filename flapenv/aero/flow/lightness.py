@@ -14,7 +14,8 @@ from scipy.linalg import eigh
 
 from flapenv.aero.polars import make_polar
 from flapenv.arrays import Floats
-from flapenv.vehicles.tree import Tree, skew
+from flapenv.vehicles.rotations import skew
+from flapenv.vehicles.tree import Tree
 from flapenv.vehicles.vehicle import Vehicle
 from flapenv.vehicles.wing import Wing
 

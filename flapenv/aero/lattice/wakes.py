@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flapenv.aero.lattice import induction, mesh, step
+from flapenv.aero.lattice.sheets import Lattice, Workspace
 from flapenv.arrays import Mask, Reals
 from flapenv.kernels import threads
 from flapenv.vehicles.parts import Surface
@@ -96,7 +97,7 @@ class Wakes:
         np.fill_diagonal(blur, 0)
         gain = np.array([sheet.gain for sheet in sheets], np.float32)
         friction = np.array([sheet.friction for sheet in sheets], np.float32)
-        self.lattice = step.Lattice(
+        self.lattice = Lattice(
             grids,
             sizes,
             pairs,
@@ -145,7 +146,7 @@ class Wakes:
         given = flat, drift, left, float(dt)
 
         def run(first: int, last: int) -> None:
-            work = step.Workspace(
+            work = Workspace(
                 probes=induction.empty_probes(self.nodes.shape[3]),
                 points=np.empty((self._points, 6), np.float32),
                 system=np.empty((self._panels, self._panels + 1), np.float32),

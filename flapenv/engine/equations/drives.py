@@ -6,8 +6,8 @@ import casadi as ca
 
 from flapenv.engine.equations.symbols import SX, Symbols
 from flapenv.engine.parameters import LATCH_THROTTLE, STOP_DEPTH
+from flapenv.vehicles.hinge import Hinge
 from flapenv.vehicles.linkage import overtone_motion
-from flapenv.vehicles.tree import Hinge
 
 
 class Linkage(NamedTuple):

@@ -12,7 +12,7 @@ from flapenv.engine.equations.symbols import SX, Symbols, only_running, stacked,
 from flapenv.engine.fields import FIELDS, Role
 from flapenv.engine.kernels import Kernels
 from flapenv.engine.schedule import RETRY_PARTS
-from flapenv.vehicles.tree import ACTION_MODES
+from flapenv.vehicles.topology import ACTION_MODES
 
 DIVERGED_SPEEDS = 100  # nominal tip speeds, and at least 1,000 m/s
 OVERRUN = 2.0  # rad past a stop: no sound flight comes near

@@ -24,7 +24,7 @@ from flapenv.engine.trim.beat import (
 from flapenv.engine.trim.endurance import endurance
 from flapenv.engine.trim.search import MAX_TILT, ShootingProblem, Shot
 from flapenv.engine.trim.strokes import BIAS, command_limits
-from flapenv.vehicles.tree import Hinge
+from flapenv.vehicles.hinge import Hinge
 from flapenv.vehicles.vehicle import Vehicle
 
 _REACHED = 2e-3  # of an action, or in radians: this near to a limit is at it

@@ -29,7 +29,7 @@ from flapenv.engine.trim.beat import (
     Z,
 )
 from flapenv.engine.trim.strokes import command_limits
-from flapenv.vehicles.tree import mirror_halves
+from flapenv.vehicles.topology import mirror_halves
 
 TOLERANCE = 1e-6  # on unbalanced force, in weights, and likewise on the other states
 NEARLY = 2e-3  # from here, the constrained search can close the orbit

@@ -9,7 +9,8 @@ import numpy as np
 
 from flaplog.dialect import Hints
 from flaplog.headers import Quantity, Vocabulary
-from flaplog.tables import Table, parse_table, read_table, read_utf8
+from flaplog.tables import Table
+from flaplog.text_tables import parse_table, read_table, read_utf8
 
 # Where a table has several of these, the first is meant.
 _COMPUTING = ("computation", "computing", "inference", "execution", "exec", "processing", "solve")

@@ -7,7 +7,7 @@ from scipy.linalg import block_diag
 
 from flapenv.arrays import Floats
 from flapenv.engine.layout import FieldLayout
-from flapenv.vehicles.tree import mirror_halves
+from flapenv.vehicles.topology import mirror_halves
 
 POLAR, AXIAL = np.diag([1.0, -1.0, 1.0]), np.diag([-1.0, 1.0, -1.0])
 _TURNING = ("rad/s", "N m")  # the units of the vectors that have a sense of rotation

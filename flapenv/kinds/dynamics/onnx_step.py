@@ -15,7 +15,7 @@ from flapenv.kinds.dynamics.backend import LearnedDynamics
 from flapenv.learned.kinds import open_model
 from flapenv.learned.surrogate import Use
 from flapenv.vehicles.files import load_vehicle
-from flapenv.vehicles.tree import ACTION_MODES
+from flapenv.vehicles.topology import ACTION_MODES
 from surrogates.stepwise.dynamics import DynamicsModel
 
 _FIGURES = ("novelty", "wing_force", "mean_force", "mean_specific_force", "mean_servo_power")

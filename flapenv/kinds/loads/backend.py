@@ -23,7 +23,7 @@ from flapenv.learned.kinds import Model
 from flapenv.learned.novelty import NOVELTY
 from flapenv.learned.origins import require_same_shape
 from flapenv.learned.surrogate import EnvRequest, Use
-from flapenv.vehicles.tree import Topology
+from flapenv.vehicles.topology import Topology
 from surrogates.stepwise.loads import FADED, LoadNetwork
 
 _CONSULT = Schedule("gather_inputs", "run_network")

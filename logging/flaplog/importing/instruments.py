@@ -14,7 +14,8 @@ from flaplog.importing.formats import reading
 from flaplog.importing.layouts import PX4_TOPICS
 from flaplog.importing.mapping import FileOptions
 from flaplog.importing.workbooks import chosen, only
-from flaplog.tables import Reals, Table, read_utf8, warn
+from flaplog.tables import Reals, Table, warn
+from flaplog.text_tables import read_utf8
 from flaplog.units import with_unit
 
 

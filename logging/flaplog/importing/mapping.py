@@ -23,7 +23,7 @@ from flaplog.channels import describe
 from flaplog.dialect import Hints
 from flaplog.documents import parse_toml
 from flaplog.naming import ACTION, COLUMNS, SI_UNITS, SIDELESS, si_unit
-from flaplog.tables import read_utf8
+from flaplog.text_tables import read_utf8
 
 MAX_MAPPING_BYTES = 1_000_000
 # Each direction's axis of ours, and its sign.

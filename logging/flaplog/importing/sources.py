@@ -15,7 +15,8 @@ from flaplog.importing.mapping import Column, FileOptions, ImportMapping
 from flaplog.importing.rows import table_runs
 from flaplog.importing.runs import JITTER, FileRun, Origin
 from flaplog.signals import interpolate
-from flaplog.tables import Table, read_table
+from flaplog.tables import Table
+from flaplog.text_tables import read_table
 
 _LOAD = re.compile("force_(?!reference)|moment_|cz_")
 _CONVENTIONS = ("axes", "euler_order", "flap", "tare_s", "tare_file", "tare_run", "low_pass_hz")

@@ -10,7 +10,8 @@ from typing import Any
 from flaplog.dialect import NoDataError
 from flaplog.importing.formats import reading
 from flaplog.importing.mapping import FileOptions
-from flaplog.tables import Table, parse_table
+from flaplog.tables import Table
+from flaplog.text_tables import parse_table
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _DAY = 86400
