@@ -15,7 +15,8 @@ from flapenv import checks
 from flapenv.arrays import Floats
 from flapenv.calibration import verdict, writing
 from flapenv.calibration.cell import CELLS
-from flapenv.calibration.flights import FreeFlights, are_flights
+from flapenv.calibration.flight_logs import are_flights
+from flapenv.calibration.flights import FreeFlights
 from flapenv.calibration.least_squares import LeastSquares, ParameterEstimate
 from flapenv.calibration.parameters import FreeParameters
 from flapenv.calibration.problem import CalibrationProblem, Doubt, relative_error
@@ -25,6 +26,7 @@ from flapenv.calibration.table import MeansTable
 from flapenv.reports.folders import result_folder, to_json
 from flapenv.vehicles.files import VehicleLike, load_vehicle
 from flapenv.vehicles.placeholder import require_airframe
+from flapenv.vehicles.topology import ACTION_MODES
 from flapenv.vehicles.vehicle import Vehicle
 from flaplog.files import new_file, new_folder, refuse_existing
 from flaplog.progress import progress_bar
@@ -53,6 +55,7 @@ def calibrate(
     loads: Collection[str] | None = None,
     ignore: Collection[str] | None = None,
     cell: str | None = None,
+    action: str | None = None,
     episodes: int | None = None,
     progress: bool = False,
 ) -> dict[str, Any]:
@@ -72,13 +75,15 @@ def calibrate(
             is never left out unasked.
         cell: Whether the loads are "tared", "zeroed" with the wings on, or "raw". By default this
             is inferred.
+        action: Whether a flight's commands are "wingbeat" or "angles" actions. It is asked for if
+            the vehicle has the same names for both, and nothing in the data tells.
         episodes: At most so many are fitted, and as many others held out; by default 100.
         progress: Show a progress bar.
     """
     out = Path(out)
     refuse_existing(out)
     fit, loads, ignore = ([one] if isinstance(one, str) else one for one in (fit, loads, ignore))
-    source, old, problem = _read(data, vehicle, fit, loads, ignore or (), cell, episodes)
+    source, old, problem = _read(data, vehicle, fit, loads, ignore or (), cell, action, episodes)
     parameters = FreeParameters(old, problem.defaults if fit is None else fit, problem.extras)
     with progress_bar("calibrate", progress, unit="round") as bar:
         solver = LeastSquares(problem, parameters, bar.update)
@@ -130,11 +135,13 @@ def _read(
     loads: Collection[str] | None,
     ignore: Collection[str],
     cell: str | None,
+    action: str | None,
     episodes: int | None,
 ) -> tuple[VehicleLike, Vehicle, CalibrationProblem]:
     """The vehicle as it was given and as it is read, and the problem that suits the data."""
     limit = 100 if episodes is None else checks.whole("episodes", episodes, 1, 10**7)
     cell = cell and checks.one_of("cell", cell, CELLS)
+    action = action and checks.one_of("action", action, ACTION_MODES)
     dataset = None if Path(data).is_file() else flaplog.open(data)
     source = dataset.attrs.get("vehicle") if vehicle is None and dataset is not None else vehicle
     if source is None:
@@ -142,8 +149,8 @@ def _read(
     old = load_vehicle(source)
     require_airframe(old, "calibrate")
     if dataset is None:
-        if cell or episodes:
-            raise ValueError("a table of means takes neither cell nor episodes")
+        if cell or episodes or action:
+            raise ValueError("a table of means takes neither cell nor episodes nor action")
         return source, old, MeansTable(Path(data), old, loads, ignore)
     if ignore:
         raise ValueError("ignore is for a table's columns: choose a dataset's channels with loads")
@@ -154,7 +161,9 @@ def _read(
     if not (has_loads and playable) and are_flights(dataset):
         if cell or loads:
             raise ValueError("these are fitted as free flights, which take neither cell nor loads")
-        return source, old, FreeFlights(dataset, old, limit)
+        return source, old, FreeFlights(dataset, old, limit, action)
+    if action:
+        raise ValueError("these are fitted as loads, which take no action")
     kind = PlayedLoads if playable or not has_loads else SteadyRuns
     return source, old, kind(dataset, old, loads, limit, cell)
 

@@ -17,13 +17,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--loads", nargs="+", metavar="CHANNEL", help="fit only to these (default: all)")
     add("--ignore", nargs="+", metavar="COLUMN", help="leave out these columns of a table")
     add("--cell", help="the loads are tared, zeroed with the wings on, or raw (default: inferred)")
+    add("--action", help="a flight's commands are wingbeat or angles actions (default: inferred)")
     add("--episodes", type=int, metavar="N", help="fit at most N (default: 100)")
 
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
     from flapenv.calibration.calibrate import CalibrationWarning, calibrate
 
-    options = {name: getattr(args, name) for name in ("fit", "loads", "ignore", "cell", "episodes")}
+    names = ("fit", "loads", "ignore", "cell", "action", "episodes")
+    options = {name: getattr(args, name) for name in names}
     with warnings.catch_warnings(action="ignore", category=CalibrationWarning):  # in the result
         return calibrate(args.data, args.out, args.vehicle, **options, progress=True)
 

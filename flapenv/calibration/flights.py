@@ -8,28 +8,28 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
-from scipy.spatial.transform import Rotation
 
-from flapenv.arrays import Floats, Mask
+from flapenv.arrays import Floats
 from flapenv.calibration import problem, tracking
 from flapenv.calibration.disturbances import whitened
+from flapenv.calibration.flight_logs import (
+    as_stretch,
+    commands_of,
+    flown_logs,
+    rotations,
+    without_holding,
+)
 from flapenv.calibration.parameters import ANGLE, CandidateVehicle, present
 from flapenv.calibration.problem import PARTS, CalibrationProblem, Linearisation
 from flapenv.calibration.shooting import Log, Pieces, lead_rows
 from flapenv.calibration.tracking import PoseObserver
-from flapenv.control.firmware import MIXERS
 from flapenv.datasets.flight_check import check_flights
 from flapenv.vehicles.numbers import matching
-from flapenv.vehicles.tree import ACTION_MODES
 from flapenv.vehicles.vehicle import Vehicle
-from flaplog.naming import POSITION, QUATERNION
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from surrogates.logged.logs import Stretch
-
-WIND = ("wind_x", "wind_y", "wind_z")
 # Our choices. A piece lasts some of the times in which the vehicle falls half a wing length.
 PIECE_FALLS, PIECE_BEATS, PIECE_ROWS = 4, 4, 12
 MAX_PIECES, MAX_FORECASTS = 64, 128
@@ -41,99 +41,6 @@ DISTURBED = 0.6  # errors that are this alike from row to row are no sensor's no
 FOLLOWED_PIECES, MAX_FOLLOWED = 5, 40  # the length and the number of a disturbed fit's pieces
 BAND, ROWS_A_BEAT = 0.5, 6  # that it counts: of the wingbeat's frequency; at the least
 HELD_SHARE = 0.25  # of each flight, if none is set aside
-
-
-def are_flights(data: xr.Dataset) -> bool:
-    """Whether a dataset has the commands and the pose of a free body."""
-    mount = (data.attrs.get("config") or {}).get("mount", "free")
-    return mount == "free" and all(name in data for name in ("action", *POSITION, *QUATERNION))
-
-
-def _commands(data: xr.Dataset, vehicle: Vehicle) -> tuple[str, Floats, list[str]]:
-    """The kind of action, the matrix from the logged commands to it, and what that assumes."""
-    logged = [str(name) for name in data["action_name"].values]
-    topology = vehicle.tree.topology
-    names = logged
-    signs = np.ones(len(logged))
-    assumed = []
-    firmware, joints = MIXERS
-    if {*logged} == {*firmware} and {*joints} == {*topology.action_names("angles")}:
-        names = [dict(zip(firmware, joints, strict=True))[name] for name in logged]
-        pairs = list(zip(logged, names, strict=True))
-        signs = np.sign([np.dot(firmware[theirs], joints[ours]) for theirs, ours in pairs])
-        assumed.append("the commands are those of the Flapper's firmware")
-    recorded = (data.attrs.get("config") or {}).get("action")
-    modes = ACTION_MODES[::-1] if vehicle.inputs else ACTION_MODES
-    for mode in [recorded] if recorded in ACTION_MODES else modes:
-        own = topology.action_names(mode)
-        if sorted(own) == sorted(names):
-            return mode, np.equal.outer(names, own) * signs[:, None], assumed
-    choices = ", or else ".join(
-        dict.fromkeys(", ".join(topology.action_names(m)) for m in ACTION_MODES)
-    )
-    raise ValueError(
-        f"the flights have the commands {', '.join(logged)}, and {vehicle.name} takes {choices}: "
-        "import them as action_NAME under those names"
-    )
-
-
-def _logs(data: xr.Dataset, episodes: Sequence[int], matrix: Floats, shortest: int) -> list[Log]:
-    """The stretches of these episodes that are in the air for over `shortest` rows."""
-    found = []
-    lengths = data["length"].values
-    for episode in sorted(episodes):
-        count = int(lengths[episode])
-        own = data.isel(episode=episode, step=slice(count))
-        position, attitude, wind = (_columns(own, names) for names in (POSITION, QUATERNION, WIND))
-        commands = np.asarray(own["action"].values @ matrix, float)
-        whole = Log(episode, position, attitude, wind, commands)
-        flying = np.isfinite(np.hstack([position, attitude, wind, commands])).all(axis=1)
-        flying &= attitude.any(axis=1)
-        if "airborne" in own:
-            flying &= own["airborne"].values > 0.5
-        found += _runs(whole, flying, shortest)
-    return found
-
-
-def _runs(log: Log, kept: Mask, shortest: int) -> list[Log]:
-    edges = np.flatnonzero(np.diff(kept, prepend=False, append=False)).reshape(-1, 2)
-    return [log.part(slice(start, stop)) for start, stop in edges if stop - start > shortest]
-
-
-def _free_flight(logs: list[Log], period: float, shortest: int) -> list[Log]:
-    """The logs without the times in which a hand held the robot, if they are enough to tell."""
-    from surrogates.logged import free_flight, training
-    from surrogates.logged.logs import MIN_RATE_HZ, MIN_STRETCH_S, seconds_of, thinning
-
-    stride = thinning(period)
-    long = [log for log in logs if len(log) * period >= MIN_STRETCH_S + stride * period]
-    stretches = [_stretch(log.part(slice(None, None, stride)), stride * period) for log in long]
-    if seconds_of(stretches) < training.MIN_SECONDS or period * MIN_RATE_HZ > 1:
-        return logs
-    free = dict(zip(long, free_flight.free_rows(stretches), strict=True))
-    found = []
-    for log in logs:
-        kept = free[log].repeat(stride)[: len(log)] if log in free else np.ones(len(log), bool)
-        found += _runs(log, kept, shortest)
-    return found
-
-
-def _stretch(log: Log, period: float) -> Stretch:
-    from surrogates.logged.logs import Stretch
-
-    return Stretch(log.episode, "", period, log.position, _rotations(log), log.commands)
-
-
-def _columns(episode: xr.Dataset, names: Sequence[str]) -> Floats:
-    """(rows, names), with zeros for a channel that is absent."""
-    zeros = np.zeros(episode.sizes["step"])
-    return np.column_stack([episode[n].values if n in episode else zeros for n in names]).astype(
-        float
-    )
-
-
-def _rotations(log: Log) -> Floats:
-    return np.asarray(Rotation.from_quat(log.attitude, scalar_first=True).as_matrix())
 
 
 def _places(
@@ -162,8 +69,10 @@ class FreeFlights(CalibrationProblem):
         "value is a mere guess, start from the other"
     )
 
-    def __init__(self, data: xr.Dataset, vehicle: Vehicle, episodes: int) -> None:
-        action, matrix, self.assumed = _commands(data, vehicle)
+    def __init__(
+        self, data: xr.Dataset, vehicle: Vehicle, episodes: int, action: str | None = None
+    ) -> None:
+        action, matrix, self.assumed = commands_of(data, vehicle, action)
         period = self._period = float(data.attrs["sample_period"])
         beat = 1 / vehicle.stroke.frequency
         topology = vehicle.tree.topology
@@ -178,14 +87,14 @@ class FreeFlights(CalibrationProblem):
         rows = max(round(seconds / period), PIECE_ROWS)  # of a piece
         lead = lead_rows(vehicle, period)
         chosen = problem.split(data, episodes)
-        fitted, held = (_logs(data, each, matrix, lead + rows) for each in chosen)
+        fitted, held = (flown_logs(data, each, matrix, lead + rows) for each in chosen)
         logs = fitted + held
         self.skipped = sum(map(len, chosen)) - len({log.episode for log in logs})
         self.held_s = 0.0  # in a hand, and so left out
         if "config" not in data.attrs and vehicle.air.gravity:  # a recording of ours may tumble
             positions = [log.position for log in logs]
-            check_flights(period, positions, [*map(_rotations, logs)], gravity=vehicle.air.gravity)
-            free = _free_flight(logs, period, lead + rows)
+            check_flights(period, positions, [*map(rotations, logs)], gravity=vehicle.air.gravity)
+            free = without_holding(logs, period, lead + rows)
             self.held_s = period * (sum(map(len, logs)) - sum(map(len, free)))
             logs = free
             fitted, held = ([log for log in free if log.episode in each] for each in chosen)
@@ -298,9 +207,8 @@ class FreeFlights(CalibrationProblem):
             self.max_ratio = 3.0
             self.cost_tolerance = 20.0
             self.assumed.append("the disturbances are random")
-            self.difference_step = (
-                0.04  # past what a mere shift in the wingbeat's phase would change
-            )
+            # Past what a mere shift in the wingbeat's phase would change.
+            self.difference_step = 0.04
         return self._disturbed
 
     def compare(self, candidates: Sequence[CandidateVehicle]) -> tuple[Floats, Floats]:
@@ -353,7 +261,7 @@ class FreeFlights(CalibrationProblem):
         from surrogates.logged import forecast, logs, ridge, training
 
         fitted = [
-            _stretch(g, period) for g in self._fitted if len(g) * period >= logs.MIN_STRETCH_S
+            as_stretch(g, period) for g in self._fitted if len(g) * period >= logs.MIN_STRETCH_S
         ]
         known = min(row for _, row in self._places) + self._past > logs.rows_in(logs.PAST_S, period)
         enough = training.MIN_SECONDS <= period * sum(map(len, fitted)) <= training.MAX_SECONDS
@@ -363,7 +271,7 @@ class FreeFlights(CalibrationProblem):
         weights = model.numbers[f"ridge_{logs.HORIZONS_S.index(AHEAD_S)}"]
         ways = []
         for log in dict.fromkeys(log for log, _ in self._places):
-            own = _stretch(log, period)
+            own = as_stretch(log, period)
             rows = np.array([row + self._past for each, row in self._places if each is log])
             steps = zip(range(self._ahead), forecast.forecast(model, own, rows), strict=False)
             ends = [ridge.ridge_forecast(weights, own, rows, AHEAD_S)[0], [*steps][-1][1][0]]

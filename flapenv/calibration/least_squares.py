@@ -195,6 +195,8 @@ class LeastSquares:
         coefficients = np.array(
             [each.initial if each.is_coefficient else -np.inf for each in self._parameters.each]
         )
+        essential = [each.name.endswith(self._problem.essential) for each in self._parameters.each]
+        limits = np.where(essential, HELD_UNCERTAINTY, MAX_UNCERTAINTY)
         free = free.copy()
         uncertainty = np.full(count, np.inf)
         while free.any():
@@ -210,7 +212,7 @@ class LeastSquares:
             uncertainty[free] = np.where(1 / np.diag(inverse) > least_effect, errors, np.inf)
             changes = np.zeros(count)
             changes[free] = _bounded(normal, target, self._parameters.lower_bounds[free])
-            allowed = MAX_UNCERTAINTY * np.maximum(coefficients + changes, 1)
+            allowed = limits * np.maximum(coefficients + changes, 1)
             excess = (uncertainty / np.maximum(allowed, abs(changes) / SIGNIFICANT))[free]
             if excess.max() <= 1:
                 covariance = self._covariance(total[:-1, :-1], inverse, errors, free)

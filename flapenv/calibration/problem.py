@@ -59,6 +59,7 @@ class CalibrationProblem(ABC):
     floor = 0.0  # a parameter that explains a smaller sum of squares has no effect of its own
     precision = 0.05  # a parameter whose standard error is a larger share is not determined
     max_ratio = math.inf  # a parameter that would grow or shrink by more is left alone
+    essential: tuple[str, ...] = ()  # ends of names: fitted unless holding them is more certain
     weakness = ""  # why the data may ask for such a change
     cost_tolerance = 0.1  # a step that gains less than this many squared residuals ends the search
     # These are changes of a free parameter.

@@ -35,6 +35,8 @@ class PlayedLoads(CalibrationProblem):
 
     kind = "loads"
     precision = math.inf
+    # The downwash tilts the drag, so a drag fitted without the lift would spoil the thrust.
+    essential = ("coefficients.lift",)
     # The model is nearly linear in the coefficients.
     step_tolerance = 0.1
     difference_step = 1e-3

@@ -20,7 +20,7 @@ from flapenv.calibration.cell import CELLS, reaction
 from flapenv.calibration.parameters import CandidateVehicle
 from flapenv.calibration.problem import PARTS
 from flapenv.datasets.measured import SIDES, Measured
-from flapenv.vehicles.tree import turn
+from flapenv.vehicles.rotations import turn
 from flapenv.vehicles.vehicle import Vehicle
 
 # Our choices.

@@ -6,11 +6,13 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import pytest
+import xarray as xr
 from scipy.signal import lfilter
 from scipy.spatial.transform import Rotation
 
 import flapenv
 import flaplog
+from flapenv.calibration.flight_logs import commands_of
 from flapenv.calibration.flights import FreeFlights
 from flapenv.calibration.parameters import CandidateVehicle
 from flapenv.vehicles.numbers import with_numbers
@@ -148,3 +150,14 @@ def test_flights_that_cannot_be_fitted_are_refused_by_cause(tmp_path):
     ):
         with pytest.raises(ValueError, match=message):
             flapenv.calibrate(data, tmp_path / "new.toml", vehicle, **options)
+
+
+def test_commands_that_two_kinds_of_action_share_are_not_guessed():
+    """A crank's "wingbeat" throttle counts from the nominal one, and its "angles" one from half."""
+    robot = flapenv.load_vehicle("flapper")
+    data = xr.Dataset(coords={"action_name": list(robot.tree.topology.action_names("angles"))})
+    with pytest.raises(ValueError, match="--action wingbeat"):
+        commands_of(data, robot, None)
+    assert commands_of(data, robot, "wingbeat")[0] == "wingbeat"
+    raw = data.assign_attrs(action_ranges={"throttle_left": [0, 65535]})
+    assert commands_of(raw, robot, None)[0] == "angles"

@@ -12,7 +12,7 @@ import numpy as np
 
 from flapenv.aero.kinematics import Kinematics, derivative
 from flapenv.arrays import Floats
-from flapenv.calibration.stand_episode import StandEpisode
+from flapenv.calibration.stand_episode import StandEpisode, find_start
 from flapenv.datasets.measured import Measured, Measurements
 from flapenv.kinds.loads.recordings import MIN_ROWS, resampled
 from flapenv.vehicles.vehicle import Vehicle
@@ -47,9 +47,8 @@ def _labelled(episode: Measured, vehicle: Vehicle) -> _Labelled:
     # A moment counts as much as the force that gives it at the radius of gyration.
     arms = np.tile(np.repeat([1, vehicle.wing.gyration_radius], 3), len(sides))
     names = [f"{k}_{side}_{a}" for side in sides for k in ("force", "moment") for a in WING_AXES]
-    everything = StandEpisode(
-        replace(episode, loads=dict.fromkeys(names, np.zeros(count))), vehicle, 0
-    )
+    unmeasured = replace(episode, loads=dict.fromkeys(names, np.zeros(count)))
+    everything = StandEpisode(unmeasured, vehicle, 0, find_start(episode, vehicle).steady)
     known = arms * everything.air_load(vehicle)
     kept = slice(count - episode.margin - len(known), count - episode.margin)
     elements = np.zeros((count, len(names)))
