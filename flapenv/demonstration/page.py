@@ -74,13 +74,14 @@ def _real_flow(page: Page, result: Result, flight: FlowFlight) -> None:
     page.text(
         f"The hummingbird hovered for {figures['beats']} wingbeats in the flow solver, which took "
         f"{figures['seconds']:.0f} s. The default physics, called blade elements, is instant, but "
-        "has only formulae for these vortices. A load model learns what the solver adds to those "
-        f"formulae. The one here is {figures['model']}, which comes with flapenv, since a new one "
-        "takes 20 minutes of the solver."
+        "has only formulae for the vortices below. A load model is a surrogate that learns what "
+        f"the solver adds to those formulae. The one here is {figures['model']}. It comes with "
+        "flapenv, since recording the flights for a new one would take too long for a demo."
     )
     page.picture(
         flight.picture,
-        "The wings and their vortices at the end of that flight. Blue ones sink, and orange rise.",
+        "The wings and their vortices at the end of that flight. Blue vortices are sinking, and "
+        "orange ones rising.",
     )
     forces = {
         which: {name: values for name, values in series.items() if name in _FORCES}

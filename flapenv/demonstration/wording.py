@@ -11,8 +11,9 @@ PLACES = ("physics", "surrogate")
 def flow(result: dict[str, Any]) -> str:
     errors = result["flow"]["force_error"]
     return (
-        f"Real flow: the shipped load model misses {errors['surrogate']:.0%} of the flow solver's "
-        f"force on a hovering robot, and the blade elements {errors['blade_element']:.0%}."
+        "Real flow: against the flow solver's force on a hovering robot, the shipped surrogate is "
+        f"off by {errors['surrogate']:.0%}, and the default physics by "
+        f"{errors['blade_element']:.0%}."
     )
 
 
@@ -23,8 +24,9 @@ def headline(result: dict[str, Any]) -> str:
         return f"Closed loop: nothing can be compared, since {left}."
     own, true = loop["surrogate"], loop["truth"]
     return (
-        f"Closed loop: the learned controller returns {own['return']:.1f} on the learned dynamics "
-        f"and {true['return']:.1f} in the physics ({gap(loop, 'return'):+.1%}). Its RMS error is "
+        f"Closed loop: the learned controller earns a reward of {own['return']:.1f} a flight on "
+        f"the learned dynamics, and {true['return']:.1f} in the physics "
+        f"({gap(loop, 'return'):+.1%}). Its RMS error is "
         f"{own['rms_error']:.3f} and {true['rms_error']:.3f} m/s ({gap(loop, 'rms_error'):+.1%}), "
         f"and {left}."
     )
