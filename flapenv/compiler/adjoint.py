@@ -6,8 +6,7 @@ they were before the kernel ran, and carries the gradients from after it to befo
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
-from flapenv.compiler.graph import Graph
-from flapenv.compiler.lowering import Stores
+from flapenv.compiler.graph import Graph, Stores
 
 _FLAT = {"lt", "le", "eq", "ne", "and", "or", "not", "floor", "round", "constant"}
 _TINY = 1e-18  # keeps the slope of a root or an angle finite where it has none
@@ -76,8 +75,8 @@ def _shares(graph: Graph, index: int, gradient: int) -> Iterator[tuple[int, int]
         root = graph.node("max", index, graph.constant(_TINY))
         yield first, mul(gradient, graph.div(graph.constant(0.5), root))
     elif op == "abs":
-        sign = graph.add(graph.node("lt", zero, first), -graph.node("lt", first, zero))
-        yield first, mul(gradient, sign)
+        yield first, graph.choose(graph.node("lt", zero, first), gradient)
+        yield first, -graph.choose(graph.node("lt", first, zero), gradient)
     elif op in ("min", "max", "select"):
         # At a tie the first wins, so a value that is clipped at its very limit still has a slope.
         test = first if op == "select" else graph.node("le", *inputs[:: 1 if op == "min" else -1])
@@ -97,11 +96,5 @@ def _shares(graph: Graph, index: int, gradient: int) -> Iterator[tuple[int, int]
 
 def rows_read(graph: Graph, stores: Stores, ready: Collection[int]) -> set[int]:
     """The rows that these stores read, apart from those of the `ready` nodes."""
-    needed, rows = set(map(abs, stores.values())), set()
-    for index in range(max(needed), 0, -1):
-        if index in needed and index not in ready:
-            node = graph.nodes[index]
-            needed.update(map(abs, node.inputs))
-            if node.op == "load":
-                rows.add(int(node.value))
-    return rows
+    needed = (graph.nodes[index] for index in graph.uses(stores, ready) if index not in ready)
+    return {int(node.value) for node in needed if node.op == "load"}

@@ -4,10 +4,13 @@ Signs ride on the edges, so a computation and its mirror image are the same grap
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import casadi as ca
+
+Stores = Mapping[int, int]  # the node to write to each row
 
 
 class Node(NamedTuple):
@@ -48,6 +51,14 @@ class Graph:
                 work[out[0]] = self.load(inputs[1])
             else:
                 work[out[0]] = _RULES[op](self, *(work[index] for index in inputs))
+        return found
+
+    def uses(self, stores: Stores, ready: Container[int] = ()) -> Counter[int]:
+        """How often these stores use each node that they need, if the `ready` ones are given."""
+        found = Counter(map(abs, stores.values()))
+        for index in range(max(found), 0, -1):
+            if index in found and index not in ready:
+                found.update(map(abs, self.nodes[index].inputs))
         return found
 
     def node(self, op: str, *inputs: int, value: float = 0) -> int:

@@ -1,18 +1,17 @@
 """From a graph to LLVM functions on explicit vectors, one lane for each vehicle.
 
 A function takes one block of memory, in which row k is a vector. It reads every row as it was
-before the call. Nothing is reassociated, and the choice of fused multiply-adds is made here, so a
-result depends on neither the width of the vectors nor the mood of an optimiser.
+before the call. LLVM reassociates nothing, and the choice of fused multiply-adds is made here, so
+a result depends on neither the width of the vectors nor the mood of an optimiser.
 """
 
 import heapq
 import struct
-from collections import Counter
 from collections.abc import Mapping
 
-from flapenv.compiler.graph import Graph
+from flapenv.compiler.chains import chained
+from flapenv.compiler.graph import Graph, Stores
 
-Stores = Mapping[int, int]  # the node to write to each row
 _COMPARISONS = {"lt": "olt", "le": "ole", "eq": "oeq", "ne": "une"}
 _TESTS = {*_COMPARISONS, "and", "or", "not"}
 _INTRINSICS = {"sqrt": "sqrt", "abs": "fabs", "floor": "floor", "round": "rint"}
@@ -52,7 +51,7 @@ def lower(
         # LLVM reads a row again, rather than spill a copy of it, only if that cannot fault.
         block = f"ptr noalias dereferenceable({2**30}) align {4 * lanes} %block"
         lines.append(f"define void @{name}({block}) #0 {{")
-        lines += _FunctionWriter(graph, stores, ready, lanes).lines
+        lines += _FunctionWriter(*chained(graph, stores, ready), lanes).lines
         lines += ["ret void", "}"]
     # On a stack that is not aligned, spilled vectors straddle cache lines in some processes.
     stack, width = 'alignstack=64 "stackrealign"', f'"min-legal-vector-width"="{32 * lanes}"'
@@ -82,19 +81,16 @@ def _in_order(needs: Mapping[int, set[int]]) -> list[int]:
 
 
 class _FunctionWriter:
-    def __init__(self, graph: Graph, stores: Stores, ready: Mapping[int, int], lanes: int) -> None:
+    def __init__(self, graph: Graph, stores: Stores, lanes: int) -> None:
         self._graph, self._stores = graph, stores
         self._vector, self._mask, self._suffix = _types(graph, lanes)
         self.lines: list[str] = []
         self._names: dict[int, str] = {}
-        self._uses = Counter(map(abs, stores.values()))
-        self._rows: dict[int, int] = {}  # of the nodes that are loaded
-        for index in range(max(self._uses), 0, -1):
-            node = graph.nodes[index]
-            if index in self._uses and (node.op == "load" or index in ready):
-                self._rows[index] = ready.get(index, int(node.value))
-            elif index in self._uses:
-                self._uses.update(map(abs, node.inputs))
+        self._uses = graph.uses(stores)
+        # Of the nodes that are loaded.
+        self._rows = {
+            k: int(graph.nodes[k].value) for k in self._uses if graph.nodes[k].op == "load"
+        }
         steps = {index: self._fused(index) for index in self._uses if index not in self._rows}
         absorbed = {product for product, _ in steps.values()}
         loaded = {row: index for index, row in self._rows.items()}
@@ -124,7 +120,6 @@ class _FunctionWriter:
             (nodes[abs(term)].depth, nodes[abs(term)].shape, term, other)
             for term, other in (node.inputs, node.inputs[::-1])
             if nodes[abs(term)].op == "mul" and self._uses[abs(term)] == 1
-            if abs(term) not in self._rows
         ]
         # Two products that mirror each other must round alike, or they would not cancel.
         if not products or (len(products) == 2 and products[0][:2] == products[1][:2]):
@@ -150,7 +145,7 @@ class _FunctionWriter:
         return self._names[index]
 
     def _is_test(self, index: int) -> bool:
-        return self._graph.nodes[abs(index)].op in _TESTS and abs(index) not in self._rows
+        return self._graph.nodes[abs(index)].op in _TESTS
 
     def _number(self, index: int) -> str:
         name = self._name(abs(index))

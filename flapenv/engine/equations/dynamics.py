@@ -157,8 +157,12 @@ def _rigid(s: Symbols, index: int, link: Frame) -> tuple[SX, SX]:
 def _to_parent(link: Frame, inertia: SX, force: SX) -> tuple[SX, SX]:
     same = ca.SX.eye(force.numel() - 6)
     for turn in reversed(link.turns):
-        both = ca.diagcat(turn, turn, same)
-        inertia = symmetric(both.T @ (inertia @ both))
+        both = ca.diagcat(turn.matrix, turn.matrix, same)
+        turned = both.T @ (inertia @ both)
+        for top, left in ((0, 0), (0, 3), (3, 3)):
+            block = slice(top, top + 3), slice(left, left + 3)
+            turned[block] = turn.undone(inertia[block])
+        inertia = symmetric(turned)
     shift = ca.blockcat(ca.SX.eye(3), ca.SX(3, 3), -ca.skew(link.offset), ca.SX.eye(3))
     shift = ca.diagcat(shift, same)
     return symmetric(shift.T @ (inertia @ shift)), ca.vertcat(link.passed(force[:6]), force[6:, 0])

@@ -1,10 +1,34 @@
 """How each link moves, from the body outwards."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import casadi as ca
 
 from flapenv.engine.equations.symbols import SX, Symbols, matrix
+
+
+class Turn(NamedTuple):
+    """A rotation that takes a vector from a parent's axes towards its child's."""
+
+    matrix: SX
+    plane: tuple[int, int] | None = None  # the two axes that turn, if the third stays
+
+    def undone(self, tensor: SX) -> SX:
+        """A 3 x 3 tensor in the axes before the turn.
+
+        In a plane this takes the double angle, as Featherstone does in his appendix A.5.
+        """
+        found = self.matrix.T @ (tensor @ self.matrix)
+        if self.plane is not None:
+            i, j = self.plane
+            cos, sin = self.matrix[i, i], self.matrix[i, j]
+            uneven, skewed = tensor[j, j] - tensor[i, i], tensor[i, j] + tensor[j, i]
+            along = sin * sin * uneven - sin * cos * skewed
+            across = sin * cos * uneven + sin * sin * skewed
+            found[i, i], found[i, j] = tensor[i, i] + along, tensor[i, j] - across
+            found[j, i], found[j, j] = tensor[j, i] - across, tensor[j, j] - along
+        return found
 
 
 @dataclass
@@ -12,7 +36,7 @@ class Frame:
     """One link. Vectors are in its own axes."""
 
     offset: SX  # of its origin, in its parent's axes
-    turns: list[SX]  # rotations that, in order, take a vector from its parent's axes to its own
+    turns: list[Turn]  # which, in order, take a vector from its parent's axes to its own
     joint: int | None
     axis: SX
     spin: SX
@@ -28,12 +52,12 @@ class Frame:
     def inward(self, vector: SX) -> SX:
         """From its own axes to its parent's."""
         for turn in reversed(self.turns):
-            vector = turn.T @ vector
+            vector = turn.matrix.T @ vector
         return vector
 
     def outward(self, vector: SX) -> SX:
         for turn in self.turns:
-            vector = turn @ vector
+            vector = turn.matrix @ vector
         return vector
 
     def carried(self, parent: SX) -> SX:
@@ -60,11 +84,11 @@ def body_to_world(attitude: SX) -> SX:
     )
 
 
-def _turn(axis: int, sin: SX, cos: SX) -> SX:
+def _turn(axis: int, sin: SX, cos: SX) -> Turn:
     first, second, turn = (axis + 1) % 3, (axis + 2) % 3, ca.SX.eye(3)
     turn[first, first], turn[first, second] = cos, sin
     turn[second, first], turn[second, second] = -sin, cos
-    return turn
+    return Turn(turn, (first, second))
 
 
 def frames(s: Symbols) -> list[Frame]:
@@ -86,7 +110,7 @@ def _frame(s: Symbols, index: int, joint: int | None, parent: Frame) -> Frame:
     )
     if link.rotated:
         turns.append(
-            rotation.T if link.rotated == "any" else _turn(1, rotation[0, 2], rotation[0, 0])
+            Turn(rotation.T) if link.rotated == "any" else _turn(1, rotation[0, 2], rotation[0, 0])
         )
     if joint is not None:
         along = next(k for k, part in enumerate(s.topology.joints[joint].axis) if part)
@@ -100,7 +124,7 @@ def _frame(s: Symbols, index: int, joint: int | None, parent: Frame) -> Frame:
     vectors = ca.horzcat(parent.spin, parent.velocity + swing, parent.gravity)
     vectors = ca.horzcat(vectors, parent.angular_bias, linear, parent.to_body.T)
     for turn in turns:
-        vectors = turn @ vectors
+        vectors = turn.matrix @ vectors
     spin, velocity, gravity, angular, linear, axes = ca.horzsplit(vectors, [0, 1, 2, 3, 4, 5, 8])
     if joint is not None:
         angular += ca.cross(spin, axis * s.rate[joint])

@@ -7,9 +7,9 @@ from typing import Any
 import casadi as ca
 import numpy as np
 
-from flapenv.compiler.graph import Graph
+from flapenv.compiler.graph import Graph, Stores
 from flapenv.compiler.library import LANES
-from flapenv.compiler.lowering import Stores, hoist, lower
+from flapenv.compiler.lowering import hoist, lower
 from flapenv.engine.fields import Role
 from flapenv.engine.layout import FieldLayout
 
