@@ -13,7 +13,7 @@ from flapenv.arrays import Indices
 from flapenv.compiler.library import LANES
 from flapenv.engine.layout import Block, offset
 from flapenv.engine.queue import Queue, take_due
-from flapenv.kernels.jit import ONE, ZERO, call, call_routine, inline, kernel, pointer
+from flapenv.kernels.jit import ONE, ZERO, call, call_routine, inline, kernel, pointer, prefetch
 from flapenv.kernels.vectors import clip
 
 
@@ -46,6 +46,15 @@ _RUNNING, _CLOCK, _STOP, _END, _FLAG = map(offset, ("running", "clock", "stop", 
 _CUBIC, _PIECE, _START = map(offset, ("goal_cubic", "goal_piece", "goal_start"))
 HISTORY_SLOT, LATEST_SLOT = map(offset, ("history_slot", "latest_slot"))
 _LAST_OP = max(Op).value
+_LINE = 16  # numbers in a cache line
+_FETCHED_AT_ONCE = 6 * _LINE  # of the next block, before each kernel of a flight
+
+
+@inline
+def _fetch(array: Block, first: int, count: int) -> None:
+    """Bring these numbers into the cache, ahead of their use. They may lie past the array's end."""
+    for at in range(first, first + count, _LINE):
+        prefetch(pointer(array, at))
 
 
 @inline
@@ -89,7 +98,10 @@ def _remember(b: Block, where: Indices, history: Block, block: int) -> None:
     """Copy a block's remembered rows to the present slot of its history."""
     for i in range(LANES):
         b[LATEST_SLOT + i] = b[HISTORY_SLOT] if b[_RUNNING + i] > 0 else b[LATEST_SLOT + i]
-    copy = pointer(history, (block * history.shape[1] + int(b[HISTORY_SLOT])) * history.shape[2])
+    _, slots, width = history.shape
+    slot = int(b[HISTORY_SLOT])
+    copy = pointer(history, (block * slots + slot) * width)
+    _fetch(history, (block * slots + (slot + 1) % slots) * width, width)
     for k in range(where[REMEMBERED, 0]):
         at = where[REMEMBERED, 1 + k]
         for i in range(LANES):
@@ -118,18 +130,25 @@ def run(
 
     `status[RECORDED_AS]` is each vehicle's place in `rows`, or -1 if it is not recorded.
     """
+    size = blocks.shape[1] * LANES
     for block in range(first_block, last_block):
-        base = block * blocks.shape[1] * LANES
+        base = block * size
         b = pointer(blocks, base)
         first = block * LANES
         count = min(LANES, status.shape[1] - first)
         at = 0
         loop_start = 0
         samples_left = samples
+        # A large batch does not fit in the cache, so the next block is fetched while this flies.
+        fetched = base + size
+        unwanted = min(fetched + size, last_block * size)
         while at < len(code):
             op = code[at]
             at += 1
             if op > _LAST_OP:
+                if samples_left < samples and fetched < unwanted:
+                    _fetch(blocks, fetched, _FETCHED_AT_ONCE)
+                    fetched += _FETCHED_AT_ONCE
                 call(op, b)
             elif op == Op.NEXT_SAMPLE.value:
                 _choose_running(b)
@@ -157,6 +176,11 @@ def run(
                 b[HISTORY_SLOT] = slot if slot < history.shape[1] else ZERO
             elif op == Op.COPY_HISTORY.value:
                 _remember(b, where, history, block)
+            elif op == Op.TAKE_QUEUED.value:
+                for i in range(count):
+                    taken = take_due(queue, first + i, b[_CLOCK + i]) if b[_RUNNING + i] else 0
+                    for k in range(queue.shape[2] - 1 if taken else 0):
+                        b[where[ACTIONS, 1 + k] + i] = queue[first + i, taken, 1 + k]
             else:
                 for i in range(count):
                     lane = pointer(blocks, base + i)
@@ -174,14 +198,11 @@ def run(
                         continue
                     elif op == Op.FOLLOW_GOAL.value:
                         _follow_goal(lane, knots, pieces, n)
-                    elif op == Op.TAKE_QUEUED.value:
-                        taken = take_due(queue, n, lane[_CLOCK])
-                        for k in range(queue.shape[2] - 1 if taken else 0):
-                            lane[where[ACTIONS, 1 + k]] = queue[n, taken, 1 + k]
                     elif status[RECORDED_AS, n] >= 0:
                         ring_row = int(lane[_CLOCK]) % rows.shape[1]
                         row = status[RECORDED_AS, n] * rows.shape[1] + ring_row
                         _gather(lane, where, STORED, pointer(rows, row * rows.shape[2]))
+                        _fetch(rows, (row + 1) * rows.shape[2], rows.shape[2])
         for i in range(count):
             status[CLOCK, first + i] = b[_CLOCK + i]
             status[END, first + i] = b[_END + i]

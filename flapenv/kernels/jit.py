@@ -133,6 +133,23 @@ def _copy(context: Any, target: Any, source: Any, size: Any) -> Any:
 copy_bytes = cast(Callable[[Any, Any, int], None], intrinsic(_copy))
 
 
+def _prefetch(context: Any, address: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        reading, second_level, data = map(ir.IntType(32), (0, 2, 1))
+        given = [builder.bitcast(arguments[0], cgutils.voidptr_t), reading, second_level, data]
+        kind = ir.FunctionType(ir.VoidType(), [each.type for each in given])
+        builder.call(
+            cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"), given
+        )
+        return context.get_dummy_value()
+
+    return numba.void(address), build
+
+
+# prefetch(pointer) asks for its cache line, without waiting for it, in compiled code only.
+prefetch = cast(Callable[[Any], None], intrinsic(_prefetch))
+
+
 class Compiled:
     """Called, it gives the address of its function's machine code. It compiles on demand."""
 
