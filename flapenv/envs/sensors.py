@@ -52,8 +52,9 @@ class SensorNoise:
         sensed.disturb([sensors[k].vector for k in used])
         weight = engine.per_vehicle(lambda vehicle: vehicle.weight)
         units = np.where([sensors[k].kind == "force" for k in used], weight[:, None], 1.0)
-        self._deviations = units[:, :, None] * deviations[used]  # (envs, sensors, noise and bias)
-        self._numbers = 3 * np.array(used, np.int64)
+        # Like `errors`, these have three columns for each sensor.
+        self._deviations = (units * deviations[used].T[:, None]).repeat(3, axis=2)  # noise, bias
+        self._numbers = (3 * np.array(used, np.int64)[:, None] + np.arange(3)).ravel()
         self._sensed = sensed
         self.bias = np.zeros_like(sensed.errors)
 
@@ -72,14 +73,13 @@ def _draw(
     bias: Singles,
     errors: Singles,
 ) -> None:
+    count = len(numbers)
     for n in range(len(mask)):
         if not mask[n]:
             continue
         lasting = noise.scramble(seeds[n], streams.SENSOR_BIAS)
+        for k in range(count if samples[n] == 0 else 0):
+            bias[n, k] = deviations[1, n, k] * noise.normal(lasting, numbers[k])
         key = noise.scramble(noise.scramble(seeds[n], streams.SENSOR_NOISE), samples[n])
-        for k in range(errors.shape[1]):
-            sensor = k // 3
-            number = numbers[sensor] + k % 3
-            if samples[n] == 0:
-                bias[n, k] = deviations[n, sensor, 1] * noise.normal(lasting, number)
-            errors[n, k] = bias[n, k] + deviations[n, sensor, 0] * noise.normal(key, number)
+        for k in range(count):
+            errors[n, k] = bias[n, k] + deviations[0, n, k] * noise.normal(key, numbers[k])

@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 from flapenv.kernels.jit import inline, kernel
 from flapenv.kernels.vectors import Vec
 
+_BITS_OF_ROOT_HALF = np.float64(0.5**0.5).view(np.int64)
+
 
 @inline
 def scramble(key: int, counter: int) -> int:
@@ -51,7 +53,28 @@ def in_ball(key: int, counter: int, radius: float) -> Vec:
 def normal(key: int, counter: int) -> float:
     """A standard normal number, by Box and Muller's transform."""
     size, turn, _ = in_cube(key, counter)
-    return math.sqrt(-2 * math.log(abs(size))) * math.cos(math.pi * turn)
+    return math.sqrt(-2 * _log(abs(size))) * _sin(math.pi * (0.5 - abs(turn)))
+
+
+# The C library's functions cannot be vectorised. These two series are good to 1e-9.
+@inline
+def _sin(x: float) -> float:
+    """Within a quarter of a turn of zero."""
+    total = 1.0
+    for k in range(12, 0, -2):
+        total = 1 - total * (x * x * (1 / (k * (k + 1))))
+    return x * total
+
+
+@inline
+def _log(x: float) -> float:
+    bits = np.float64(x).view(np.int64)
+    doublings = (bits - _BITS_OF_ROOT_HALF) >> 52
+    near_one = np.int64(bits - (doublings << 52)).view(np.float64)
+    ratio, total = (near_one - 1) / (near_one + 1), 0.0
+    for k in range(11, 0, -2):
+        total = 2 / k + total * (ratio * ratio)
+    return float(math.log(2) * doublings + ratio * total)
 
 
 def scrambled(keys: NDArray[np.int64], counter: int) -> NDArray[np.int64]:
