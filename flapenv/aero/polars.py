@@ -1,5 +1,6 @@
 """The numbers that a wing's blade elements share, from its shape and the fluid's viscosity."""
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -48,6 +49,7 @@ class Polar(NamedTuple):
     stalls: float  # 1, or 0 if the flow stays attached whatever the wing does
 
 
+@functools.lru_cache(maxsize=64)
 def make_polar(wing: Wing, kinematic_viscosity: float, gap: float = math.inf) -> Polar:
     """Make a wing's polar. `gap` is as in `strips.seal`."""
     ratio = wing.aspect_ratio

@@ -178,7 +178,7 @@ def tabulate(designs: Sequence[Vehicle], sample_rate: float) -> dict[str, NDArra
     """Each field's values, with a row for each design."""
     each = [parameters(design, sample_rate) for design in designs]
     table = {name: np.array([values[name] for values in each], float) for name in each[0]}
-    if not all((np.abs(values) < 1e30).all() for values in table.values()):
+    if not (np.abs(np.concatenate(list(table.values()), axis=None)) < 1e30).all():
         raise ValueError(OVERFLOW)
     return table
 

@@ -82,8 +82,6 @@ class Designs:
         """(the parameter's numbers, fields) of one design."""
         shape, place = self._shapes[name], self._places[name]
         own = self._values[design, place]
-        fields = [values[design] for values in self.table.values()]
-        scale = np.concatenate([np.full(f.size, np.abs(f).max(initial=0)) for f in fields])
         found = []
         for entry in np.eye(len(own)):
             if len(shape) == 2:  # an inertia tensor stays symmetric
@@ -93,12 +91,18 @@ class Designs:
             step = DIFFERENCE_STEP * (np.abs(own).max() or 0.01)
             derivative = self._difference(design, direction, step, name)
             # Where a parameter is zero, only its effect can tell what step is small.
-            effect = step * np.abs(derivative[scale > 0] / scale[scale > 0]).max()
-            if effect > 100 * DIFFERENCE_STEP and not own.any():
+            effect = 0 if own.any() else step * self._largest_share(design, derivative)
+            if effect > 100 * DIFFERENCE_STEP:
                 step = step * DIFFERENCE_STEP / effect
                 derivative = self._difference(design, direction, step, name)
             found.append(derivative)
         return np.array(found)
+
+    def _largest_share(self, design: int, change: Floats) -> float:
+        """Of a change of the fields, each as a share of its own field's largest number."""
+        fields = [values[design] for values in self.table.values()]
+        scale = np.concatenate([np.full(f.size, np.abs(f).max(initial=0)) for f in fields])
+        return float(np.abs(change[scale > 0] / scale[scale > 0]).max())
 
     def _difference(self, design: int, direction: Floats, step: float, name: str) -> Floats:
         names = [name, *self._lengths]  # a wing whose length is not named grows with the main one
