@@ -116,11 +116,11 @@ class Belief:
         model.run("clocks")
 
     @contextlib.contextmanager
-    def landed(self) -> Iterator[None]:
-        """Within this, the model has flown the queued commands, up to where a new one lands."""
+    def landed(self, chosen: Mask | bool = True) -> Iterator[None]:
+        """Within this, the chosen have flown the queued commands, up to where a new one lands."""
         kept = self.model.save()
         try:
-            self._fly_to(self._core.lands_at)
+            self._fly_to(np.where(chosen, self._core.lands_at, self.model.clock))
             yield
         finally:
             self.model.restore(kept)

@@ -21,8 +21,8 @@ class Predictor(BatchController):
         self._core = core
         self._inner = inner
         self._belief = Belief(core, make_backend)
-        shape = (2, self.size, len(core.evaluator.observation_names))
-        self._then, self._ahead = np.zeros(shape, np.float32)
+        shape = (3, self.size, len(core.evaluator.observation_names))
+        self._then, self._ahead, self._change = np.zeros(shape, np.float32)
         self.horizon = getattr(inner, "horizon", 1)
         self.has_feedback = getattr(inner, "has_feedback", True)
         self.forward_pass = getattr(inner, "forward_pass", None)
@@ -47,9 +47,13 @@ class Predictor(BatchController):
             self._inner.reset(fresh.copy())
         belief.update(fresh)
         observe(belief.model, self._then)
-        with belief.landed():
+        # Between a loop's ticks, neither the reading nor the moment of landing moves.
+        loop = self._core.loop
+        due = fresh | (loop.states["ticking"] != 0) if loop else self._core.everyone
+        with belief.landed(due):
             observe(belief.model, self._ahead)
+        np.subtract(self._ahead, self._then, out=self._change, where=due[:, None])
         # Whatever the model could not be told, such as a force, keeps its present error.
         predicted = observations.copy()
-        predicted[:, : self._then.shape[1]] += self._ahead - self._then
+        predicted[:, : self._then.shape[1]] += self._change
         return predicted

@@ -112,13 +112,15 @@ def _settle(
         inside = delays[max(crossings.doubtful - 1, 0) : crossings.surely_missed + 1]
         wanted = [delay for delay in inside if len(verdicts[delay]) < seeds]
         if not wanted:
-            coarse = max((inside[-1] - inside[0]) / 6, PRECISION / 4 * inside[0])
+            width = inside[-1] - inside[0]
+            coarse = max(width / 6, PRECISION / 4 * inside[0])
+            fine = min(width / 10, PRECISION / 10 * inside[0])  # any finer is lost in the interval
             gaps = dict.fromkeys((crossings.doubtful, crossings.surely_missed), coarse)
-            gaps |= dict.fromkeys((crossings.earlier, crossings.later), 0.0 if finely else coarse)
+            gaps |= dict.fromkeys((crossings.earlier, crossings.later), fine if finely else coarse)
             for k, widest in gaps.items():
                 gap = delays[k] - delays[k - 1] if 0 < k < len(delays) else 0.0
                 if gap > widest:
-                    count = min(REFINING_POINTS, int(gap / (widest or sample_ms)))
+                    count = min(REFINING_POINTS, int(gap / max(widest, sample_ms)))
                     wanted += between(delays[k - 1], delays[k], sample_ms, count)
         if not wanted:
             return

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import flapenv
+from flapenv.engine.batch import Engine
 
 SAMPLE_MS = 1000 / 220.32
 FAST = {"sample_rate": 1000, "mount": "fixed", "duration": 0.2}  # a sample is a millisecond
@@ -166,6 +167,25 @@ def test_the_predictor_foresees_the_state_in_which_its_command_lands(task):
     motion = [k for k, name in enumerate(probe.observation_names) if "specific" not in name]
     truth, foreseen = np.array(stale)[4:, motion], np.array(seen)[1:-2, motion]
     np.testing.assert_allclose(foreseen, truth, atol=2e-3)
+
+
+def test_between_ticks_the_predictor_keeps_its_forecast_and_flies_nothing(monkeypatch):
+    step_ms, seen, flown = 1000 * gym.make("FlapHover-v0").unwrapped.dt, [], []
+
+    class Inner:
+        def __call__(self, observations):
+            seen.append(observations[0, :6])
+            return np.full((1, *env.action_space.shape), 0.1)
+
+    loop = {"period_ms": 2 * step_ms, "actuator_delay_ms": 2 * step_ms}
+    env = gym.make("FlapHover-v0", loop=loop, control_rate=1000 / step_ms)
+    pilot, stale = flapenv.with_predictor(Inner(), env), [env.reset(seed=0)[0]]
+    play = Engine.play
+    monkeypatch.setattr(Engine, "play", lambda *given: (flown.append(len(seen)), play(*given)))
+    for _ in range(8):
+        stale.append(env.step(pilot(stale[-1]))[0])
+    np.testing.assert_allclose(seen, np.array(stale)[2::2, :6].repeat(2, axis=0), atol=2e-3)
+    assert set(flown) == {0, 2, 4, 6}
 
 
 @pytest.mark.parametrize(
