@@ -6,6 +6,7 @@ a result depends on neither the width of the vectors nor the mood of an optimise
 """
 
 import heapq
+import platform
 import struct
 from collections.abc import Mapping
 
@@ -15,6 +16,8 @@ from flapenv.compiler.graph import Graph, Stores
 _COMPARISONS = {"lt": "olt", "le": "ole", "eq": "oeq", "ne": "une"}
 _TESTS = {*_COMPARISONS, "and", "or", "not"}
 _INTRINSICS = {"sqrt": "sqrt", "abs": "fabs", "floor": "floor", "round": "rint"}
+# Tuned for Zen, LLVM orders a kernel twice. That takes a quarter longer, and it runs no faster.
+_TUNING = '"tune-cpu"="generic"' if platform.machine().lower() in ("x86_64", "amd64") else ""
 
 
 def hoist(graph: Graph, functions: list[Stores], first_row: int) -> dict[int, int]:
@@ -55,7 +58,7 @@ def lower(
         lines += ["ret void", "}"]
     # On a stack that is not aligned, spilled vectors straddle cache lines in some processes.
     stack, width = 'alignstack=64 "stackrealign"', f'"min-legal-vector-width"="{32 * lanes}"'
-    lines.append(f"attributes #0 = {{ nounwind {stack} {width} }}")
+    lines.append(f"attributes #0 = {{ nounwind {stack} {width} {_TUNING} }}")
     return "\n".join([*lines, "!0 = !{}"])
 
 
