@@ -33,9 +33,10 @@ def remarks(controller: Result, units: str) -> list[str]:
             found.append(f"at {failure['delay_ms']:.1f} ms, {how}")
     truth = controller["truth"]
     if truth:
-        verdict = "agrees" if truth["agrees"] else "DISAGREES"
+        verdict = "agrees" if truth["agrees"] else "disagrees"
         where = "near the margin" if controller["has_feedback"] else "at the smallest delay"
-        found.append(f"its truth, {truth['name']}, {verdict} {where} on {checked(truth)}")
+        how = "" if truth["agrees"] else f": {_widest_gap(truth)}"
+        found.append(f"its truth, {truth['name']}, {verdict} {where} on {checked(truth)}{how}")
     return found
 
 
@@ -44,18 +45,26 @@ def checked(truth: Result) -> str:
     return f"{truth['seeds']} seeds of {truth['beats']:.0f} wingbeats"
 
 
+def _widest_gap(truth: Result) -> str:
+    def rates(point: Result) -> list[float]:
+        return [point[side]["pass_rate"] for side in ("truth", "surrogate")]
+
+    point = max(truth["points"], key=lambda each: max(rates(each)) - min(rates(each)))
+    true, learned = rates(point)
+    return f"at {point['delay_ms']:.1f} ms, {true:.0%} pass in it and {learned:.0%} on the model"
+
+
 def _failure(failure: Result, error_bound: float | None, units: str) -> str:
     ways = [f"{count} ended as {reason}" for reason, count in failure["ended_early"].items()]
     count = failure["too_far_off"]
     if count and error_bound:
         error = f"{failure['median_rms_error']:.3g} {units}".rstrip()
         ways.append(
-            f"{count} survived with a median RMS error of {error}, over the bound of "
-            f"{error_bound:.3g}"
+            f"{count} had an RMS error over the bound of {error_bound:.3g} (median {error})"
         )
     elif count:
-        ways.append(f"{count} survived but ended outside the task's tolerance")
-    return f"of {failure['seeds']:,} flights {' and '.join(ways)}"
+        ways.append(f"{count} ended outside the task's tolerance")
+    return f"of {failure['seeds']:,} flights, {' and '.join(ways)}"
 
 
 def _lateness(failure: Result) -> str:

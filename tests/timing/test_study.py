@@ -16,6 +16,7 @@ from flapenv.timing.command import describe
 from flapenv.timing.experiment import Experiment
 from flapenv.timing.linear import linear_margin
 from flapenv.timing.study import read_study
+from flapenv.timing.wording import remarks
 from flapenv.truth import Truth
 
 STUDY = """task = "FlapHover-v0"
@@ -310,7 +311,18 @@ def test_a_failure_at_the_smallest_delay_says_how(tmp_path):
     error = result["points"][1]["rms_error"]
     failure = result["controllers"]["prompt"]["first_failure"]
     assert failure["median_rms_error"] == pytest.approx(error, rel=0.5)
-    assert "of 3 flights 3 survived with a median RMS error" in prompt and "0.001" in prompt
+    assert "of 3 flights, 3 had an RMS error over the bound of 0.001" in prompt
+
+
+def test_a_truth_that_disagrees_is_told_by_its_widest_gap():
+    points = [
+        {"delay_ms": delay, "truth": {"pass_rate": true}, "surrogate": {"pass_rate": learned}}
+        for delay, true, learned in ((40, 1, 1), (55, 0.7, 0.92), (70, 0.2, 0.1))
+    ]
+    truth = {"name": "physics", "agrees": False, "seeds": 50, "beats": 20, "points": points}
+    found = {"tuned": {}, "margin_is_lower_bound": False, "first_failure": None}
+    (said,) = remarks(found | {"has_feedback": True, "truth": truth}, "m")
+    assert "disagrees" in said and "at 55.0 ms, 70% pass in it and 92% on the model" in said
 
 
 class Costly:
