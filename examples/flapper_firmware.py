@@ -23,11 +23,11 @@ class Attitude(flapenv.Task):
         return 0
 
 
-def fly(targets, seconds=3.0):
+def fly(targets, seconds=3.0, vehicle="flapper"):
     """The roll, pitch and yaw in degrees at each step, holding each target for `seconds`."""
     rate, steps = 48 * 12.9, round(seconds * 48 * 12.9)
     settings = {"action": "angles", "control_rate": rate, "duration": len(targets) * seconds + 1}
-    env = gym.make("FlapTask-v0", task=Attitude, vehicle="flapper", **settings)
+    env = gym.make("FlapTask-v0", task=Attitude, vehicle=vehicle, **settings)
     seen, _ = env.reset(seed=0)
     smoothing = 1 - np.exp(-2 * np.pi * LOW_PASS_HZ / rate)
     counts, angles = np.zeros(3), [np.degrees(seen[:3])]

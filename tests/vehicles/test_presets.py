@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import flapenv
+from flapenv.vehicles.numbers import with_numbers
 
 CASES = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "robots.py"))
 
@@ -40,13 +41,16 @@ def test_the_flapper_has_its_fitted_thrust_and_drag():
     assert 0.4 < found["drag_x"] / 4.2 < 1.3 and 0.5 < found["drag_y"] / 2.7 < 1.3
 
 
-def test_the_flapper_flies_under_its_firmware(examples):
+@pytest.mark.parametrize("height", [0.046, 0.05, 0.055])  # about the preset's estimate
+def test_the_flapper_flies_under_its_firmware(examples, height):
+    robot = with_numbers(flapenv.load_vehicle("flapper"), {"links.arm.position.2": height})
     fly = runpy.run_path(str(examples / "flapper_firmware.py"))["fly"]
-    flight = fly([(15, 15, 45), (0, 0, 0)], seconds=2.5)
+    flight = fly([(15, 15, 45), (0, 0, 0)], seconds=2.5, vehicle=robot)
     (roll, pitch, yaw), level = flight[:, -600:].mean(axis=1)
     # Its loops have no integral, so the drag of flight leaves a part of the tilt undone.
     assert 5 < roll < 15 and 5 < pitch < 15 and yaw == pytest.approx(45, abs=3)
     assert np.abs(level).max() < 3 and np.abs(flight[..., :2]).max() < 25
+    assert flight[:, -600:, 2].std(axis=1).max() < 1  # the heading has settled
 
 
 def test_the_robobees_stroke_is_predicted_at_six_voltages(reference):
