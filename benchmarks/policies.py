@@ -1,4 +1,4 @@
-"""Train and score the policies of docs/reinforcement-learning.md. It takes about 25 minutes.
+"""Train a policy for each task, and score it in several physics. It takes about 25 minutes.
 
     python benchmarks/policies.py OUT [CASE...]
 
