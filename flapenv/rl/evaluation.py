@@ -1,6 +1,7 @@
 """Score a policy on held-out episodes, beside the classic controller and constant trim."""
 
 import math
+import warnings
 from collections.abc import Callable
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import closing
@@ -166,9 +167,8 @@ def evaluate(
     # the policy. A task or a plug-in that runs Python of its own may not bear two threads.
     compiled = core.evaluator.compiled and engine.backend.schedule(engine, 1) is not None
     beside = flights.compared and compiled and engine.threads >= threads.available() > 1
-    # This refuses a vehicle that it cannot fly, before anything flies.
-    trim = ClassicController(core).trimmed_actions[0] if flights.compared else None
-    total = 3 + len(GAINS) if flights.compared else 1
+    trim = _trimmed_action(core) if flights.compared else None
+    total = 1 if trim is None else 3 + len(GAINS)
     with (
         progress_bar("controllers", progress, total=total) as bar,
         ThreadPoolExecutor(1) as pool,
@@ -181,6 +181,15 @@ def evaluate(
             return result | {"env": core.config} | comparison()
         finally:
             flights.abandon()
+
+
+def _trimmed_action(core: BatchedEnv) -> Singles | None:
+    """That of the classic controller, or None if it cannot be designed for this env."""
+    try:
+        return np.asarray(ClassicController(core).trimmed_actions[0])
+    except ValueError as error:
+        warnings.warn(f"the policy is scored without baselines, since {error}", stacklevel=3)
+        return None
 
 
 def _baselines(

@@ -134,3 +134,13 @@ def test_costly_physics_flies_few_short_episodes_and_tunes_the_baseline_elsewher
     assert (scores["episodes"], scores["duration"]) == (2, pytest.approx(50 / 34))
     assert scores["success_rate"] == 1
     assert 200 < truth.samples / 48 * truth.cost <= 601
+
+
+def test_a_policy_is_scored_even_where_the_classic_controller_cannot_fly(monkeypatch):
+    def refuse(core):
+        raise flapenv.CannotFly("it cannot hover")
+
+    monkeypatch.setattr("flapenv.rl.evaluation.ClassicController", refuse)
+    with pytest.warns(UserWarning, match="without baselines, since it cannot hover"):
+        scores = rl.evaluate("ppo-hover", 2, duration=0.2)
+    assert scores["survival_rate"] == 1 and scores["baselines"] == {}
