@@ -13,6 +13,7 @@ from flapenv import trim
 from flapenv.cli.main import main
 from flapenv.engine.batch import Engine
 from flapenv.engine.trim.endurance import stroke_endurance
+from flapenv.engine.trim.search import ShootingProblem
 from flapenv.engine.trim.strokes import flown_waves
 from flapenv.vehicles.numbers import with_numbers
 
@@ -241,3 +242,16 @@ def test_endurance_is_the_whole_battery_where_the_drives_have_room():
     flight = trim("flapper")
     assert flight.unusable_charge == 0 and climb_rate(flight, 0.02) > 0
     assert flight.endurance == pytest.approx(flight.vehicle.battery.endurance(flight.power))
+
+
+def test_a_search_that_loses_its_way_on_a_load_model_starts_again(monkeypatch):
+    vehicle = flapenv.load_vehicle("ornithopter")
+    heavy, twin = (vehicle.replace(name=name, body={"mass": 0.2}) for name in "ab")  # not cached
+    wanted = trim(heavy, surrogate=WAKE)
+    search = ShootingProblem.search
+
+    def lost(problem, least_power):
+        return search(problem, least_power) * (problem.beat.load_surrogate is None)
+
+    monkeypatch.setattr(ShootingProblem, "search", lost)
+    np.testing.assert_allclose(trim(twin, surrogate=WAKE).action, wanted.action, atol=5e-3)

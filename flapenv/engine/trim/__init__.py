@@ -1,5 +1,6 @@
 """Steady periodic flight, with its power, its limits and its stability."""
 
+import contextlib
 import copy
 import functools
 import math
@@ -7,7 +8,7 @@ from dataclasses import dataclass
 
 from flapenv import checks
 from flapenv.engine.load_surrogate import LoadSurrogate
-from flapenv.engine.trim.beat import BeatMap, Course
+from flapenv.engine.trim.beat import BODY, BeatMap, Course
 from flapenv.engine.trim.flight import (
     CannotFly,
     SteadyFlight,
@@ -116,6 +117,12 @@ def _trim(
         course = course._replace(speed=beat.nominal.speed)
     problem = ShootingProblem(beat, course, any_speed=any_speed)
     unknowns = problem.search(least_power)
+    if load_surrogate and not glide and not problem.shot(unknowns).closes:
+        # The nominal stroke may lie outside what the model learned, where the search loses its way.
+        with contextlib.suppress(CannotFly):
+            plain = _trim(vehicle, course, False, None, False, False)
+            again = problem.search_from(plain.action, plain.orbit[0, :BODY], least_power)
+            unknowns = min(unknowns, again, key=lambda each: problem.shot(each).residual)
     course = problem.course
     shot = problem.shot(unknowns)
     flight = steady_flight(problem, unknowns)

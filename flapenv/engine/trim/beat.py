@@ -169,12 +169,15 @@ class BeatMap:
             other._values[0, self._tape.columns([name])] = values.ravel()
         return other
 
-    def settled(self, course: Course) -> tuple[Floats, Floats]:
-        """The point of the nominal stroke, with the body held level; and each state's scale.
+    def settled(self, course: Course, action: Floats | None = None) -> tuple[Floats, Floats]:
+        """The point of a stroke, with the body held level; and each state's scale.
 
-        A glider is held sinking, so that lift takes a free crank to the top of its stroke.
+        The stroke is the nominal one, or that of an `action`. A glider is held sinking, so that
+        lift takes a free crank to the top of its stroke.
         """
         point = np.append(self._values[0, self._columns[:-1]], 1 / self.vehicle.stroke.frequency)
+        if action is not None:
+            point[self.actions] = action
         sinking = _FIRST_GLIDE_SLOPE * course.speed if self.still else 0
         point[VELOCITY] = course.speed, 0, course.climb - sinking
         values = self._start(point[None], course)

@@ -175,6 +175,16 @@ class ShootingProblem:
             self._follow_glide(unknowns)
         return unknowns
 
+    def search_from(self, action: Floats, body: Floats, least_power: bool) -> Floats:
+        """The same, from a like flight's action and the states of its body."""
+        point = self.beat.settled(self.course, action)[0]
+        point[:BODY] = body
+        change = (point - self._origin)[:-1]
+        unknowns = lsq_linear(self._moves[:-1], change, self.bounds, "bvls").x
+        if self.beat.cranks:
+            unknowns[-1] = np.clip(self._origin[-1] / point[-1] - 1, *_CRANK_PACE)
+        return self.solve(self.approach(unknowns, 0.05, steps=3, towards=unknowns), least_power)
+
     def _follow_glide(self, unknowns: Floats) -> None:
         """Make the course that which these unknowns fly, if they fly one."""
         if self.shot(unknowns).residual < NEARLY:
