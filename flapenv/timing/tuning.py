@@ -30,7 +30,10 @@ def tune(experiment: Experiment) -> Generator[list[Need], None, dict[str, Any]]:
     if len(curves) > 1:  # a weak gain passes a few seeds by luck at any delay, but has no margin
         yield [Need(curve, low, seeds) for curve in curves]
         yield [Need(curve, low, MORE_SEEDS * seeds) for curve in curves if _in_doubt(curve, low)]
-        curves = [curve for curve in curves if curve.passes(low)] or curves
+        if passing := [curve for curve in curves if curve.passes(low)]:
+            curves = passing
+        else:  # there is no margin to bisect for, so the one that passes most often is taken
+            high = low
     while len(curves) > 1 and high - low > RESOLUTION * high:
         inside = between(low, high, experiment.sample_ms, 1)
         if not inside:

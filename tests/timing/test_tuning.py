@@ -9,7 +9,8 @@ from flapenv.timing import tuning
 from flapenv.timing.margin import PASS
 
 
-def test_a_gain_that_passes_its_first_seeds_by_luck_is_not_chosen():
+def tuned(passes):
+    """The chosen gain and the delays flown, if `passes(gain, delay, seeds)` says which do."""
     experiment = SimpleNamespace(
         study=SimpleNamespace(seed=0, sweep=SimpleNamespace(delay_ms=[0, 100])),
         settings=SimpleNamespace(candidates=lambda: [{"gain": "weak"}, {"gain": "sound"}]),
@@ -17,13 +18,25 @@ def test_a_gain_that_passes_its_first_seeds_by_luck_is_not_chosen():
         sample_ms=1,
         with_options=lambda options: options["gain"],
     )
-    search = tuning.tune(experiment)
+    search, delays = tuning.tune(experiment), set()
     with pytest.raises(StopIteration) as end:
         while True:
             for curve, delay, count in next(search):
-                seeds = np.arange(count)
-                lucky = (seeds < 20) | (seeds % 4 > 0)  # 75% in the long run, at any delay
-                passed = lucky if curve.experiment == "weak" else np.full(count, delay < 35)
+                passed = passes(curve.experiment, delay, np.arange(count))
                 curve.verdicts[delay] = np.where(passed, PASS, PASS + 1)
                 curve.errors[delay] = np.ones(count)
-    assert end.value.value == {"gain": "sound"}
+                delays.add(delay)
+    return end.value.value["gain"], delays
+
+
+def test_a_gain_that_passes_its_first_seeds_by_luck_is_not_chosen():
+    def passes(gain, delay, seeds):
+        lucky = (seeds < 20) | (seeds % 4 > 0)  # 75% in the long run, at any delay
+        return lucky if gain == "weak" else np.full(len(seeds), delay < 35)
+
+    assert tuned(passes)[0] == "sound"
+
+
+def test_if_no_gain_has_a_margin_the_best_is_chosen_at_the_smallest_delay():
+    found = tuned(lambda gain, delay, seeds: seeds % (2 if gain == "weak" else 3) > 0)
+    assert found == ("sound", {0})
