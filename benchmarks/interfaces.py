@@ -52,6 +52,8 @@ def ways(count, paths):
     yield "SB3", ROBOT, sb3, lambda: sb3.step(actions)
     env = gym.make_vec("FlapCruise-v0", count, surrogate="ornithopter-wake", wind=True)
     yield "load model", "ornithopter", env, stepper(env, shape)
+    env = gym.make_vec("FlapHover-v0", count, surrogate="hummingbird-flow", wind=True)
+    yield "load model of the flow", "hummingbird", env, stepper(env, shape)
     env = gym.make_vec("FlapKAD-v0", count, surrogate="ornithopter-forward", action="wingbeat")
     env.reset(seed=0)
     yield "forward model", "ornithopter", env, lambda: env.step(actions)
@@ -72,7 +74,8 @@ def measure():
     with tempfile.TemporaryDirectory() as folder:
         paths = (Path(folder, f"{k}.zarr") for k in itertools.count())
         for count in (1, 64, 4096):
-            peers = {v: mujoco_rate(v, count, min(THREADS, count)) for v in (ROBOT, "ornithopter")}
+            vehicles = (ROBOT, "ornithopter", "hummingbird")
+            peers = {v: mujoco_rate(v, count, min(THREADS, count)) for v in vehicles}
             for name, vehicle, env, step in ways(count, paths):
                 recording = name.startswith("recording")
                 seconds = seconds_until_stored(env, step) if recording else seconds_per_call(step)
