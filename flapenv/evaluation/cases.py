@@ -15,6 +15,7 @@ from flapenv.learned.kinds import Model
 from flapenv.learned.shipped import POLICIES
 from flapenv.make import VectorEnv
 from flapenv.tasks.flight import Flight
+from flapenv.vehicles.tree import Topology
 
 CLASSIC_GAINS = (1.0, 0.3, 0.1)
 STROKE_SIZE_GAINS = (0.1, 0.3)
@@ -46,8 +47,7 @@ class StrokeSizeController:
         self._signal_column = len(core.evaluator.observation_names) - 2  # its reference follows it
         self._beat_samples = core.engine.sample_rate / vehicle.stroke.frequency
         self._carrier = vehicle.tree.stroke_actions()  # the mean, then the sine's and the cosine's
-        sizes = ("amplitude", "voltage_amplitude", "throttle")
-        self._enlarging = np.array([name.startswith(sizes) for name in core.engine.action_names])
+        self._enlarging = _enlarging_action(core.engine.layout.topology)
 
     def __call__(self, observations: Singles) -> Floats:
         core = self._core
@@ -60,6 +60,16 @@ class StrokeSizeController:
         phase = math.tau / self._beat_samples * (core.engine.clock + core.step_samples)
         swing = np.column_stack([np.sin(phase), np.cos(phase)]) @ self._carrier[1:]
         return np.asarray(self._carrier[0] + self._size * (1 + change) * swing)
+
+
+def _enlarging_action(tree: Topology) -> Floats:
+    """The "wingbeat" action that comes nearest to enlarging every stroke, and to nothing else.
+
+    A robot's own inputs have any names, so it is found through their mixer.
+    """
+    sizes = ("amplitude", "voltage_amplitude", "throttle")
+    wanted = np.array([name.startswith(sizes) for name in tree.setting_names], float)
+    return np.asarray(np.linalg.pinv(tree.mixer()) @ wanted)
 
 
 class StrokePlayer:
