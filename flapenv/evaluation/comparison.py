@@ -1,9 +1,9 @@
 """Several surrogates' evaluations side by side."""
 
 from flapenv.evaluation.feedback import gap, steered, verdict
+from flapenv.evaluation.margins import margin_said
 from flapenv.evaluation.tables import Result, Table
 from flapenv.reports.page import Page
-from flapenv.timing.wording import margin_ms
 
 ABOUT = (
     "Each model was flown beside its own truth, on the same seeds. A gap is the largest under any "
@@ -28,7 +28,7 @@ def _row(result: Result) -> list[object]:
         gaps.append(f"{max(shares, key=abs):+.1%}" if shares else "unknown")
     left, flown = (sum(row[name] for row in rows) for name in ("out_of_range", "flights"))
     margins = [
-        margin_ms(row[f"{which}_ms"] or 0.0, row[f"{which}_is_lower_bound"])
+        margin_said(row, which)
         for row in result["delay_margins"][:1]
         for which in ("surrogate", "truth")
     ]

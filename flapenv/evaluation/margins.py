@@ -11,10 +11,10 @@ from flapenv.evaluation.cases import ControlCase
 from flapenv.evaluation.pairing import Pairing
 from flapenv.tasks.flight import Flight
 from flapenv.timing.experiment import Experiment, Row
-from flapenv.timing.margin import PASSING_SHARE
+from flapenv.timing.margin import FAIL, PASSING_SHARE
 from flapenv.timing.study import Study
 from flapenv.timing.sweep import DelayCurve, Need, fly_needs
-from flapenv.timing.wording import margin_ms
+from flapenv.timing.wording import margin_ms, span
 
 TOLERANCE = 0.15  # of the true margin: our choice
 SEEDS = 50
@@ -66,7 +66,10 @@ def margin_curve(study: Study, name: str, first_seed: int) -> DelayCurve:
 
 
 def compare_margins(pairing: Pairing, case: ControlCase, beats: float) -> Row:
-    """Both margins on the same seeds, in milliseconds. None fails without any delay."""
+    """Both margins on the same seeds, in milliseconds. None fails without any delay.
+
+    If the surrogate's is only a lower bound, `surrogate_at_most_ms` is an upper one, or None.
+    """
     study = margin_study(pairing, case, beats)
     row: Row = {"task": pairing.task, "controller": case.name}
     for which in ("truth", "surrogate"):
@@ -78,25 +81,61 @@ def compare_margins(pairing: Pairing, case: ControlCase, beats: float) -> Row:
     # Of the surrogate, which came last: the seeds whose end it does not know, just past its margin.
     ends = (curve.first_failure() or {}).get("ended_early", {})
     row |= {"seeds": SEEDS, "out_of_range": ends.get("out_of_range", 0), "beats": beats}
-    return row | {"error_bound": study.error_bound, "resolution_ms": curve.experiment.sample_ms}
+    row |= {"error_bound": study.error_bound, "resolution_ms": curve.experiment.sample_ms}
+    bounded = margin.is_lower_bound and not row["truth_is_lower_bound"]
+    return row | {"surrogate_at_most_ms": _upper_bound(curve, _allowed(row)[1]) if bounded else None}
+
+
+def _upper_bound(curve: DelayCurve, allowed_ms: float) -> float | None:
+    """The most that a margin can be, even if every flight that left the range would have passed.
+
+    The first delay past `allowed_ms` is flown too, since that one decides the verdict.
+    """
+    sample_ms = curve.experiment.sample_ms
+    fly_needs([Need(curve, (allowed_ms // sample_ms + 1) * sample_ms, SEEDS)])
+    failing = [
+        delay
+        for delay, verdicts in curve.verdicts.items()
+        if len(verdicts) >= SEEDS and (verdicts != FAIL).mean() < PASSING_SHARE
+    ]
+    return min(failing) - sample_ms if failing else None
+
+
+def _allowed(row: Row) -> tuple[float, float]:
+    """The least and the most margin that agree with the truth's."""
+    true = row["truth_ms"] or 0.0
+    slack = max(TOLERANCE * true, row["resolution_ms"]) + 1e-9  # delays are sums of samples
+    return true - slack, true + slack
 
 
 def margin_faults(rows: list[Row]) -> Iterator[str]:
+    """A margin that is only a lower bound agrees only if it has an upper bound that does too."""
     for row in rows:
-        true, learned = row["truth_ms"] or 0.0, row["surrogate_ms"] or 0.0
-        if math.isclose(learned, true, abs_tol=max(TOLERANCE * true, row["resolution_ms"])):
-            continue
-        if learned < true and row["out_of_range"]:
-            yield f"{margin_words(row)}, since flights leave what it has learned before that"
-        else:
-            yield f"{margin_words(row)}, which differ by over {TOLERANCE:.0%}"
+        least, most = _allowed(row)
+        learned, words = row["surrogate_ms"] or 0.0, margin_words(row)
+        open_ended = row["surrogate_is_lower_bound"]
+        if learned < least and row["out_of_range"]:
+            yield f"{words}, since flights leave what it has learned before that"
+        elif learned < least or (learned > most and not row["truth_is_lower_bound"]):
+            yield f"{words}, which differ by over {TOLERANCE:.0%}"
+        elif row["truth_is_lower_bound"]:
+            if not open_ended:
+                yield f"{words}, in which no delay that was flown fails"
+        elif open_ended and not (row["surrogate_at_most_ms"] or math.inf) <= most:
+            yield f"{words}, so they may differ by over {TOLERANCE:.0%}"
 
 
-def margin_words(row: dict[str, Any]) -> str:
-    def said(which: str) -> str:
-        return margin_ms(row[f"{which}_ms"] or 0.0, row[f"{which}_is_lower_bound"], ".4g")
+def margin_said(row: Row, which: str, form: str = ".1f") -> str:
+    """The margin of the "truth" or of the "surrogate", with the bounds that it has."""
+    value, most = row[f"{which}_ms"] or 0.0, row.get(f"{which}_at_most_ms")
+    if most is not None:
+        return f"{span([value, most], form)} ms"
+    return margin_ms(value, row[f"{which}_is_lower_bound"], form)
 
+
+def margin_words(row: Row) -> str:
+    learned, true = (margin_said(row, which, ".4g") for which in ("surrogate", "truth"))
     return (
-        f"the delay margin of {row['controller']} on {row['task']} is {said('surrogate')} on it, "
-        f"and {said('truth')} in the truth"
+        f"the delay margin of {row['controller']} on {row['task']} is {learned} on it, "
+        f"and {true} in the truth"
     )

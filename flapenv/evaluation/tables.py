@@ -59,7 +59,8 @@ def _feedback(controllers: list[Result]) -> dict[str, Table]:
 def _margins(margins: list[Result]) -> Table:
     def cells(row: Result, which: str) -> list[Any]:
         value = row[f"{which}_ms"]
-        shown = span([value, None]) if row[f"{which}_is_lower_bound"] else value
+        bounds = [value, row.get(f"{which}_at_most_ms")]
+        shown = span(bounds) if row[f"{which}_is_lower_bound"] else value
         return [shown, span(row[f"{which}_interval_ms"])]
 
     rows = [
