@@ -14,7 +14,7 @@ from flapenv.costs import Workload
 from flapenv.evaluation import margins as delay
 from flapenv.evaluation.cases import ControlCase
 from flapenv.evaluation.pairing import Flown, Pairing
-from flapenv.evaluation.request import DEFAULT_BEATS, EXTRA_SECONDS
+from flapenv.evaluation.request import DEFAULT_BEATS
 from flapenv.learned.kinds import Model, open_model
 from flapenv.make import TASKS, steady_task
 from flapenv.tasks.flight import Flight
@@ -177,7 +177,7 @@ def affordable_margins(pairing: Pairing, case: ControlCase, beats: int) -> list[
 def affordable_margin_beats(pairing: Pairing, beats: int) -> float | None:
     """The length of the flights that find a delay margin, unless the truth is too costly."""
     length = _task_beats(pairing, min(beats, delay.BEATS))
-    return length if delay.FLIGHTS * length * pairing.beat_cost() <= EXTRA_SECONDS else None
+    return length if delay.is_affordable(pairing, length) else None
 
 
 def _task_beats(pairing: Pairing, beats: int) -> float:

@@ -9,17 +9,18 @@ import numpy as np
 from flapenv.envs.loop.settings import read_loop
 from flapenv.evaluation.cases import ControlCase
 from flapenv.evaluation.pairing import Pairing
+from flapenv.evaluation.request import EXTRA_SECONDS
 from flapenv.tasks.flight import Flight
 from flapenv.timing.experiment import Experiment, Row
-from flapenv.timing.margin import FAIL, PASSING_SHARE
+from flapenv.timing.margin import FAIL, PASS, PASSING_SHARE, Margin, read_margin
 from flapenv.timing.study import Study
 from flapenv.timing.sweep import DelayCurve, Need, fly_needs
 from flapenv.timing.wording import margin_ms, span
 
 TOLERANCE = 0.15  # of the true margin: our choice
-SEEDS = 50
+SEEDS, MORE_SEEDS = 50, 200  # the latter where the true margin is vague on the former
 BEATS = 50  # at most, in a flight
-FLIGHTS = 12 * SEEDS  # about so many find one margin
+DELAYS = 12  # about so many are flown to find one margin
 # The first sweep, which only has to bracket the margin.
 DELAY_BEATS = (0, 0.25, 0.5, 1, 2, 4, 8, 16)
 FIRST_SEEDS = 8
@@ -70,35 +71,58 @@ def compare_margins(pairing: Pairing, case: ControlCase, beats: float) -> Row:
 
     If the surrogate's is only a lower bound, `surrogate_at_most_ms` is an upper one, or None.
     """
-    study = margin_study(pairing, case, beats)
+    study, true = _true_curve(pairing, case, beats, SEEDS)
+    if _is_vague(true.margin()) and is_affordable(pairing, beats, MORE_SEEDS):
+        study, true = _true_curve(pairing, case, beats, MORE_SEEDS)
     row: Row = {"task": pairing.task, "controller": case.name}
-    for which in ("truth", "surrogate"):
-        curve = margin_curve(study, which, pairing.first_seed)
+    learned = margin_curve(study, "surrogate", pairing.first_seed)
+    for which, curve in (("truth", true), ("surrogate", learned)):
         margin = curve.margin()
         row[f"{which}_ms"] = margin.value
         row[f"{which}_interval_ms"] = [margin.low, margin.high]
         row[f"{which}_is_lower_bound"] = margin.is_lower_bound
-    # Of the surrogate, which came last: the seeds whose end it does not know, just past its margin.
-    ends = (curve.first_failure() or {}).get("ended_early", {})
-    row |= {"seeds": SEEDS, "out_of_range": ends.get("out_of_range", 0), "beats": beats}
-    row |= {"error_bound": study.error_bound, "resolution_ms": curve.experiment.sample_ms}
-    bounded = margin.is_lower_bound and not row["truth_is_lower_bound"]
-    return row | {"surrogate_at_most_ms": _upper_bound(curve, _allowed(row)[1]) if bounded else None}
+    # The seeds whose end the surrogate does not know, just past its margin.
+    ends = (learned.first_failure() or {}).get("ended_early", {})
+    row |= {"seeds": study.seeds, "out_of_range": ends.get("out_of_range", 0), "beats": beats}
+    row |= {"error_bound": study.error_bound, "resolution_ms": learned.experiment.sample_ms}
+    is_open = row["surrogate_is_lower_bound"] and not row["truth_is_lower_bound"]
+    at_most = _upper_bound(learned, _allowed(row)[1]) if is_open else None
+    return row | {"surrogate_at_most_ms": at_most}
+
+
+def is_affordable(pairing: Pairing, beats: float, seeds: int = SEEDS) -> bool:
+    """Whether the truth is cheap enough to find a margin on so many seeds."""
+    return DELAYS * seeds * beats * pairing.beat_cost() <= EXTRA_SECONDS
+
+
+def _true_curve(
+    pairing: Pairing, case: ControlCase, beats: float, seeds: int
+) -> tuple[Study, DelayCurve]:
+    study = margin_study(pairing, case, beats, seeds)
+    return study, margin_curve(study, "truth", pairing.first_seed)
+
+
+def _is_vague(margin: Margin) -> bool:
+    """Whether it may be under half of what was found. No surrogate can be held to such a one."""
+    return (margin.low or 0.0) < (margin.value or 0.0) / 2
 
 
 def _upper_bound(curve: DelayCurve, allowed_ms: float) -> float | None:
-    """The most that a margin can be, even if every flight that left the range would have passed.
+    """The margin if every flight passed that left the range, or that was not flown.
 
     The first delay past `allowed_ms` is flown too, since that one decides the verdict.
     """
-    sample_ms = curve.experiment.sample_ms
-    fly_needs([Need(curve, (allowed_ms // sample_ms + 1) * sample_ms, SEEDS)])
-    failing = [
-        delay
-        for delay, verdicts in curve.verdicts.items()
-        if len(verdicts) >= SEEDS and (verdicts != FAIL).mean() < PASSING_SHARE
-    ]
-    return min(failing) - sample_ms if failing else None
+    sample_ms, seeds = curve.experiment.sample_ms, curve.experiment.first_seeds
+    fly_needs([Need(curve, (allowed_ms // sample_ms + 1) * sample_ms, seeds)])
+    hopeful = {}
+    previous = 0.0
+    for delay in sorted(delay for delay, each in curve.verdicts.items() if len(each) >= seeds):
+        if delay - previous > 1.01 * sample_ms:
+            hopeful[delay - sample_ms] = np.full(seeds, PASS, np.int8)
+        hopeful[delay] = np.where(curve.verdicts[delay] == FAIL, FAIL, PASS).astype(np.int8)
+        previous = delay
+    margin = read_margin(hopeful)
+    return None if margin.is_lower_bound else margin.value
 
 
 def _allowed(row: Row) -> tuple[float, float]:
