@@ -47,7 +47,7 @@ class StrokeSizeController:
         self._signal_column = len(core.evaluator.observation_names) - 2  # its reference follows it
         self._beat_samples = core.engine.sample_rate / vehicle.stroke.frequency
         self._carrier = vehicle.tree.stroke_actions()  # the mean, then the sine's and the cosine's
-        self._enlarging = _enlarging_action(core.engine.layout.topology)
+        self._enlarging = enlarging_action(core.engine.layout.topology)
 
     def __call__(self, observations: Singles) -> Floats:
         core = self._core
@@ -62,7 +62,7 @@ class StrokeSizeController:
         return np.asarray(self._carrier[0] + self._size * (1 + change) * swing)
 
 
-def _enlarging_action(tree: Topology) -> Floats:
+def enlarging_action(tree: Topology) -> Floats:
     """The "wingbeat" action that comes nearest to enlarging every stroke, and to nothing else.
 
     A robot's own inputs have any names, so it is found through their mixer.

@@ -50,8 +50,8 @@ class FlightData:
         self.sample_period: float = self.data.attrs["sample_period"]
         self.blade_elements: int = self.data.attrs.get("blade_elements", FIRST_EDITION)
         self.randomize = Randomization.parse(self.config.get("randomize") or {}, "randomize")
-        wind = Wind.parse(self.config.get("wind") or {}, "wind")
-        self.gusts = bool(wind.gust_speed or wind.turbulence)
+        self.wind = Wind.parse(self.config.get("wind") or {}, "wind")
+        self.gusts = bool(self.wind.gust_speed or self.wind.turbulence)
         self.engine = engine = self._engine(1)
         self.strokes = engine.action == "wingbeat"
         self._channels = recorded(engine.layout, engine.action)

@@ -14,12 +14,14 @@ LEAST_R2 = 0.95  # of `cz_total`, for the forces to be offered: our choice
 
 
 def settle_forces(made: DynamicsModel) -> dict[str, float | bool | None]:
-    """Let a new model offer its forces only if they are right, and return the figures."""
+    """Let a model offer its forces only if they are right, and return the figures."""
     if all(stride.span == 1 for stride in made.description.strides):
         return {}
+    about = made.description
+    made.description = about.model_copy(update={"forces_inside": True})  # to be compared
     r2 = _force_r2(made)
     offered = r2 is not None and r2 >= LEAST_R2
-    made.description = made.description.model_copy(update={"forces_inside": offered})
+    made.description = about.model_copy(update={"forces_inside": offered})
     return {"force_r2": r2, "forces_inside": offered}
 
 

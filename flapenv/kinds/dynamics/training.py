@@ -3,6 +3,7 @@
 import math
 import tempfile
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -11,16 +12,20 @@ import numpy as np
 import torch
 
 from flapenv.aero.plugins import BLADE_ELEMENT
-from flapenv.datasets.explore import explore
 from flapenv.envs.options import Randomization
 from flapenv.evaluation.feedback import judge, verdict
 from flapenv.kinds.dynamics.examples import FlightData, read_examples
 from flapenv.kinds.dynamics.forces import force_words, settle_forces
+from flapenv.kinds.dynamics.more_flights import (
+    blade_element_flights,
+    can_explore_further,
+    further_flights,
+)
 from flapenv.kinds.dynamics.quantities import InputSpec, Quantities, has_hidden_state
+from flapenv.learned.kinds import open_model
 from flapenv.learned.origins import on_blade_elements
 from flapenv.learned.starts import FURTHER_RATE, network_name, open_start
 from flapenv.learned.summaries import trained_line
-from flapenv.make import TASKS
 from flapenv.vehicles.files import load_vehicle
 from flaplog.files import refuse_occupied
 from surrogates.budget import Budget
@@ -34,6 +39,7 @@ from surrogates.training import check_settings
 
 Data = str | PathLike[str]
 WINDOWS, SEQUENCE_WINDOWS = 3_000_000, 750_000  # for our network, and for any other
+FURTHER_WINDOWS = 6_000_000  # of ours, if the first ones leave it unfaithful
 RATE = 6e-3  # of a sequence network that declares none
 # Our network's. Large, bold steps reached the held-out error of small ones in a third of the time.
 GATED_BATCH, GATED_RATE, GATED_MOMENTUM = 1024, 2e-2, 0.9
@@ -43,7 +49,6 @@ WIDTH, DEPTH = 32, 2  # of our gated layers
 CHANNELS, CONTEXT = 32, 64  # in each row of a sequence network's window, and of its output
 STEP_SHARE = 0.65  # of the budget, for the network that flies whole env steps
 ENOUGH_ROWS = 1_000_000  # of a slow physics
-ADDED_EPISODES = 2048  # of the blade elements, where there are fewer rows
 LONGEST_STRIDE = 48  # samples
 # What errors cost. Those of the body's motion add up over a flight, and those of the loads do not.
 IMPORTANCE = {"position": 1.5, "attitude": 3, "velocity": 6, "angular_velocity": 6}
@@ -73,7 +78,8 @@ def train_dynamics(
     """Write a dynamics model to the new folder `out`; return its cost and its verdict.
 
     Flights under "wingbeat" actions teach one network to fly whole env steps, and all flights teach
-    another to fly single samples.
+    another to fly single samples. If the default budget leaves our network unfaithful to an
+    exploration in cheap physics, it flies more and trains on, once.
 
     Args:
         data: One dataset or several of one vehicle.
@@ -108,54 +114,95 @@ def train_dynamics(
     with torch_state(seed=seed):  # before the long reading, since it may refuse the network
         made = DynamicsModel(description)
     ours = description.backbone == GATED
-    with tempfile.TemporaryDirectory() as scratch:
-        added = _add_flights(sources, Path(scratch), seed) if scarce else []
-        examples = read_examples(sources + added, strides, not ours, seed)
-    if not (seconds or epochs or windows):
+    by_default = not (seconds or epochs or windows)
+    if by_default:
         windows = WINDOWS if ours else SEQUENCE_WINDOWS
-    known = (
-        {each.span: earlier.network(each.span) for each in earlier.description.strides}
-        if earlier
-        else {}
-    )
-    training = []
-    # Its matrices are too small for a second thread to help.
-    with torch_state(threads or 1, seed):
-        for stride in strides:
-            share = 1 if len(strides) == 1 else STEP_SHARE if stride.span > 1 else 1 - STEP_SHARE
-            budget = Budget(seconds and share * seconds, epochs, windows and round(share * windows))
-            network = made.network(stride.span)
-            trained = stride.span in known
-            if trained:
-                network.load_state_dict(known[stride.span].state_dict())
-            lessons = lessons_of(stride, sources[0], examples.pop(0))
-            batch, rate = backbone.BATCH, backbone.peak_rate(network.history, RATE)
-            if ours:
-                batch, rate = _gated_steps(budget, len(lessons.train.age))
-            rate *= FURTHER_RATE if trained else 1
-            spent = fit_stride(
-                network,
-                lessons,
-                budget,
-                batch=batch,
-                rate=learning_rate or rate,
-                label=f"{stride.span} sample(s)" if progress else None,
-                momentum=GATED_MOMENTUM if ours else MOMENTUM,
-                trained=trained,
-            )
-            training.append({"span": stride.span, "calls": len(lessons.train.age), **spent})
-        del lessons
-    result = {
-        "task": "dynamics",
-        "model": description.backbone,
-        "seed": seed,
-        "parameters": parameter_count(made),
-        "training": {"seconds": sum(each["seconds"] for each in training), "networks": training},
-    }
-    result |= settle_forces(made.requires_grad_(False))
-    result |= judge(made)
+    trainer = _Trainer(made, strides, seed, learning_rate, threads or 1, progress)
+    with tempfile.TemporaryDirectory() as scratch:
+        added = blade_element_flights(sources, Path(scratch), seed) if scarce else []
+        result = trainer.train(sources + added, Budget(seconds, epochs, windows), earlier)
+    if by_default and ours and not (result["faithful"] or scarce or earlier):
+        result = trainer.train_further(sources, result)
     made.save(folder, result)
     return result | {"checkpoint": str(folder)}
+
+
+@dataclass(frozen=True)
+class _Trainer:
+    """Trains one model in place."""
+
+    made: DynamicsModel
+    strides: list[Quantities]
+    seed: int
+    learning_rate: float | None
+    threads: int
+    progress: bool
+
+    def train(
+        self, sources: list[FlightData], budget: Budget, earlier: DynamicsModel | None
+    ) -> dict[str, Any]:
+        """Spend a budget on these flights, from the weights of `earlier`; return the figures."""
+        made = self.made.requires_grad_(True)
+        backbone_name = made.description.backbone
+        examples = read_examples(sources, self.strides, backbone_name != GATED, self.seed)
+        # Its matrices are too small for a second thread to help.
+        with torch_state(self.threads, self.seed):
+            spent = [
+                self._fit(stride, lessons_of(stride, sources[0], examples.pop(0)), budget, earlier)
+                for stride in self.strides
+            ]
+        result = {
+            "task": "dynamics",
+            "model": backbone_name,
+            "seed": self.seed,
+            "parameters": parameter_count(made),
+            "training": {"seconds": sum(each["seconds"] for each in spent), "networks": spent},
+        }
+        return result | settle_forces(made.requires_grad_(False)) | judge(made)
+
+    def train_further(self, sources: list[FlightData], first: dict[str, Any]) -> dict[str, Any]:
+        """Once, where flights are cheap: gather more, and go on. Most such models lack data."""
+        model = open_model("surrogate", self.made)
+        if not can_explore_further(model, sources):
+            return first
+        with tempfile.TemporaryDirectory() as scratch:
+            more = further_flights(model, sources, Path(scratch), self.seed)
+            result = self.train(sources + more, Budget(None, None, FURTHER_WINDOWS), self.made)
+            episodes = sum(each.data.sizes["episode"] for each in more)
+        result["training"]["seconds"] += first["training"]["seconds"]
+        faults = first["reasons"][:-1]  # the last is the remedy
+        return result | {"second_round": {"episodes": episodes, "first_faults": faults}}
+
+    def _fit(
+        self, stride: Quantities, lessons: Lessons, whole: Budget, earlier: DynamicsModel | None
+    ) -> dict[str, Any]:
+        span, calls = stride.span, len(lessons.train.age)
+        share = 1 if len(self.strides) == 1 else STEP_SHARE if span > 1 else 1 - STEP_SHARE
+        seconds, windows = whole.seconds, whole.windows
+        budget = Budget(
+            seconds and share * seconds, whole.epochs, windows and round(share * windows)
+        )
+        network = self.made.network(span)
+        trained = False
+        if earlier and any(each.span == span for each in earlier.description.strides):
+            network.load_state_dict(earlier.network(span).state_dict())
+            trained = True
+        ours = network.history is None
+        batch, rate = backbone.BATCH, backbone.peak_rate(network.history, RATE)
+        if ours:
+            batch, rate = _gated_steps(budget, calls)
+        label = "network of whole steps" if span > 1 else "network of single samples"
+        spent = fit_stride(
+            network,
+            lessons,
+            budget,
+            batch=batch,
+            rate=self.learning_rate or rate * (FURTHER_RATE if trained else 1),
+            label=label if self.progress else None,
+            momentum=GATED_MOMENTUM if ours else MOMENTUM,
+            trained=trained,
+        )
+        return {"span": span, "calls": calls, **spent}
 
 
 def _gated_steps(budget: Budget, calls: int) -> tuple[int, float]:
@@ -167,7 +214,13 @@ def _gated_steps(budget: Budget, calls: int) -> tuple[int, float]:
 
 
 def summary(result: dict[str, Any]) -> str:
-    lines = [trained_line("dynamics", result), *verdict(result)]
+    lines = [trained_line("dynamics", result)]
+    if "second_round" in result:
+        lines.append(
+            "It was not faithful at first, so it went on to learn from "
+            f"{result['second_round']['episodes']:,} more flights."
+        )
+    lines += verdict(result)
     if not result.get("forces_inside", True):
         lines.append(force_words(result["force_r2"]))
     return "\n".join(lines)
@@ -271,29 +324,6 @@ def _describe_further(
         raise ValueError("the trained model was made for other quantities than these: train anew")
     kept = {"strides": tuple(each.stride for each in strides), **spec._asdict()}
     return fresh.model_copy(update=kept), strides
-
-
-def _add_flights(sources: Sequence[FlightData], folder: Path, seed: int) -> list[FlightData]:
-    """Explore on the blade elements, which are cheap: most is alike in any physics."""
-    added = []
-    for k, source in enumerate(sources):
-        task = source.config["id"] if source.config.get("id") in TASKS else "FlapKAD-v0"
-        keywords: dict[str, Any] = {
-            name: source.config.get(name) for name in ("action", "mount", "control_rate")
-        }
-        keywords |= {"vehicle": source.vehicle, "sample_rate": 1 / source.sample_period}
-        path = folder / f"{k}.zarr"
-        count = ADDED_EPISODES // len(sources) + 1
-        explore(
-            path,
-            task,
-            count,
-            randomize=source.randomize,
-            seed=(seed + k) % 2**27 + 2**27,
-            **keywords,
-        )
-        added.append(FlightData(path, added=True))
-    return added
 
 
 def _step_span(source: FlightData) -> int:

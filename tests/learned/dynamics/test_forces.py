@@ -18,7 +18,7 @@ def shipped(**changes):
 
 
 def test_forces_that_are_wrong_between_its_steps_are_found():
-    model = shipped()
+    model = shipped(forces_inside=False)  # as after a first round of training
     assert settle_forces(model)["force_r2"] > 0.95 and model.description.forces_inside
     model.network(24).head[:, :, :-1] *= 0.5  # the call's last sample is left, and so is the flight
     assert settle_forces(model)["force_r2"] < 0.9 and not model.description.forces_inside

@@ -13,6 +13,7 @@ import surrogates
 from flapenv.cli.main import main
 from flapenv.engine.schedule import NOTHING
 from flapenv.evaluation.feedback import judge
+from flapenv.evaluation.pairing import FIRST_SEED
 from flapenv.kinds.dynamics.examples import FlightData, read_examples
 from flapenv.kinds.dynamics.quantities import InputSpec, Quantities
 from flapenv.learned.channels import recorded
@@ -143,6 +144,34 @@ def test_training_goes_on_from_a_model_on_more_datasets(data, tmp_path, monkeypa
     flapenv.explore(wider := tmp_path / "wider.zarr", "cruise", 1, randomize={"density": 0.1})
     with pytest.raises(ValueError, match="vary the density, for which the trained model has no"):
         flapenv.train_dynamics([data, wider], out=tmp_path / "m", start=tmp_path / "first")
+
+
+@pytest.mark.slow
+def test_an_unfaithful_model_of_the_default_budget_gets_more_flights(data, tmp_path, monkeypatch):
+    sizes = {
+        "training": {"WINDOWS": 2000, "FURTHER_WINDOWS": 2000},
+        "examples": {"MAX_CALLS": 5000, "MAX_STEP_CALLS": 5000, "MAX_DETAILED": 500},
+        "more_flights": {"FURTHER_EPISODES": 19, "FLIGHTS": 6, "TRIED": 24, "LONG_BEATS": 20},
+    }
+    for module, constants in sizes.items():
+        for name, value in constants.items():
+            monkeypatch.setattr(f"flapenv.kinds.dynamics.{module}.{name}", value)
+    seeds = []
+
+    def read(sources, *arguments):
+        seeds.append(np.concatenate([source.data["seed"].values for source in sources]))
+        return read_examples(sources, *arguments)
+
+    monkeypatch.setattr("flapenv.kinds.dynamics.training.read_examples", read)
+    failed = {"faithful": False, "reasons": ["a fault", "a remedy"]}
+    monkeypatch.setattr("flapenv.kinds.dynamics.training.judge", lambda _: failed)
+    result = flapenv.train_dynamics(data, out=tmp_path / "twice")
+    first, second = seeds
+    assert result["second_round"] == {"episodes": len(second) - 140, "first_faults": ["a fault"]}
+    assert len(second) >= 140 + 20 + 3 * 6 and not result["faithful"]
+    assert len(set(second)) == len(second) and set(first) < set(second)
+    assert second.max() < FIRST_SEED  # the verdict's flights stay unseen
+    assert "second_round" not in flapenv.train_dynamics(data, out=tmp_path / "once", windows=2000)
 
 
 @pytest.mark.parametrize("vehicle", ["examples/four_wings.toml", "flapper"])
