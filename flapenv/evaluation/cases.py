@@ -15,7 +15,7 @@ from flapenv.learned.kinds import Model
 from flapenv.learned.shipped import POLICIES
 from flapenv.make import VectorEnv
 from flapenv.tasks.flight import Flight
-from flapenv.vehicles.tree import Topology
+from flapenv.vehicles.topology import Topology
 
 CLASSIC_GAINS = (1.0, 0.3, 0.1)
 STROKE_SIZE_GAINS = (0.1, 0.3)
