@@ -122,7 +122,8 @@ def _trim(
         with contextlib.suppress(CannotFly):
             plain = _trim(vehicle, course, False, None, False, False)
             again = problem.search_from(plain.action, plain.orbit[0, :BODY], least_power)
-            unknowns = min(unknowns, again, key=lambda each: problem.shot(each).residual)
+            if problem.shot(again).residual < problem.shot(unknowns).residual:
+                unknowns = again
     course = problem.course
     shot = problem.shot(unknowns)
     flight = steady_flight(problem, unknowns)

@@ -169,7 +169,7 @@ class BeatMap:
             other._values[0, self._tape.columns([name])] = values.ravel()
         return other
 
-    def settled(self, course: Course, action: Floats | None = None) -> tuple[Floats, Floats]:
+    def settled(self, course: Course, action: ArrayLike | None = None) -> tuple[Floats, Floats]:
         """The point of a stroke, with the body held level; and each state's scale.
 
         The stroke is the nominal one, or that of an `action`. A glider is held sinking, so that

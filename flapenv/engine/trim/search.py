@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.optimize import Bounds, OptimizeResult, least_squares, lsq_linear, minimize
 
 from flapenv.arrays import Floats
@@ -175,7 +176,7 @@ class ShootingProblem:
             self._follow_glide(unknowns)
         return unknowns
 
-    def search_from(self, action: Floats, body: Floats, least_power: bool) -> Floats:
+    def search_from(self, action: ArrayLike, body: Floats, least_power: bool) -> Floats:
         """The same, from a like flight's action and the states of its body."""
         point = self.beat.settled(self.course, action)[0]
         point[:BODY] = body
