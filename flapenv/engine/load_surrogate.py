@@ -32,8 +32,8 @@ class LoadSurrogate(Hashable, Protocol):
         """The seconds between the samples that it learned from."""
 
     @property
-    def steady(self) -> Reals:
-        """The matrix from one side's inputs, if they have never changed, to that side's memory."""
+    def starting(self) -> Reals:
+        """The matrix from one side's inputs at the start of a flight to that side's memory."""
 
     def attach(self, engine: "Engine") -> "Backend":
         """Add its fields to an engine, and return the backend that would fly with it there."""

@@ -182,7 +182,7 @@ class Rollout:
             given.append("wind")
         launch = _LAUNCH
         if self._load_surrogate is not None and "load_memory" not in start:
-            values = self._with_steady_memory(values, self._load_surrogate.steady)
+            values = self._with_starting_memory(values, self._load_surrogate.starting)
             launch = _LAUNCH_AND_CONSULT
         inputs = inputs.to(self.dtype)
         if self._calls:
@@ -310,12 +310,12 @@ class Rollout:
         values[:, columns(["set_point"])] = values[:, columns(["command"])]
         return values
 
-    def _with_steady_memory(self, values: Tensor, steady: Reals) -> Tensor:
-        """As in an env, the load model starts as if its inputs had always been these."""
+    def _with_starting_memory(self, values: Tensor, starting: Reals) -> Tensor:
+        """As in an env, the load model's memory starts from its first inputs."""
         columns = self._tape.columns
         gather = Schedule(_SENSE_START, "gather_inputs")
         inputs = self._run(gather, values, columns(["load_inputs"]))
-        memory = inputs.reshape(len(inputs), 2, -1) @ torch.tensor(steady, dtype=self.dtype)
+        memory = inputs.reshape(len(inputs), 2, -1) @ torch.tensor(starting, dtype=self.dtype)
         values = values.clone()
         values[:, columns(["load_memory"])] = memory.flatten(1)
         return values

@@ -30,7 +30,7 @@ def export_onnx(
       window.
     - A policy takes `observation`, and gives `action`. Its first state is zeros.
     - A load model takes `inputs`, and gives `residual` and `score`. Its first state is the first
-      inputs times `steady()`.
+      inputs times `starting()`.
     - A control model gives `commands`, which are "angles" actions. Its first state is zeros. It
       takes the env's `observation` and three more inputs. `queued` is the 48 commands up to the
       chunk's start, oldest first, where those before the observation repeat the one in force at it.

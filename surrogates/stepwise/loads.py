@@ -155,6 +155,17 @@ class LoadNetwork(Stepwise):
         entering, carried = self.transition.double().tensor_split([self.input_size])
         return (entering @ (torch.eye(len(carried)) - carried).inverse()).float()
 
+    def starting(self) -> Tensor:
+        """The matrix that gives the state at a flight's start, from its first inputs.
+
+        The motion is taken to have always been the same. There was no thrust, since the air is
+        still at rest.
+        """
+        matrix = self.steady()
+        if self.description.thrust:
+            matrix[-len(THRUST) :] = 0
+        return matrix
+
     def features(self, episodes: Sequence[Singles]) -> Tensor:
         """Every row of these (rows, 2, inputs) episodes with its state, end to end."""
         inputs = self.input_size
@@ -162,7 +173,7 @@ class LoadNetwork(Stepwise):
         starts = lengths.cumsum(0) - lengths
         features = torch.empty(int(lengths.sum()), 2, self.size)
         features[..., :inputs] = torch.from_numpy(np.concatenate(episodes)[..., :inputs])
-        features[starts, :, inputs:] = features[starts, :, :inputs] @ self.steady()
+        features[starts, :, inputs:] = features[starts, :, :inputs] @ self.starting()
         for row in range(1, int(lengths.max())):
             at = starts[lengths > row] + row
             features[at, :, inputs:] = features[at - 1] @ self.transition

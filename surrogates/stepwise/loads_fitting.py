@@ -1,4 +1,4 @@
-"""Fit a load model's network: its memory, its weights and the range that it has learned."""
+"""Fit a load model's network: its weights, and the range that it has learned."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,28 +12,12 @@ from torch import Tensor, nn
 from surrogates.budget import Budget
 from surrogates.data import Singles
 from surrogates.fitting import fit
-from surrogates.stepwise.loads import INPUTS, THRUST, LoadNetwork
+from surrogates.stepwise.loads import LoadNetwork
+from surrogates.stepwise.loads_spans import Spans, mean_length
 
-
-class Lags(NamedTuple):
-    """A chain of first-order lags on each of some inputs."""
-
-    signals: tuple[str, ...]
-    stages: int
-    beats: float  # the time constant of each stage; 0 delays it by one sample
-
-
-_BODY_MOTION = tuple(name for name in INPUTS if name.startswith("body_"))
-_WAKE = ("velocity_normal", "spin_chord", "spin_span", "flap", "body_velocity_y", "body_velocity_z")
-# Of each wing. Two delays give its motion's rates, and the chains span the half beat in which it
-# meets its own wake.
-WING_MEMORY = (Lags(INPUTS[:6], 2, 0.0), Lags(_WAKE, 4, 1 / 11))
-# Of each side. The downwash takes about two beats to build up, and drifts with the air.
-SLOW_MEMORY = (Lags(THRUST, 3, 0.4), Lags(_BODY_MOTION, 1, 0.7))
-BATCH_ROWS = 512
-# These three were chosen on the hummingbird in the flow solver.
+BATCH_ROWS = 512  # drawn one by one, or half as many beside `Spans`
+# These two were chosen on the hummingbird in the flow solver.
 WEIGHT_DECAY = 25.0  # over the number of rows, and in proportion to the error
-MEAN_WEIGHT = 10.0  # of the error in a beat's mean load, beside that of a row
 MARGIN = 1.25  # by which the model's range is wider than its data's
 _VALIDATION_ROWS = 20_000
 _RANGE_ROWS = 100_000  # that set the axes of the training range
@@ -51,41 +35,14 @@ class LoadEpisode:
         residuals: (rows, parts, 6), per unit of density and in each part's own axes.
         first: Earlier rows only fill the memory: their past is unknown.
         to_body: (rows, parts, 6, 6), what each of those loads adds to the force and the moment on
-            the whole vehicle, in body axes. None if the data do not give the whole vehicle's.
+            the whole vehicle, in body axes. The moment is divided by a length, so that it counts as
+            a force. None if the data do not give the whole vehicle's.
     """
 
     inputs: Singles
     residuals: Singles
     first: int = 0
     to_body: Singles | None = None
-
-
-def filters(beat: float, kinds: int, joints: int, thrust: bool) -> Tensor:
-    """(features, memory): the `transition` of a model with `beat` samples in a wingbeat.
-
-    Only one that is told the `thrust` has a slow memory.
-    """
-    chains = [
-        (kind * len(INPUTS) + INPUTS.index(signal), lags)
-        for kind in range(kinds)
-        for lags in WING_MEMORY
-        for signal in lags.signals
-    ]
-    inputs = kinds * len(INPUTS) + joints
-    if thrust:
-        places = {name: k for k, name in (*enumerate(INPUTS), *enumerate(THRUST, inputs))}
-        chains += [(places[signal], lags) for lags in SLOW_MEMORY for signal in lags.signals]
-        inputs += len(THRUST)
-    memory = sum(lags.stages for _, lags in chains)
-    transition, column = torch.zeros(inputs + memory, memory), 0
-    for source, lags in chains:
-        share = float(-np.expm1(-1 / (lags.beats * beat))) if lags.beats else 1.0
-        for _ in range(lags.stages):
-            transition[source, column] = share
-            source = inputs + column
-            transition[source, column] = 1 - share
-            column += 1
-    return transition
 
 
 def scored(episodes: Sequence[LoadEpisode]) -> NDArray[np.bool_]:
@@ -107,9 +64,10 @@ def fit_loads(
     """Train a network whose `transition` is set, and return what that cost.
 
     `units` are the inputs' natural sizes, or inf for one that it must neither see nor watch. A
-    range under `resolution` of them counts as none.
+    range under `resolution` of them counts as none. With no `val`, the last weights are kept.
     """
-    training, validation = _Examples(network, train), _Examples(network, val)
+    training = _Examples(network, train)
+    validation = _Examples(network, val) if val else training
     per_unit = _per_unit(network, torch.from_numpy(units))
     principal = _principal_axes(training.features, per_unit)
     ranges = _Range.along(principal, training.features, resolution)
@@ -119,72 +77,40 @@ def fit_loads(
     def error(examples: _Examples, rows: Tensor | slice) -> Tensor:
         return trainee.forward(examples.features[rows]) - examples.targets[rows]
 
+    spans = training.spans
+    singles = BATCH_ROWS // 2 if spans else BATCH_ROWS
+
     def loss() -> tuple[Tensor, int]:
-        rows = torch.randint(len(training.features), (BATCH_ROWS,))
-        # Lengths and not their squares, so that wild flights do not outweigh ordinary ones.
-        length = ((error(training, rows) * weight).square().mean(1) + 1e-8).sqrt().mean()
+        rows = torch.randint(len(training.features), (singles,))
+        if spans:
+            in_spans = spans.draw()
+            rows = torch.cat([rows, in_spans.flatten()])
+        errors = error(training, rows)
+        value = mean_length(errors[:singles] * weight)
         # A chaotic flow's loads are partly noise, which few data would teach by heart.
         size = sum(each.square().sum() for each in trainee.parameters() if each.ndim > 1)
-        decay = WEIGHT_DECAY * length.detach() / len(training.features)
-        return length + decay * size, BATCH_ROWS
+        decay = WEIGHT_DECAY * value.detach() / len(training.features) * size
+        if spans:
+            value = (2 * value + mean_length(errors[singles:] * weight)) / 3
+            value = value + spans.lasting_error(errors[singles:], weight, in_spans)
+        return value + decay, len(rows)
 
     def validate() -> float:
         rows = slice(None, None, 1 + len(validation.features) // _VALIDATION_ROWS)
         return float((error(validation, rows) * weight).square().mean())
 
+    checked = validate if val else None
     spent = fit(
-        trainee, loss, validate, budget, epoch=len(training.features), rate=rate, label=label
+        trainee, loss, checked, budget, epoch=len(training.features), rate=rate, label=label
     )
     with torch.no_grad():
         inputs = torch.diag(per_unit)[:, : network.input_size]
         trainee.finish(training.features, _Range.along(inputs, training.features, resolution))
-        _fit_beat_means(network, train)
     return spent
 
 
-def _fit_beat_means(network: LoadNetwork, episodes: Sequence[LoadEpisode]) -> None:
-    """Correct the last layer, so that each wingbeat's mean force and moment are right.
-
-    A path follows those means, and they are small beside the loads of single rows. This is least
-    squares on the means, regularised by the change that it makes to the rows.
-    """
-    beat = round(network.description.beat)
-    whole = [each for each in episodes if each.to_body is not None and len(each.inputs) >= beat]
-    sizes = network.scale[0].view(-1, 2, 3).amax((0, 2))  # of the largest force, and moment
-    if not whole or not sizes.all():
-        return
-    outputs, width = network.last.out_features, network.description.width + 1  # with the bias
-    gram = 1e-8 * torch.eye(width, dtype=torch.float64)
-    jacobians, errors = [], []
-
-    def by_beat(rows: Tensor) -> Tensor:
-        """(beats, ..., rows of a beat), with a beat beginning every half."""
-        return rows.unfold(0, beat, beat // 2)
-
-    features = network.features([each.inputs for each in whole])
-    lengths = [len(each.inputs) for each in whole]
-    for episode, own in zip(whole, torch.split(features, lengths), strict=True):
-        place = torch.addmm(network.offset, own.flatten(0, 1), network.axes)
-        hidden = nn.functional.pad(network.activations(place), (0, 1), value=1.0)
-        gram += hidden.T @ hidden / (2 * len(features))
-        to_body = torch.from_numpy(episode.to_body).flatten(1, 2) / sizes.repeat_interleave(3)
-        missed = network.faded(own)[0] - torch.from_numpy(episode.residuals)
-        errors.append(by_beat(torch.einsum("tl,tlc->tc", missed.flatten(1), to_body)).mean(2))
-        effects = by_beat((network.to_parts() @ to_body).view(len(own), 2, outputs, 6))
-        sides = by_beat(hidden.view(len(own), 2, width))
-        # Beat, side, output, component of the vehicle's load, hidden unit, and row.
-        jacobians.append(torch.einsum("bsoct,bsht->bcoh", effects, sides) / beat)
-    jacobian = torch.cat(jacobians).reshape(-1, outputs * width).double()
-    error = torch.cat(errors).flatten().double()
-    weight = 6 * MEAN_WEIGHT / len(error)
-    normal = weight * jacobian.T @ jacobian + torch.kron(torch.eye(outputs), gram)
-    change = torch.linalg.solve(normal, weight * error @ jacobian).view(outputs, width)
-    network.last.weight.sub_(change[:, :-1])
-    network.last.bias.sub_(change[:, -1])
-
-
 class _Examples:
-    """The rows of some episodes that have a known past, end to end."""
+    """The rows of some episodes that have a known past, end to end, and any `Spans` in them."""
 
     def __init__(self, network: LoadNetwork, episodes: Sequence[LoadEpisode]) -> None:
         kept = scored(episodes)
@@ -192,6 +118,8 @@ class _Examples:
         self.features = features if kept.all() else features[torch.from_numpy(kept)]
         residuals = np.concatenate([episode.residuals for episode in episodes])[kept]
         self.targets = torch.from_numpy(residuals).flatten(1)
+        flights = [(len(each.inputs) - each.first, each.to_body) for each in episodes]
+        self.spans = Spans.among(flights, self.targets, network.description.beat)
         if not network.description.residual:
             self.targets += self.features.flatten(1) @ network.elements
 

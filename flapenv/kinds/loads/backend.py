@@ -66,8 +66,8 @@ class LearnedLoads(ResidualLoads):
         self.differentiable = self._alone
         self.cost = _COST + (use.body.cost if use.body else 0)
         self.load_surrogate = TrainedLoads(model)
-        self._steady = model.network.steady().numpy()
-        fields = load_fields(engine.layout.topology, *self._steady.shape)
+        self._starting = model.network.starting().numpy()
+        fields = load_fields(engine.layout.topology, *self._starting.shape)
         engine.attach(equations("load_model"), fields)
         engine.set("faded_score", FADED)
         steps = native.Steps()
@@ -75,12 +75,12 @@ class LearnedLoads(ResidualLoads):
         steps.bind(engine, "run_network")
 
     def forget(self, engine: Engine, mask: Mask) -> None:
-        """Give these vehicles the memory of a past that was always like the present."""
+        """Give these vehicles the memory with which a flight starts, in air at rest."""
         engine.run(_GATHER_RUNNING)
         envs = np.flatnonzero(mask)
-        inputs = engine.get("load_inputs", envs).reshape(len(envs), 2, len(self._steady))
+        inputs = engine.get("load_inputs", envs).reshape(len(envs), 2, len(self._starting))
         # Not a matrix product, whose rounding would depend on how many envs start together.
-        state = np.einsum("nsi,ij->nsj", inputs, self._steady)
+        state = np.einsum("nsi,ij->nsj", inputs, self._starting)
         engine.set("load_memory", state.reshape(len(envs), 2 * state.shape[2]), envs)
 
     def out_of_range_score(self) -> Reals:
@@ -126,7 +126,7 @@ class TrainedLoads:
         self.network = network
         self.name = model.name
         self.sample_period = network.description.sample_period
-        self.steady: Floats = network.steady().double().numpy()
+        self.starting: Floats = network.starting().double().numpy()
         self._weights = {key: each.double().numpy() for key, each in network.state_dict().items()}
         digest = hashlib.sha256(network.description.model_dump_json().encode())
         for values in self._weights.values():

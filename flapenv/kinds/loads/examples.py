@@ -23,6 +23,8 @@ from surrogates.stepwise.loads_fitting import LoadEpisode
 
 MAX_ROWS = 5_000_000  # of one pair of wings, which take about 6 GB
 MEAN_ROWS = 300_000  # likewise: only so many keep what it takes to fit their beats' means
+# In wing lengths. A moment takes the hummingbird as far off its path as a force at this arm does.
+LEVER = 1 / 3
 Indexed = Iterator[tuple[int, LoadEpisode]]  # with each one's place in its dataset
 
 
@@ -103,7 +105,11 @@ class Examples:
         for index, rows in recordings.episodes(data, reader.channels):
             replayed = replayer(reader(rows))
             self._mean_rows -= len(replayed.inputs)
-            to_body = _to_body(replayed) if self._mean_rows > 0 else None
+            to_body = (
+                _to_body(replayed, LEVER * self.vehicle.wing.length)
+                if self._mean_rows > 0
+                else None
+            )
             yield index, _episode(replayed.inputs, replayed.residuals, 0, to_body)
 
     def _measured(self, data: xr.Dataset, targets: Collection[str] | None) -> Indexed:
@@ -162,11 +168,11 @@ def _episode(
     return LoadEpisode(inputs.astype(np.float32), residuals.astype(np.float32), first, to_body)
 
 
-def _to_body(replayed: Replayed) -> Singles:
+def _to_body(replayed: Replayed, lever: float) -> Singles:
     """The `to_body` of a `LoadEpisode`."""
     forces, moments = replayed.axes[:, :, 0].mT, replayed.axes[:, :, 1].mT
     levers = np.cross(replayed.origins[:, :, None], forces)
-    return np.block([[forces, levers], [0 * forces, moments]]).astype(np.float32)
+    return np.block([[forces, levers / lever], [0 * forces, moments / lever]]).astype(np.float32)
 
 
 def _choose_vehicle(datasets: Sequence[xr.Dataset], vehicle: VehicleLike | None) -> Vehicle:

@@ -22,7 +22,8 @@ from surrogates.budget import Budget
 from surrogates.checkpoint import parameter_count
 from surrogates.data import Singles
 from surrogates.stepwise.loads import THRUST, LoadNetwork, LoadsDescription
-from surrogates.stepwise.loads_fitting import LoadEpisode, filters, fit_loads, scored
+from surrogates.stepwise.loads_fitting import LoadEpisode, fit_loads, scored
+from surrogates.stepwise.loads_memory import filters
 from surrogates.torch_state import torch_state
 from surrogates.training import check_settings
 
@@ -72,12 +73,16 @@ def train_loads(
     source = "recorded" if examples.recorded else "measured"
     config = datasets[0].attrs["config"] if examples.recorded else None
     units = _units(examples.vehicle)
+    train, val = examples.splits["train"], examples.splits["val"]
+    if examples.recorded:
+        # A few chaotic flights cannot tell which weights are best: they pick ones not yet settled.
+        train, val = train + val, []
     with torch_state(threads or 1, seed):  # its matrices are too small for a second thread to help
         network = _untrained(examples, config, width, residual, RESOLUTION[source] * units)
         training = fit_loads(
             network,
-            examples.splits["train"],
-            examples.splits["val"],
+            train,
+            val,
             budget,
             units=units,
             resolution=RESOLUTION[source],
