@@ -45,6 +45,9 @@ COSTLY_GAINS = (0.4, 0.7, 1.0, 1.4, 2.5)
 # Some costly flights meet a steady draught, which to the wings is a climb, a dive or a sideways
 # flight. Its top speed is a share of the wing tip's, or of the vehicle's own.
 DRAUGHTY, DRAUGHT_OF_TIP, DRAUGHT_OF_SPEED = 0.6, 0.15, 0.2
+# An ordinary flight without gusts meets an updraught instead, of these shares of that top speed. To
+# the wings it is a descent into their own wake, where the loads are hardest to learn.
+UPDRAUGHT = (0.2, 0.55)
 
 
 class CostlyFlight(NamedTuple):
@@ -179,6 +182,8 @@ def _fly_costly(group: _Group) -> list[flaplog.Episodes]:
     vehicle, wind = group.keywords["vehicle"], group.keywords["wind"]
     fastest = max(DRAUGHT_OF_TIP * vehicle.tip_speed, DRAUGHT_OF_SPEED * vehicle.stroke.speed)
     draught = random.ball(kind.disturbance * fastest * (random.uniform() < DRAUGHTY))
+    if kind == _ORDINARY and not wind.gust_speed:
+        draught = fastest * _updraught(random)
     steady = group.env(**_CHEAP_PHYSICS).steady_wind + draught  # a mount has its own headwind
     core = group.env(
         wind=wind.replace(steady=steady[0].tolist()), duration=kind.beats / vehicle.stroke.frequency
@@ -186,6 +191,14 @@ def _fly_costly(group: _Group) -> list[flaplog.Episodes]:
     noise = kind.disturbance * rich_noise(ActionNoise(random, core), _step_count(core))
     controller = _noisy_classic(core, group.gain, noise, core.everyone)
     return _record(group, core, controller, group.starts(core, kind.own_starts), ~core.everyone)
+
+
+def _updraught(random: Random) -> Floats:
+    """(envs, 3), as a share of the top speed. It is evenly spread over the upward directions."""
+    direction = random.ball(1.0)
+    direction /= np.linalg.norm(direction, axis=1, keepdims=True)
+    direction[:, 2] = abs(direction[:, 2])
+    return np.asarray(direction * random.uniform(*UPDRAUGHT, 1))
 
 
 def _step_count(core: BatchedEnv) -> int:
