@@ -60,7 +60,7 @@ def _add_trainer_arguments(parser: argparse.ArgumentParser) -> None:
     add("--no-residual", dest="residual", action="store_false", help=whole)
     add("--surrogate", metavar="DIR", help="control: a load model to practise with")
     add("--expert", metavar="DIR", help="control: a control model to imitate")
-    add("--width", type=int, help="of the layers: dynamics (default: 32), loads or control (64)")
+    add("--width", type=int, help="of the layers: dynamics (32), loads (32 or 64), control (64)")
 
 
 def run(args: argparse.Namespace) -> dict[str, Any]:

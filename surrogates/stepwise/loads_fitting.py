@@ -15,8 +15,9 @@ from surrogates.fitting import fit
 from surrogates.stepwise.loads import LoadNetwork
 from surrogates.stepwise.loads_spans import Spans, mean_length
 
-BATCH_ROWS = 512  # drawn one by one, or half as many beside `Spans`
-# These two were chosen on the hummingbird in the flow solver.
+BATCH_ROWS = 512
+# These were chosen on the hummingbird in the flow solver, and the ornithopter in the lattice.
+QUIET, NOISY = 0.1, 0.3  # of the residual: the rows' errors between which `Spans` come to count
 WEIGHT_DECAY = 25.0  # over the number of rows, and in proportion to the error
 MARGIN = 1.25  # by which the model's range is wider than its data's
 _VALIDATION_ROWS = 20_000
@@ -77,23 +78,21 @@ def fit_loads(
     def error(examples: _Examples, rows: Tensor | slice) -> Tensor:
         return trainee.forward(examples.features[rows]) - examples.targets[rows]
 
-    spans = training.spans
-    singles = BATCH_ROWS // 2 if spans else BATCH_ROWS
-
     def loss() -> tuple[Tensor, int]:
-        rows = torch.randint(len(training.features), (singles,))
-        if spans:
-            in_spans = spans.draw()
-            rows = torch.cat([rows, in_spans.flatten()])
-        errors = error(training, rows)
-        value = mean_length(errors[:singles] * weight)
+        rows = torch.randint(len(training.features), (BATCH_ROWS,))
+        length = mean_length(error(training, rows) * weight)
         # A chaotic flow's loads are partly noise, which few data would teach by heart.
         size = sum(each.square().sum() for each in trainee.parameters() if each.ndim > 1)
-        decay = WEIGHT_DECAY * value.detach() / len(training.features) * size
-        if spans:
-            value = (2 * value + mean_length(errors[singles:] * weight)) / 3
-            value = value + spans.lasting_error(errors[singles:], weight, in_spans)
-        return value + decay, len(rows)
+        noise = length.item()
+        total = length + WEIGHT_DECAY * noise / len(training.features) * size
+        if training.spans is None or noise < QUIET:
+            return total, BATCH_ROWS
+        # That noise also hides the errors that last, which a quiet truth's rows mend by themselves.
+        spans = training.spans.draw()
+        errors = error(training, spans.flatten())
+        share = min((noise - QUIET) / (NOISY - QUIET), 1)
+        lasting = training.spans.lasting_error(errors, weight, spans)
+        return total + share * lasting, BATCH_ROWS + len(errors)
 
     def validate() -> float:
         rows = slice(None, None, 1 + len(validation.features) // _VALIDATION_ROWS)

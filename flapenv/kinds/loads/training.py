@@ -32,6 +32,7 @@ Source = str | PathLike[str]
 # holds most inputs constant, and a wing in flight must be allowed to come near those.
 RESOLUTION = {"recorded": 0.002, "measured": 0.05}
 RANK = 32  # of the first layer, for each pair of wings
+NARROW, WIDE = 32, 64  # the narrow network is as near to a chaotic flow, and faster
 
 
 def train_loads(
@@ -41,7 +42,7 @@ def train_loads(
     vehicle: VehicleLike | None = None,
     targets: Collection[str] | None = None,
     residual: bool = True,
-    width: int = 64,
+    width: int | None = None,
     seconds: float | None = None,
     epochs: float | None = None,
     windows: int | None = None,
@@ -59,12 +60,14 @@ def train_loads(
         targets: The measured loads to learn, by default all. The blade elements give the others.
         residual: Learn what the data add to the blade elements. Without it, the model gives the
             wings' whole loads from their motion alone.
-        width: Of the network's layers.
+        width: Of the network's layers. By default it is 64, or 32 for the residual of one pair of
+            wings in recorded flights.
         windows: A budget in rows. The other keywords are those of `surrogates.train`.
     """
     budget = Budget(seconds, epochs, windows)
     check_settings("soap", learning_rate, seed, threads)
-    checks.whole("width", width, 1, 1024)
+    if width is not None:
+        checks.whole("width", width, 1, 1024)
     folder = Path(out)
     refuse_occupied(folder)
     paths = [data] if isinstance(data, str | PathLike) else data
@@ -116,7 +119,11 @@ def summary(result: dict[str, Any]) -> str:
 
 
 def _untrained(
-    examples: Examples, config: dict[str, Any] | None, width: int, residual: bool, least: Singles
+    examples: Examples,
+    config: dict[str, Any] | None,
+    width: int | None,
+    residual: bool,
+    least: Singles,
 ) -> LoadNetwork:
     """A network that suits the data. Inputs that differ by under `least` count as equal."""
     vehicle = examples.vehicle
@@ -128,7 +135,7 @@ def _untrained(
     features, memory = transition.shape
     gaps = [abs(np.diff(each.inputs, axis=1)).max(axis=(0, 1)) for each in examples.splits["train"]]
     description = LoadsDescription(
-        width=width,
+        width=width or (NARROW if thrust and len(kinds) == 1 else WIDE),
         sample_period=examples.period,
         vehicle=vehicle.model_dump(mode="json"),
         config=config,
