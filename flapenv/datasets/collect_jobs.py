@@ -156,7 +156,7 @@ class Collection:
             span = f"{minutes:.0f} CPU minutes, shared among the cluster's workers"
         else:
             cores = min(where.workers or 1, threads.available(), max(flights, 1))
-            span = f"{max(minutes / cores, 1):.0f} minute(s) on {cores} core(s)"
+            span = f"{max(minutes / cores, 1):.0f} min on {cores} core{'s' * (cores > 1)}"
         return (
             f"{flights} flights will take about {span}. Each is saved as it ends, and --resume "
             "continues a run that was stopped."

@@ -59,7 +59,7 @@ def rebuild(
         if name == "hummingbird-flow":
             flow: dict[str, Any] = {"aero": "navier-stokes", "workers": workers}
             explore(controlled, "hover", 70, progress=progress, **flow)
-            return train_loads(controlled, windows=6_500_000, **options)
+            return train_loads(controlled, windows=2_000_000, **options)
         if name == "ornithopter-wake":
             air: dict[str, Any] = {"aero": "vortex-lattice", "wind": True}
             collect(strokes, 128, seed=10, asymmetric=True, progress=progress, **air)
@@ -68,7 +68,7 @@ def rebuild(
                 paths.append(Path(scratch, f"cruise-{seed}.zarr"))
                 envs = VectorEnv("FlapCruise-v0", count, speed=speed, duration=1.5, **air)
                 _record_noisy(envs, "classic", paths[-1], seed, 0.8, np.eye(len(envs.action_names)))
-            return train_loads(paths, windows=4_000_000, **options)
+            return train_loads(paths, windows=3_500_000, **options)
         if name == "ornithopter-forward":
             collect(strokes, 1000, progress=progress)
             _record_noisy(

@@ -15,7 +15,7 @@ from surrogates.fitting import fit
 from surrogates.stepwise.loads import LoadNetwork
 from surrogates.stepwise.loads_spans import Spans, mean_length
 
-BATCH_ROWS = 512
+BATCH_ROWS = 512  # drawn one by one. A budget counts these alone, and no `Spans`.
 # These were chosen on the hummingbird in the flow solver, and the ornithopter in the lattice.
 QUIET, NOISY = 0.1, 0.3  # of the residual: the rows' errors between which `Spans` come to count
 WEIGHT_DECAY = 25.0  # over the number of rows, and in proportion to the error
@@ -92,7 +92,7 @@ def fit_loads(
         errors = error(training, spans.flatten())
         share = min((noise - QUIET) / (NOISY - QUIET), 1)
         lasting = training.spans.lasting_error(errors, weight, spans)
-        return total + share * lasting, BATCH_ROWS + len(errors)
+        return total + share * lasting, BATCH_ROWS
 
     def validate() -> float:
         rows = slice(None, None, 1 + len(validation.features) // _VALIDATION_ROWS)

@@ -58,7 +58,7 @@ def test_the_declared_cost_sizes_a_dataset(tmp_path, monkeypatch, cost, explored
 
 def test_a_stopped_run_flies_no_finished_flight_again(tmp_path, monkeypatch, capsys):
     flapenv.explore(tmp_path / "whole", "hover", 5, aero=Downwash(), progress=True)
-    assert "5 flights will take about 1 minute" in capsys.readouterr().err
+    assert "5 flights will take about 1 min" in capsys.readouterr().err
 
     @contextlib.contextmanager
     def stopped_workers(*_, **__):
@@ -138,3 +138,11 @@ def test_a_load_model_follows_the_costly_flow_and_teaches_a_dynamics_model(tmp_p
 def test_only_a_load_model_can_stand_in_for_the_physics(tmp_path):
     with pytest.raises(ValueError, match="a load model as surrogate"):
         flapenv.explore(tmp_path / "flights", "hover", 2, surrogate="hummingbird-dynamics")
+
+
+def test_three_costly_flights_teach_a_model_and_the_first_descends_into_its_wake(tmp_path):
+    flapenv.explore(tmp_path / "flow", "hover", 3, aero=Downwash())
+    first = flaplog.open(tmp_path / "flow").isel(episode=0, step=slice(900))
+    assert 0 < first["wind_z"].min() == first["wind_z"].max()
+    result = flapenv.train_loads(tmp_path / "flow", out=tmp_path / "model", windows=5000)
+    assert result["episodes"] == {"train": 1, "val": 1, "test": 1}

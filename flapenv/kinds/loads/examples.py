@@ -64,12 +64,15 @@ class Examples:
                     self.splits[names[index]].append(episode)
         used = sum(map(len, self.splits.values()))
         self.skipped = sum(data.sizes["episode"] for data in datasets) - used
-        if not all(self.splits.values()):
-            counts = ", ".join(f"{len(members)} {name}" for name, members in self.splits.items())
+        if used < len(self.splits):
             raise ValueError(
-                f"too few episodes ({counts}; {self.skipped} too short, diverged or not finite): "
-                "each split needs at least one, of a wingbeat or more"
+                f"too few episodes ({used}, beside {self.skipped} too short, diverged or not "
+                f"finite): a load model needs {len(self.splits)}, each of a wingbeat or more"
             )
+        # A dataset of a few costly flights has not reached its first held-out one.
+        for members in self.splits.values():
+            if not members:
+                members.append(max(self.splits.values(), key=len).pop())
 
     def _read(self, data: xr.Dataset, targets: Collection[str] | None) -> Indexed:
         if self.recorded:
