@@ -50,7 +50,7 @@ def collect(
     Args:
         path: The dataset's folder.
         episodes: How many must pass screening. The default is 2,000 or, with a plug-in as costly
-            as the flow solver, as many as take 32 CPU minutes. Under a controller, it is as many
+            as the flow solver, as many as take 38 CPU minutes. Under a controller, it is as many
             as have a million rows.
         controller: As for `flapenv.controller`. A trained one flies the env that it was made for,
             unless the keywords say otherwise. If that had a dynamics model, it flies in its truth.

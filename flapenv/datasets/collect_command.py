@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--noise", type=float, metavar="SIZE", help="with --controller: noise on its actions")
     add("--duration", type=float, metavar="SECONDS", help="with --controller: of an episode")
     add("--action", help="with --explore or --controller: angles or wingbeat (default: the task's)")
-    episodes = "accepted episodes (default: 2000, or what a costly --aero flies in 32 CPU minutes)"
+    episodes = "accepted episodes (default: 2000, or what a costly --aero flies in 38 CPU minutes)"
     add("--episodes", type=int, metavar="N", help=episodes)
     add("--seed", type=int, default=0, metavar="S")
     add("--asymmetric", action="store_true", help="give each wing its own stroke")

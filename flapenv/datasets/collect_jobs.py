@@ -38,7 +38,7 @@ SLOW, COSTLY = UNDECLARED_COST / 3, 1.25 * UNDECLARED_COST
 SLOW_BATCH = 8
 # The CPU seconds of a costly dataset. Two cores then have 20 minutes for it, with training and
 # evaluation.
-COSTLY_SECONDS = 32 * 60
+COSTLY_SECONDS = 38 * 60
 COSTLY_EPISODES = (10, 400)  # each split needs one, and a load model gains little from more
 MIN_ACCEPTANCE = 0.02  # a run gives up below this share,
 PATIENCE, COSTLY_PATIENCE = 1000, 20  # after so many attempts

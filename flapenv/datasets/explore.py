@@ -51,7 +51,7 @@ def explore(
         task: A short name such as "hover", an env's id, or your own `Task`. By default it is
             hover, or cruise for a vehicle that has a `stroke.speed`.
         episodes: By default some thousands; 120 with a plug-in as slow as the vortex lattice; and
-            with a costly one, as many as take 32 CPU minutes. A vehicle that the classic
+            with a costly one, as many as take 38 CPU minutes. A vehicle that the classic
             controller cannot stabilise is refused, unless this is given.
         wind: Two thirds of the flights meet gusts, and this makes them stronger.
         randomize: As in an env, but True varies the vehicle half as widely again.

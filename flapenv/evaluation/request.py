@@ -18,7 +18,7 @@ from flapenv.vehicles.vehicle import Vehicle
 DEFAULT_BEATS = 100
 # The CPU seconds that an evaluation spends in the truth: on the flights that its verdict rests on,
 # and on each further figure. A costly truth goes without those that do not fit.
-VERDICT_SECONDS = 300.0
+VERDICT_SECONDS = 420.0
 EXTRA_SECONDS = 30.0
 
 

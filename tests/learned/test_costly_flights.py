@@ -48,7 +48,7 @@ def _count_from_zero():
 
 @pytest.mark.parametrize(
     ("cost", "explored", "collected"),
-    [(1e-4, 3072, 2000), (None, 120, 2000), (0.1, 400, 400), (2.0, 73, 98), (500, 10, 10)],
+    [(1e-4, 3072, 2000), (None, 120, 2000), (0.1, 400, 400), (2.0, 86, 116), (500, 10, 10)],
 )
 def test_the_declared_cost_sizes_a_dataset(tmp_path, monkeypatch, cost, explored, collected):
     monkeypatch.setattr(collect_jobs.Collection, "fill", lambda self, *_, **__: self.episodes)

@@ -26,7 +26,7 @@ WAKE = 0.5  # sizes of cubes behind them
 WALLS = 3.0  # wing lengths from the cubes
 
 MAX_BYTES = 8 << 30  # of all the flows of a batch
-CELL_STEP_SECONDS = 7e-9  # from docs/performance.md
+CELL_STEP_SECONDS = 1e-8  # from docs/performance.md, with every core at work
 # The cells that the fastest flow crosses, over those that a tip and the stream do on average.
 FLOW_OVER_TIP = 3.9
 FLOW_OVER_STREAM = 1.5

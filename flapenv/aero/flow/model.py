@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 NAME = "navier-stokes"
 CELLS = (4, 64)  # the fewest and the most to a mean chord
 LONGEST_WAKE = 100  # wing lengths
-UNPLACED_COST = 3.5  # CPU seconds a wingbeat, of a typical wing on the default grid
+UNPLACED_COST = 5.0  # CPU seconds a wingbeat, of a typical wing on the default grid
 WORTH_SAYING = 3.0  # seconds
 
 
