@@ -47,7 +47,7 @@ def test_a_workload_fits_its_budget_and_is_cut_no_further():
 @pytest.mark.slow
 def test_a_model_of_other_loads_fails_on_both_counts_in_few_flights(tmp_path):
     result = flapenv.evaluate(WAKE, tmp_path, aero=Stronger())
-    assert (result["episodes"], result["beats"]) == (2, 20)
+    assert (result["episodes"], result["beats"]) == (4, 20)
     assert len(result["controllers"]) == 1 and not result["delay_margins"]
     assert not {"open_loop", "beyond_training"} & result.keys()
     # The blade elements lack 0.25 of 1.25, whatever the motion.
@@ -56,6 +56,7 @@ def test_a_model_of_other_loads_fails_on_both_counts_in_few_flights(tmp_path):
     assert result["faithful"] is False
     reasons = " ".join(result["reasons"])
     assert "over the limit of 10%" in reasons and "over the limit of 0.05" in reasons
+    assert "chaos" not in reasons
     path = result["path"]["wing_lengths"]["surrogate"]
     length = flapenv.load_vehicle("ornithopter").wing.length
     last = result["controlled"]["drift_m"]["20"]["surrogate"]

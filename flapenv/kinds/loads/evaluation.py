@@ -187,6 +187,8 @@ def _faults_and_merits(figures: dict[str, Any], case: ControlCase) -> tuple[list
             f"wing lengths from the true path, {'under' if within else 'over'} the limit of "
             f"{PATH_LIMIT:g}; the blade elements stray {plain:.3f}, and the truth itself "
             f"{itself:.3f} after the slightest disturbance"
+            + ". So much of the distance is the flow's own chaos, which no model can follow"
+            * (not within and itself > own / 2)
         )
     return faults, [*merits, _speed_words(figures["speed"])]
 
