@@ -30,12 +30,16 @@ SLOW_MEMORY = (
     Lags(("flap", "twist"), 2, 0.6),
     Lags(("thrust_z",), 3, 2.0),
 )
+# Time constants in a flight. A memory that had not settled by its end would, in a longer one, reach
+# values that the network has never seen.
+SETTLING = 10
 
 
-def filters(beat: float, kinds: int, joints: int, thrust: bool) -> Tensor:
+def filters(beat: float, kinds: int, joints: int, flight_beats: float | None) -> Tensor:
     """(features, memory): the `transition` of a model with `beat` samples in a wingbeat.
 
-    Only one that is told the `thrust` has a slow memory.
+    Only one that is told the thrust has a slow memory. `flight_beats` is then the usual length of
+    the flights that it learns from, and otherwise None.
     """
     chains = [
         (kind * len(INPUTS) + INPUTS.index(signal), lags)
@@ -44,9 +48,12 @@ def filters(beat: float, kinds: int, joints: int, thrust: bool) -> Tensor:
         for signal in lags.signals
     ]
     inputs = kinds * len(INPUTS) + joints
-    if thrust:
+    if flight_beats is not None:
         places = {name: k for k, name in (*enumerate(INPUTS), *enumerate(THRUST, inputs))}
-        chains += [(places[signal], lags) for lags in SLOW_MEMORY for signal in lags.signals]
+        slow = [
+            lags._replace(beats=min(lags.beats, flight_beats / SETTLING)) for lags in SLOW_MEMORY
+        ]
+        chains += [(places[signal], lags) for lags in slow for signal in lags.signals]
         inputs += len(THRUST)
     memory = sum(lags.stages for _, lags in chains)
     transition, column = torch.zeros(inputs + memory, memory), 0

@@ -9,6 +9,7 @@ import torch
 import surrogates
 from flapenv.learned.shipped import MODELS
 from surrogates.stepwise.loads import THRUST
+from surrogates.stepwise.loads_memory import filters
 from surrogates.stepwise.loads_spans import BEATS, MEAN_WEIGHT, SWING_WEIGHT, Spans
 
 BEAT = 16
@@ -65,3 +66,13 @@ def test_the_memory_of_thrust_builds_up_from_air_at_rest():
     assert of_thrust.any() and not memory[0, of_thrust].any()
     np.testing.assert_allclose(memory[0, ~of_thrust], 1, atol=1e-4)
     np.testing.assert_allclose(memory[-1], 1, atol=1e-3)
+
+
+@pytest.mark.parametrize("flight_beats", [2, 7, 20, 100])
+def test_the_memory_settles_within_the_flights_that_teach_it(flight_beats):
+    transition = filters(48, kinds=1, joints=0, flight_beats=flight_beats)
+    inputs = torch.ones(len(transition) - transition.shape[1])
+    memory = torch.zeros(transition.shape[1])
+    for _ in range(48 * flight_beats):
+        memory = torch.cat([inputs, memory]) @ transition
+    assert memory.min() > 0.99

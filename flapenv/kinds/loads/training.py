@@ -131,7 +131,9 @@ def _untrained(
     beat = 1 / (examples.period * vehicle.stroke.frequency)
     # The downwash remembers two beats, so it can be learned only where all the past is known.
     thrust = examples.recorded and residual
-    transition = filters(beat, len(kinds), joints, thrust)
+    lengths = [len(each.inputs) for each in examples.splits["train"]]
+    usual_beats = float(np.median(np.repeat(lengths, lengths))) / beat  # of the flight of most rows
+    transition = filters(beat, len(kinds), joints, usual_beats if thrust else None)
     features, memory = transition.shape
     gaps = [abs(np.diff(each.inputs, axis=1)).max(axis=(0, 1)) for each in examples.splits["train"]]
     description = LoadsDescription(
