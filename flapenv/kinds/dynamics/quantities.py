@@ -69,6 +69,7 @@ class Quantities:
     def __init__(self, layout: FieldLayout, span: int, spec: InputSpec, symmetric: bool) -> None:
         self.layout = layout
         self.span = span
+        self.symmetric = symmetric
         self.varied = spec.traits
         self._gusts = spec.gusts
         self.key = (span, spec, symmetric)

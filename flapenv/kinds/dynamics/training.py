@@ -46,6 +46,9 @@ GATED_BATCH, GATED_RATE, GATED_MOMENTUM = 1024, 2e-2, 0.9
 BOLD_WINDOWS = 1_000_000  # a smaller budget leaves no time to settle after such steps
 WINDOWS_A_SECOND = 100_000  # roughly
 WIDTH, DEPTH = 32, 2  # of our gated layers
+MANY_INPUTS = 80  # in each half, as of four servo-driven wings: past this, the width is doubled
+# Of a wider network's rate, times its width. At the usual rate, one of 64 learned less than of 32.
+WIDE_RATE = 0.8 * WIDTH
 CHANNELS, CONTEXT = 32, 64  # in each row of a sequence network's window, and of its output
 STEP_SHARE = 0.65  # of the budget, for the network that flies whole env steps
 ENOUGH_ROWS = 1_000_000  # of a slow physics
@@ -88,7 +91,8 @@ def train_dynamics(
             registered name or as `module:name`.
         start: A dynamics model to go on training. The new one's range is that of `data` alone, so
             give its earlier datasets too.
-        width: Of the network's layers: by default 32 for ours, and a sequence network's own.
+        width: Of the network's layers: by default 32 for ours, or 64 if it has very many
+            inputs, and a sequence network's own.
         depth: The number of gated layers: by default two in ours, and none after a sequence
             network.
         windows: A budget in calls, for both networks together. The other keywords are those of
@@ -108,6 +112,9 @@ def train_dynamics(
     if earlier is None:
         sizes = network_sizes(name or GATED, width, depth, sources[0].vehicle.tree.symmetric)
         description, strides = describe(sources, sizes, plain, scarce)
+        usual = width is None and (description.backbone, description.width) == (GATED, WIDTH)
+        if usual and strides[0].stride.inputs > MANY_INPUTS:
+            description = description.model_copy(update={"width": 2 * WIDTH})
     else:
         scarce &= "physics" in earlier.description.traits
         description, strides = _describe_further(sources, earlier.description, plain, scarce)
@@ -191,6 +198,8 @@ class _Trainer:
         batch, rate = backbone.BATCH, backbone.peak_rate(network.history, RATE)
         if ours:
             batch, rate = _gated_steps(budget, calls)
+            width = network.width / (1 if stride.symmetric else 2)
+            rate *= WIDE_RATE / width if width > WIDTH else 1
         label = "network of whole steps" if span > 1 else "network of single samples"
         spent = fit_stride(
             network,
