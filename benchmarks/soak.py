@@ -21,9 +21,8 @@ def resident_mb():
 
 def measure():
     random, endings, growth, steps = np.random.default_rng(0), Counter(), 0.0, 0
-    for task, vehicle, action in itertools.product(
-        flapenv.ENV_IDS, PRESETS, ("angles", "wingbeat")
-    ):
+    fliers = [name for name in PRESETS if not flapenv.load_vehicle(name).cannot_fly]
+    for task, vehicle, action in itertools.product(flapenv.ENV_IDS, fliers, ("angles", "wingbeat")):
         keywords = EVERYTHING | ({"speed": 3.0} if task == "FlapCruise-v0" else {})
         envs = gym.make_vec(task, ENVS, vehicle=vehicle, action=action, **keywords)
         envs.reset(seed=0)
