@@ -16,7 +16,7 @@ from flapenv.compiler.graph import Graph, Stores
 _COMPARISONS = {"lt": "olt", "le": "ole", "eq": "oeq", "ne": "une"}
 _TESTS = {*_COMPARISONS, "and", "or", "not"}
 _INTRINSICS = {"sqrt": "sqrt", "abs": "fabs", "floor": "floor", "round": "rint"}
-# Tuned for Zen, LLVM orders a kernel twice. That takes a quarter longer, and it runs no faster.
+# Tuned for Zen, LLVM orders a kernel twice. That takes a quarter longer, and flight is no faster.
 _TUNING = '"tune-cpu"="generic"' if platform.machine().lower() in ("x86_64", "amd64") else ""
 
 
