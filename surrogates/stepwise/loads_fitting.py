@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -68,7 +69,6 @@ def fit_loads(
     range under `resolution` of them counts as none. With no `val`, the last weights are kept.
     """
     training = _Examples(network, train)
-    validation = _Examples(network, val) if val else training
     per_unit = _per_unit(network, torch.from_numpy(units))
     principal = _principal_axes(training.features, per_unit)
     ranges = _Range.along(principal, training.features, resolution)
@@ -94,11 +94,11 @@ def fit_loads(
         lasting = training.spans.lasting_error(errors, weight, spans)
         return total + share * lasting, BATCH_ROWS
 
-    def validate() -> float:
+    def validate(validation: _Examples) -> float:
         rows = slice(None, None, 1 + len(validation.features) // _VALIDATION_ROWS)
         return float((error(validation, rows) * weight).square().mean())
 
-    checked = validate if val else None
+    checked = partial(validate, _Examples(network, val)) if val else None
     spent = fit(
         trainee, loss, checked, budget, epoch=len(training.features), rate=rate, label=label
     )
