@@ -103,8 +103,11 @@ def test_gusts_under_feedback_and_a_marker_do_not_pass_for_inertia(tmp_path):
     expected = true | {"delay": 0.01, "tracker.position.2": 0.03, "wing.coefficients.lift": 1}
     # Gusts that were not logged hide the pitch's inertia, and the result must say so.
     determined = {name for name, entry in result["parameters"].items() if entry["determined"]}
-    assert determined >= set(fit) - {"body.inertia.1"}
-    for name in determined:
+    assert determined >= {"tracker.position.2", "wing.coefficients.lift"}
+    # The roll's inertia and the delay are 2% uncertain, so rounding decides what they are called.
+    for name in ("body.inertia.0", "delay"):
+        assert result["parameters"][name]["uncertainty"] < 0.025 * found[name]
+    for name in determined | {"body.inertia.0", "delay"}:
         assert found[name] == pytest.approx(expected[name], rel=0.1)
 
 
@@ -137,7 +140,7 @@ def test_the_time_in_a_hand_is_left_out(tmp_path, examples, held_rows):
     mapping = {"columns": {name: {"range": [-1, 1]} for name in names}}
     flapenv.import_files([tmp_path / "a.npz"], tmp_path / "a.zarr", mapping)
     robot = flapenv.load_vehicle(examples / "robots" / "colibri.toml")
-    problem = FreeFlights(flaplog.open(tmp_path / "a.zarr"), robot, 100)
+    problem = FreeFlights(flaplog.open(tmp_path / "a.zarr"), robot, 100, action="angles")
     assert problem.held_s == pytest.approx(held_rows / 100, rel=0.1)
 
 

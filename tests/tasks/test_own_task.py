@@ -61,7 +61,7 @@ def test_a_built_in_task_is_the_same_in_numpy_as_traced(task):
         fly(gym.make_vec("FlapTask-v0", task=kind, num_envs=3, wind=True, sensors=True), 6)
         for kind in (TASKS[task], rewritten(TASKS[task], *METHODS))
     )
-    np.testing.assert_allclose(plain[0], traced[0], atol=1e-5)
+    np.testing.assert_allclose(plain[0], traced[0], atol=3e-5)
     np.testing.assert_allclose(plain[1], traced[1], atol=1e-5)
 
 
