@@ -24,7 +24,7 @@ from flapenv.timing.run import timing_study
 from flapenv.timing.study import Sweep, read_study
 
 # Each training's budget, by its model's folder.
-WINDOWS = {"forward": 3_000_000, "control": 1_500_000, "inverse": 1_000_000}
+WINDOWS = {"forward": 3_000_000, "control": 2_500_000, "inverse": 1_000_000}
 EXPLORED = 2  # times as many flights as of FlapKAD's
 TRIED = 100  # flights under feedback, at most
 SEEDS = 400  # at each delay, at most: with 100, a margin is only known to a fifth
