@@ -32,7 +32,7 @@ Source = str | PathLike[str]
 # holds most inputs constant, and a wing in flight must be allowed to come near those.
 RESOLUTION = {"recorded": 0.002, "measured": 0.05}
 RANK = 32  # of the first layer, for each pair of wings
-NARROW, WIDE = 32, 64  # the narrow network is as near to a chaotic flow, and faster
+NARROW, WIDE = 32, 64  # the narrow one is faster, and as near to the hummingbird's flow
 
 
 def train_loads(
