@@ -96,7 +96,7 @@ class Collection:
         batch: How many seeds `fly` is given at once.
         beats: The mean length of an episode, in nominal wingbeats.
         core: An env like those that it flies.
-        tape: Says which channels it records.
+        recorder: Says which channels it records.
         attrs: The dataset's attributes.
     """
 

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from flapenv.arrays import Floats
 from flapenv.kernels import streams
-from flapenv.vehicles.topology import mirror_halves
+from flapenv.vehicles.topology import Topology, mirror_halves
 from flapenv.vehicles.vehicle import Vehicle
 
 KINDS = ("steady", "chirp", "changes")
@@ -24,15 +24,24 @@ def stroke_program(
     stroke, beats = vehicle.stroke, time * vehicle.stroke.frequency
     mirror = vehicle.tree.topology.mirror_actions("wingbeat")
     alike, opposed = (mirror_halves(mirror, sign) for sign in (1, -1))
-    actions = np.stack([_actions(int(seed), beats, alike, opposed * asymmetric) for seed in seeds])
+    chirped = _quickening(vehicle.tree.topology, alike)
+    actions = np.stack(
+        [_actions(int(seed), beats, alike, opposed * asymmetric, chirped) for seed in seeds]
+    )
     pace = 1 + stroke.authority.frequency * vehicle.tree.topology.pace(np.moveaxis(actions, -1, 0))
     pace = np.broadcast_to(pace, actions.shape[:2])
     phase = np.pi / 2 + 2 * np.pi * np.cumsum(pace * np.diff(beats, prepend=0), axis=1)
     return vehicle.tree.stroke_commands(actions, phase)
 
 
-def _actions(seed: int, beats: Floats, alike: Floats, opposed: Floats) -> Floats:
-    """(rows, actions): the course of a "wingbeat" action."""
+def _quickening(topology: Topology, alike: Floats) -> Floats:
+    """Which of these actions does most to the frequency, or to the throttle of a crank."""
+    paces = [name.startswith(("frequency", "throttle")) for name in topology.setting_names]
+    return np.asarray(alike[np.abs(alike @ (paces @ topology.mixer())).argmax()])
+
+
+def _actions(seed: int, beats: Floats, alike: Floats, opposed: Floats, chirped: Floats) -> Floats:
+    """(rows, actions): the course of a "wingbeat" action. A chirp moves it along `chirped`."""
     random = np.random.default_rng([seed, streams.PROGRAM])
     kind = KINDS[random.integers(len(KINDS))]
     changes = int(random.integers(1, 4)) if kind == "changes" else 0
@@ -47,5 +56,6 @@ def _actions(seed: int, beats: Floats, alike: Floats, opposed: Floats) -> Floats
     rises[1:] -= levels[:-1]
     course: Floats = rises.T @ (progress**2 * (3 - 2 * progress))
     if kind == "chirp":
-        course[0] += (final_pace - levels[0, 0]) * beats / beats[-1]
+        first_pace = levels[0] @ chirped / (chirped @ chirped)
+        course += np.outer(chirped, (final_pace - first_pace) * beats / beats[-1])
     return course.T

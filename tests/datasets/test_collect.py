@@ -12,6 +12,7 @@ import flapenv
 import flaplog
 from flapenv.cli.main import main
 from flapenv.datasets import collect as collecting
+from flapenv.datasets.programs import stroke_program
 
 
 def test_episodes_are_varied_mirrored_and_split(tmp_path, capsys):
@@ -31,6 +32,15 @@ def test_episodes_are_varied_mirrored_and_split(tmp_path, capsys):
     steady = np.abs(sums - twice_cos[:, None] * middle).max(axis=1) < 1e-5
     assert 5 < steady.sum() < 30
     assert np.ptp(np.arccos(twice_cos / 2)) > 0.2 * 2 * np.pi / 48
+
+
+def test_a_crank_robot_s_chirps_sweep_its_throttle_and_stay_mirrored():
+    vehicle = flapenv.load_vehicle("tailed-ornithopter")
+    time = np.linspace(0, 10 / vehicle.stroke.frequency, 480)
+    left, right, rudder, throttle = stroke_program(vehicle, time, np.arange(12), False).T
+    np.testing.assert_allclose(left, right, atol=1e-12)
+    assert not rudder.any()
+    assert (np.diff(throttle[48:], axis=0) != 0).all(axis=0).any()
 
 
 def test_the_asymmetric_option_and_the_seed_change_the_flights(tmp_path):
