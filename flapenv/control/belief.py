@@ -7,6 +7,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from flapenv.arrays import Indices, Mask, Singles
+from flapenv.control.coarse import CoarseFlight
+from flapenv.control.means import StepMeans
 from flapenv.engine.backend import Backend
 from flapenv.engine.batch import Engine
 from flapenv.engine.ends import End
@@ -72,10 +74,11 @@ class Belief:
     """A model of the vehicles, kept at the observation's sample and corrected by what was seen.
 
     It knows nothing of gusts, randomisation, jitter or lost commands. Whatever the task does not
-    observe, such as the wings' angles, it reckons from the commands.
+    observe, such as the wings' angles, it reckons from the commands. With `coarse`, it looks ahead
+    by a `CoarseFlight` where that suits the vehicle, but for the last env step.
     """
 
-    def __init__(self, core: BatchedEnv, make_backend: MakeBackend) -> None:
+    def __init__(self, core: BatchedEnv, make_backend: MakeBackend, coarse: bool = False) -> None:
         self._core = core
         self.model = model_of(core, range(core.size), make_backend)
         if core.task.goal is not None:
@@ -87,6 +90,8 @@ class Belief:
         self.measured = sorted(
             n for n in core.evaluator.observed if entries[n].field.name in settable
         )
+        self._means = StepMeans(self.model, core.evaluator.observed, core.step_samples)
+        self._coarse = CoarseFlight(self.model) if coarse else None
 
     def update(self, fresh: Mask, errors: Singles | None = None) -> None:
         """Catch up with the env. `errors` is what a user has added to the task's observations."""
@@ -96,7 +101,8 @@ class Belief:
         if fresh.any():
             self._begin(fresh)
         model.set("end", core.ended)
-        self._fly_to(core.observed_at)
+        # Under a short delay, the step that ends at the landing begins before the observation.
+        self._fly_to(core.observed_at, core.lands_at - core.step_samples)
         if self.keeps_state:
             return
         seen = core.sensed_state.memory if core.sensed_state else core.engine
@@ -105,25 +111,43 @@ class Belief:
             surprise = seen.get("mean_velocity") - model.get("mean_velocity")
             model.set("velocity", model.get("velocity") + surprise)
             model.set("mean_velocity", seen.get("mean_velocity"))
+            self._means.shift("mean_velocity", surprise)
         for name in self.measured:
             model.set(name, seen.get(name))
         if "stroke_phase" in observed:
-            model.set("phase", seen.get("stroke_phase") / (2 * np.pi) * model.get("beat"))
+            self._keep_pace(seen.get("stroke_phase"))
         if errors is not None and errors.any() and self.measured:
             self._disturb(errors)
         model.set("running", 1)
         model.backend.sense(model)
         model.run("clocks")
+        if self._means.names and not model.clock.all():  # the first row's means are its own values
+            model.set("running", model.clock == 0)
+            model.run("launch")
 
     @contextlib.contextmanager
     def landed(self, chosen: Mask | bool = True) -> Iterator[None]:
         """Within this, the chosen have flown the queued commands, up to where a new one lands."""
-        kept = self.model.save()
+        kept, stretches = self.model.save(), self._means.stretches
         try:
-            self._fly_to(np.where(chosen, self._core.lands_at, self.model.clock))
+            landing = np.where(chosen, self._core.lands_at, self.model.clock)
+            self._fly_to(landing, coarse=self._coarse)
             yield
         finally:
             self.model.restore(kept)
+            self._means.stretches = stretches
+
+    def _keep_pace(self, stroke_phase: Singles) -> None:
+        """Put the stroke generator at this phase, or else the crank that sets the beat."""
+        model = self.model
+        model.set("phase", stroke_phase / (2 * np.pi) * model.get("beat"))
+        pacer = model.layout.topology.pacer
+        if pacer is not None:
+            angles = model.get("angle")
+            angles[:, pacer] = stroke_phase
+            model.set("angle", angles)
+            model.set("running", 1)
+            model.run("link_up")
 
     def _disturb(self, errors: Singles) -> None:
         """Change the state by as little as explains these changes of the observation."""
@@ -153,6 +177,7 @@ class Belief:
         core, model = self._core, self.model
         envs = np.flatnonzero(fresh)
         launch(model, fresh)
+        self._means.forget(fresh)
         taken = core.observed_at[envs]
         if not taken.any():
             return
@@ -167,8 +192,28 @@ class Belief:
         model.set("running", fresh)
         model.run(_GOAL_AND_CLOCKS)
 
-    def _fly_to(self, samples: Indices) -> None:
-        count = int((samples - self.model.clock)[~self._core.ended].max(initial=0))
-        if count > 0:
-            self._core.queue_commands(self.model, samples)
+    def _fly_to(
+        self, samples: Indices, pause: Indices | None = None, coarse: CoarseFlight | None = None
+    ) -> None:
+        """Fly the queued commands. `pause` is where the step of a later mean will begin."""
+        if not self._still_to_fly(samples):
+            return
+        self._core.queue_commands(self.model, samples)
+        last_step = samples - self._core.step_samples
+        if coarse:
+            coarse.fly_to(last_step)
+        if self._means.names:
+            self._play(last_step)
+            if pause is not None:
+                self._play(np.where(pause < samples, pause, last_step))
+        self._play(samples)
+        self._means.write()
+
+    def _play(self, samples: Indices) -> None:
+        if count := self._still_to_fly(samples):
+            first = self.model.clock.copy()
             self.model.play(count, samples)
+            self._means.note(first)
+
+    def _still_to_fly(self, samples: Indices) -> int:
+        return int((samples - self.model.clock)[~self._core.ended].max(initial=0))

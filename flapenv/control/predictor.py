@@ -20,7 +20,7 @@ class Predictor(BatchController):
         super().__init__(core)
         self._core = core
         self._inner = inner
-        self._belief = Belief(core, make_backend)
+        self._belief = Belief(core, make_backend, coarse=True)
         shape = (3, self.size, len(core.evaluator.observation_names))
         self._then, self._ahead, self._change = np.zeros(shape, np.float32)
         self.horizon = getattr(inner, "horizon", 1)

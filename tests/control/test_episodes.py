@@ -94,8 +94,9 @@ def test_a_lost_reading_is_replaced_by_the_last_good_one(name, task, keywords):
     np.testing.assert_array_equal(found, commands(lambda _, good: good))
 
 
-def test_the_predictor_foresees_each_episode_s_own_random_delay(tmp_path):
+def test_the_predictor_foresees_each_episode_s_own_random_delay(tmp_path, monkeypatch):
     """The recording says when each command took force, and what the velocity then was."""
+    monkeypatch.setattr("flapenv.control.coarse.TOLERANCE", 0)
     envs = gym.make_vec("FlapHover-v0", 6, loop={"random_delay_ms": 60}, duration=0.25)
     envs, foreseen = flapenv.Record(envs, tmp_path / "flights.zarr"), []
     column = envs.unwrapped.observation_names.index("velocity_error_z")

@@ -1,3 +1,4 @@
+import math
 import re
 
 import gymnasium as gym
@@ -5,6 +6,8 @@ import numpy as np
 import pytest
 
 import flapenv
+from flapenv.control import coarse
+from flapenv.control.regulator import costly_errors
 from flapenv.engine.batch import Engine
 
 SAMPLE_MS = 1000 / 220.32
@@ -142,31 +145,67 @@ def test_chunk_rules_and_the_fallback(rule, fallback, expected):
     assert core.details()["command_gaps"][0] == (0 if rule == "first" else 2)
 
 
+def foreseen_and_true(task, sensor_steps, actuator_steps, **keywords):
+    """What a predictor shows its controller, and what is observed when each command lands."""
+    probe = gym.make(task, **keywords).unwrapped
+    size, random, seen = len(probe.observation_names), np.random.default_rng(0), []
+
+    def inner(observations):
+        seen.append(observations[0, :size])
+        return random.uniform(-0.1, 0.1, (1, len(probe.action_names)))
+
+    step_ms = 1000 * probe.dt
+    loop = {
+        "sensor_delay_ms": sensor_steps * step_ms,
+        "actuator_delay_ms": actuator_steps * step_ms,
+    }
+    env = gym.make(task, loop=loop, **keywords)
+    pilot, observation = flapenv.with_predictor(inner, env), env.reset(seed=0)[0]
+    # The same flight, with a sensor that reads just as each command lands.
+    lag = math.ceil(actuator_steps)
+    loop["sensor_delay_ms"] = (lag - actuator_steps) * step_ms
+    twin = gym.make(task, loop=loop, **keywords)
+    truth = [twin.reset(seed=0)[0][:size]]
+    for _ in range(16):
+        action = pilot(observation)
+        observation = env.step(action)[0]
+        truth.append(twin.step(action)[0][:size])
+    units = [9.81 if "specific_force" in name else 1 for name in probe.observation_names]
+    return np.divide(seen[1 : len(seen) - lag], units), np.divide(truth[1 + lag : -1], units)
+
+
 @pytest.mark.parametrize("task", ["FlapHover-v0", "FlapCruise-v0", "FlapTrack-v0", "FlapForce-v0"])
-def test_the_predictor_foresees_the_state_in_which_its_command_lands(task):
-    probe = gym.make(task).unwrapped
-    step_ms, size, random, seen = (
-        1000 * probe.dt,
-        len(probe.observation_names),
-        np.random.default_rng(0),
-        [],
-    )
+def test_the_predictor_foresees_the_state_in_which_its_command_lands(task, monkeypatch):
+    monkeypatch.setattr(coarse, "TOLERANCE", 0)
+    np.testing.assert_allclose(*foreseen_and_true(task, 1, 2), atol=2e-3)
 
-    class Inner:
-        def reset(self, mask=None):
-            pass
 
-        def __call__(self, observations):
-            seen.append(observations[0, :size])
-            return random.uniform(-0.1, 0.1, (1, len(probe.action_names)))
+def test_under_a_short_delay_it_still_foresees_the_mean_over_a_whole_step():
+    np.testing.assert_allclose(*foreseen_and_true("FlapHover-v0", 0.125, 0.25), atol=2e-3)
 
-    env = gym.make(task, loop={"sensor_delay_ms": step_ms, "actuator_delay_ms": 2 * step_ms})
-    pilot, stale = flapenv.with_predictor(Inner(), env), [env.reset(seed=0)[0]]
-    for _ in range(10):
-        stale.append(env.step(pilot(stale[-1]))[0])
-    motion = [k for k, name in enumerate(probe.observation_names) if "specific" not in name]
-    truth, foreseen = np.array(stale)[4:, motion], np.array(seen)[1:-2, motion]
-    np.testing.assert_allclose(foreseen, truth, atol=2e-3)
+
+def test_it_keeps_pace_with_a_crank_that_turns_faster_or_slower_than_its_model():
+    loop = {"actuator_delay_ms": 20}
+    env = gym.make_vec("FlapHover-v0", 8, vehicle="flapper", randomize=True, loop=loop)
+    phase = [env.unwrapped.observation_names.index(f"phase_{part}") for part in ("sin", "cos")]
+    classic, sizes = flapenv.controller("classic", env), []
+
+    def inner(observations):
+        sizes.append(np.linalg.norm(observations[:, phase], axis=1))
+        return classic(observations)
+
+    pilot, observations = flapenv.with_predictor(inner, env), env.reset(seed=0)[0]
+    for _ in range(20):
+        observations = env.step(pilot(observations))[0]
+    np.testing.assert_allclose(sizes, 1, atol=1e-3)
+
+
+def test_a_coarse_look_ahead_errs_by_little_and_only_where_it_passes_its_trial():
+    foreseen, truth = foreseen_and_true("FlapHover-v0", 1, 9)
+    errors = np.abs(foreseen - truth)[:, :12] / costly_errors(flapenv.load_vehicle("hummingbird"))
+    assert 1e-3 < errors.max() < 0.02
+    striking = foreseen_and_true("FlapHover-v0", 0, 3, vehicle="purdue-hummingbird")
+    np.testing.assert_allclose(*(each[:, :9] for each in striking), atol=1e-4)
 
 
 def test_between_ticks_the_predictor_keeps_its_forecast_and_flies_nothing(monkeypatch):
