@@ -22,7 +22,7 @@ from flapenv.vehicles.files import load_vehicle
 from flapenv.vehicles.placeholder import require_airframe
 
 _SIGNAL_TASKS = {Acquisition: "FlapKAD-v0", Force: "FlapForce-v0"}
-_BUILT_IN = ("classic", "mppi", "firmware", "inverse")
+BUILT_IN = ("classic", "mppi", "firmware", "inverse")
 
 
 def controller(source: str | PathLike[str], env: Any, **options: Any) -> Controller:
@@ -71,7 +71,7 @@ def _shipped_inverse(core: BatchedEnv) -> Model:
 
 
 def _opened(source: object) -> Model:
-    return open_model("controller", source, (*_BUILT_IN, *POLICIES))
+    return open_model("controller", source, (*BUILT_IN, *POLICIES))
 
 
 def intended_env(sources: Sequence[Any], given: dict[str, Any]) -> tuple[TaskLike, dict[str, Any]]:
@@ -105,7 +105,7 @@ def intended_env(sources: Sequence[Any], given: dict[str, Any]) -> tuple[TaskLik
 def _made_for(source: Any) -> dict[str, Any]:
     """The stored `id` and keywords of a trained controller's env. Any other has none."""
     source = source.removesuffix("+predictor") if isinstance(source, str) else source
-    if source in _BUILT_IN or naming.is_name(source):
+    if source in BUILT_IN or naming.is_name(source):
         return {"id": "FlapKAD-v0"} if source == "inverse" else {}
     model = _opened(source)
     model.part("controller")

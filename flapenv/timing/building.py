@@ -41,10 +41,15 @@ def make_env(study: Study, settings: ControllerSettings, loops: Sequence[Loop]) 
 
 
 def in_whole_steps(study: Study) -> Study:
-    """The study with each swept period moved to the nearest whole number of env steps."""
+    """The study with each swept period moved to the nearest whole number of env steps.
+
+    One that becomes the loop's own period is left out, since it would fly the same flights again.
+    """
     first = next(iter(study.controllers.values()))
     step_ms = 1000 * make_env(study, first, [study.loop]).dt
-    periods = [round(max(1, round(ms / step_ms)) * step_ms, 3) for ms in study.sweep.period_ms]
+    own = round((study.loop.period_ms or step_ms) / step_ms)
+    steps = [max(1, round(ms / step_ms)) for ms in study.sweep.period_ms]
+    periods = [round(count * step_ms, 3) for count in steps if count != own]
     return study.model_copy(update={"sweep": study.sweep.replace(period_ms=periods)})
 
 

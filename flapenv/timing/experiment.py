@@ -64,6 +64,7 @@ class Experiment:
         self.vehicle = env.vehicle
         self.config = core.config
         self.sample_ms = 1000 * env.sample_period
+        self._control_rate = 1 / env.dt  # which spares each batch the env that would find it
         self.steps = episode_steps(core)
 
         self.beats = costs.episode_beats(core)
@@ -107,7 +108,8 @@ class Experiment:
         sizes = [each.seeds for each in ranges]
         owners = np.repeat(np.arange(len(ranges)), sizes)  # each env's range
         loops = [self.study.loop_at(self.settings, each.point) for each in ranges]
-        env = make_env(self.study, self.settings, [loops[k] for k in owners])
+        settings = self.settings.with_env(control_rate=self._control_rate)
+        env = make_env(self.study, settings, [loops[k] for k in owners])
         loop = env.core.loop
         assert loop is not None
         timed = np.flatnonzero(np.repeat([each.timed for each in ranges], sizes))

@@ -12,6 +12,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from flapenv import naming
+from flapenv.controllers import BUILT_IN
 from flapenv.learned.shipped import POLICIES, SHIPPED
 from flapenv.timing.experiment import Experiment
 from flapenv.timing.study import PATH_KEYS, Study
@@ -65,5 +66,5 @@ def _plain(value: Any, key: object = None) -> Any:
 def _from_anywhere(text: str) -> str:
     """A path, alone or in `file.py:name`, that does not depend on the working folder."""
     path = text.rpartition(":")[0] if naming.is_name(text) else text.removesuffix("+predictor")
-    named = path in ("classic", "firmware", "inverse", *POLICIES, *SHIPPED)
+    named = path in (*BUILT_IN, *POLICIES, *SHIPPED)
     return str(Path(text).absolute()) if not named and Path(path).exists() else text
