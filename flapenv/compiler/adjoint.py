@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from flapenv.compiler.graph import Graph, Stores
 
 _FLAT = {"lt", "le", "eq", "ne", "and", "or", "not", "floor", "round", "constant"}
-_TINY = 1e-18  # keeps the slope of a root or an angle finite where it has none
+_TINY = 1e-18  # keeps the derivative of a root or an angle finite where it has none
 
 
 def dependents(graph: Graph, programs: Iterable[Stores], varied: Collection[int]) -> set[int]:
@@ -78,7 +78,7 @@ def _shares(graph: Graph, index: int, gradient: int) -> Iterator[tuple[int, int]
         yield first, graph.choose(graph.node("lt", zero, first), gradient)
         yield first, -graph.choose(graph.node("lt", first, zero), gradient)
     elif op in ("min", "max", "select"):
-        # At a tie the first wins, so a value that is clipped at its very limit still has a slope.
+        # At a tie the first wins, so a value clipped at its very limit still has a derivative.
         test = first if op == "select" else graph.node("le", *inputs[:: 1 if op == "min" else -1])
         yield inputs[-2], graph.node("select", test, gradient, zero)
         yield last, graph.node("select", test, zero, gradient)

@@ -139,10 +139,10 @@ def _mismatch(motion: _Motion, gravity: float) -> Floats:
         force = parts.sum(axis=1)
         drag = np.linalg.lstsq(velocity, parts)[0]
         whole = np.linalg.norm(parts - velocity @ drag, axis=1)
-        slopes = drag.sum(axis=1)
-        slopes[axis] = min(slopes[axis], 0)  # drag does not push a body along
+        damping = drag.sum(axis=1)
+        damping[axis] = min(damping[axis], 0)  # drag does not push a body along
         # Medians, since for a part of the time the robot may be held or its tracker misled.
-        left = np.median(np.abs(force - velocity @ slopes))
+        left = np.median(np.abs(force - velocity @ damping))
         mismatches.append((left + STILL * gravity) / (np.median(whole) + STILL * gravity))
     return np.array(mismatches)
 

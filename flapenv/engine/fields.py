@@ -28,7 +28,7 @@ class Field(NamedTuple):
     name: str
     role: Role
     components: tuple[str, ...] | int = 1  # their names, or how many
-    per: str = ""  # one for each: link, joint, drive, wing, action, or other key of `Layout.parts`
+    per: str = ""  # one for each: link, joint, wing, or another key of `FieldLayout.parts`
     unit: str = "1"
     frame: str = ""
     about: str = ""

@@ -12,8 +12,6 @@ from typing import Any, NamedTuple
 
 import numba
 import numpy as np
-from llvmlite import ir
-from numba.core import cgutils
 from numpy.typing import ArrayLike, NDArray
 
 from flapenv.arrays import Indices
@@ -22,7 +20,7 @@ from flapenv.engine.dense import GROUP, dense, pack, twin_dense
 from flapenv.engine.lanes import Code, Row, after, any_lane, native, new_list, stack
 from flapenv.engine.layout import Block, offset
 from flapenv.engine.memory import Memory, Routine
-from flapenv.kernels.jit import HALF, ONE, ZERO, f32, inline, routine
+from flapenv.kernels.jit import HALF, ONE, ZERO, f32, inline, prefetch, routine
 from flapenv.kernels.vectors import clip
 
 _RUNNING = offset("running")
@@ -274,15 +272,6 @@ def _half_silu(x: float) -> float:
     return f32(0.25) * x * (ONE + above / below)
 
 
-@native(numba.void)
-def _prefetch(code: Code, place: Any) -> None:
-    """Ask for a cache line, which never faults: to be read, into the second cache, as data."""
-    hints = [ir.IntType(32)(hint) for hint in (0, 2, 1)]
-    kind = ir.FunctionType(ir.VoidType(), [place.type, *(hint.type for hint in hints)])
-    fetch = cgutils.get_or_insert_function(code.builder.module, kind, "llvm.prefetch.p0")
-    code.builder.call(fetch, [place, *hints])
-
-
 @inline
 def present_sample(b: Block, place: int) -> int:
     """The count in a field that is the same in all running lanes, and 0 in the others."""
@@ -349,7 +338,7 @@ def interpret(b: Block, table: Indices, all_weights: Block, queue: Block, depth:
         scratch[i] = ONE
     sample = present_sample(b, header.sample) if header.sample >= 0 else 0
     for line in range(sample * header.lines, (sample + 1) * header.lines):
-        _prefetch((after((b, header.next_block + _CACHE_LINE * line)),))
+        prefetch(after((b, header.next_block + _CACHE_LINE * line)))
     for index in range(header.steps):
         step = _step_at(table, index)
         source = after((b if step.source_in_fields else scratch, step.source))

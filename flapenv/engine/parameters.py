@@ -85,7 +85,7 @@ def _joints(vehicle: Vehicle, inertia: Floats) -> dict[str, ArrayLike]:
         else:
             gains.append((*hinge.electrical_gains, _FAR))
     # At the end of the stroke, where the main wing rests and only a crank is moving.
-    settled, slopes = tree.nominal_motion(math.pi / 2)
+    settled, ratios = tree.nominal_motion(math.pi / 2)
     turning = [
         k for k, joint in enumerate(topology.joints) if {k, joint.leader} & {*topology.cranks}
     ]
@@ -93,7 +93,7 @@ def _joints(vehicle: Vehicle, inertia: Floats) -> dict[str, ArrayLike]:
     springs, rests = np.transpose([hinge.spring for hinge in hinges])
     return {
         "settled_angle": settled,
-        "settled_rate": beat * slopes * np.isin(range(len(hinges)), turning),
+        "settled_rate": beat * ratios * np.isin(range(len(hinges)), turning),
         "settled_command": [h.wave[1] + h.wave[0] * math.cos(h.wave[2]) for h in tree.driven],
         "limits": np.clip([hinge.range for hinge in hinges], -_FAR, _FAR),
         "armature": [hinge.armature for hinge in hinges],

@@ -70,7 +70,7 @@ class _Scratch(NamedTuple):
 
     notes: Reals  # what the kernels of one step read
     values: Reals  # of the network's nodes, as are the next two
-    slopes: Reals
+    derivatives: Reals
     gradients: Reals
 
 
@@ -259,7 +259,7 @@ def _scatter(blocks: Reals, block: int, rows: Indices, count: int, source: Reals
 @inline
 def _run(address: int, b: Reals, network: TapedNetwork, scratch: _Scratch) -> None:
     if address == _THE_NETWORK:
-        run_network(network, b, scratch.values, scratch.slopes)
+        run_network(network, b, scratch.values, scratch.derivatives)
     else:
         call(address, b)
 
@@ -330,7 +330,7 @@ def _backward(
                 _scatter(blocks, block, rows, count, scratch.notes, at)
                 if table[entry + _ADJOINT] == _THE_NETWORK:
                     run_adjoint(
-                        network, b, shadow, scratch.values, scratch.slopes, scratch.gradients
+                        network, b, shadow, scratch.values, scratch.derivatives, scratch.gradients
                     )
                 else:
                     call(table[entry + _ADJOINT], b)

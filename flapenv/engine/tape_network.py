@@ -185,8 +185,8 @@ def _largest_source(network: TapedNetwork, node: int, values: Reals, lane: int) 
 
 
 @inline
-def _evaluate(network: TapedNetwork, block: Reals, values: Reals, slopes: Reals) -> None:
-    """Fill in each node's value, and the slope of each activation."""
+def _evaluate(network: TapedNetwork, block: Reals, values: Reals, derivatives: Reals) -> None:
+    """Fill in each node's value, and the derivative of each activation."""
     lanes = values.shape[1]
     flat = pointer(values, 0)
     for k in range(values.size):
@@ -207,13 +207,13 @@ def _evaluate(network: TapedNetwork, block: Reals, values: Reals, slopes: Reals)
                 x = values[node, lane]
                 sigmoid = 1 / (1 + math.exp(-x))
                 values[node, lane] = x * sigmoid
-                slopes[node, lane] = sigmoid * (1 + x * (1 - sigmoid))
+                derivatives[node, lane] = sigmoid * (1 + x * (1 - sigmoid))
 
 
 @inline
-def run_network(network: TapedNetwork, block: Reals, values: Reals, slopes: Reals) -> None:
+def run_network(network: TapedNetwork, block: Reals, values: Reals, derivatives: Reals) -> None:
     """Write the network's outputs into a block. The other two are (nodes, lanes) of scratch."""
-    _evaluate(network, block, values, slopes)
+    _evaluate(network, block, values, derivatives)
     lanes = values.shape[1]
     for k in range(len(network.writes)):
         for lane in range(lanes):
@@ -222,10 +222,15 @@ def run_network(network: TapedNetwork, block: Reals, values: Reals, slopes: Real
 
 @inline
 def run_adjoint(
-    network: TapedNetwork, block: Reals, shadow: int, values: Reals, slopes: Reals, gradients: Reals
+    network: TapedNetwork,
+    block: Reals,
+    shadow: int,
+    values: Reals,
+    derivatives: Reals,
+    gradients: Reals,
 ) -> None:
     """Carry a block's gradients, which start at row `shadow`, from the outputs to the inputs."""
-    _evaluate(network, block, values, slopes)
+    _evaluate(network, block, values, derivatives)
     lanes = values.shape[1]
     flat = pointer(gradients, 0)
     for k in range(gradients.size):
@@ -239,7 +244,7 @@ def run_adjoint(
         _add_terms(network.uses, node, gradients)
         if network.kinds[node] == _SILU:
             for lane in range(lanes):
-                gradients[node, lane] *= slopes[node, lane]
+                gradients[node, lane] *= derivatives[node, lane]
         elif network.kinds[node] == _PEAK:
             for lane in range(lanes):
                 source = _largest_source(network, node, values, lane)

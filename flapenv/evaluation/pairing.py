@@ -11,6 +11,7 @@ import flaplog
 from flapenv import costs
 from flapenv.control.flying import Act, Flights, Watch, fly
 from flapenv.engine.ends import End
+from flapenv.envs.common import episode_steps
 from flapenv.envs.core import BatchedEnv
 from flapenv.envs.recorder import Recorder
 from flapenv.evaluation.cases import ControlCase, cases, named_case
@@ -126,7 +127,7 @@ class Pairing:
         batch = costs.batch_size(env.core, MOST_ENVS)
         scores: list[Flights] = []
         episodes: dict[int, Episode] = {}
-        steps = count * -(-env.core.sample_limit // env.core.step_samples)
+        steps = count * episode_steps(env.core)
         label = f"{which}, {case.name}"
         with progress_bar(label, self.progress, total=steps, unit=" steps", delay=1) as bar:
 

@@ -10,6 +10,7 @@ from time import perf_counter
 import numpy as np
 
 from flapenv.engine.queue import schedule
+from flapenv.envs.common import episode_steps
 from flapenv.envs.core import BatchedEnv
 from flapenv.envs.loop.clock import next_sample
 from flapenv.envs.loop.runner import idle_actions
@@ -36,7 +37,7 @@ class Bridge:
         self._core = core
         self._slow = slow
         self._preview = preview
-        most = -(-core.sample_limit // core.step_samples)
+        most = episode_steps(core)
         if most > MAX_TRACE:
             raise ValueError(
                 f"this flight has {most:,} steps, over the limit of {MAX_TRACE:,}: "

@@ -94,9 +94,9 @@ def draw_waypoints(pieces: Singles, envs: Indices, seeds: Seeds, sizes: Floats) 
 def _cubic(span: Any, first: Any, last: Any, leaving: Any, arriving: Any) -> tuple[Any, ...]:
     """Hermite's cubic between two points with these velocities: of numbers, or of arrays."""
     mean = (last - first) / span
-    bend = 3 * mean - 2 * leaving - arriving
-    twist = leaving + arriving - 2 * mean
-    return first, leaving, bend / span, twist / span**2
+    square = 3 * mean - 2 * leaving - arriving
+    cube = leaving + arriving - 2 * mean
+    return first, leaving, square / span, cube / span**2
 
 
 def lap_seconds(vehicle: Vehicle) -> float:

@@ -90,7 +90,7 @@ def _check_crank(vehicle: VehicleTables, tree: Tree, crank: int) -> None:
         raise ValueError(f"{name} moves nothing: give a joint with a stroke `follows` and its name")
     springs, rests = np.transpose([tree.joints[k].spring for k in moved])
     poses = map(tree.nominal_motion, np.linspace(0, math.tau, 72))
-    load = max(springs * (angles[moved] - rests) @ slopes[moved] for angles, slopes in poses)
+    load = max(springs * (angles[moved] - rests) @ ratios[moved] for angles, ratios in poses)
     if load >= motor.stall_torque:
         raise ValueError(
             f"{name} cannot turn: the springs that it winds take {load:.3g} N m, and its motor "

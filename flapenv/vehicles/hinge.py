@@ -88,8 +88,8 @@ class Hinge:
         """Its angle at this phase of the nominal stroke, and its change in a radian of phase."""
         amplitude, bias, lead = self.motion
         sin, cos = np.sin(phase + lead), np.cos(phase + lead)
-        angle, slope, _ = overtone_motion(self.overtones, sin, cos)
-        return bias + amplitude * sin + angle, amplitude * cos + slope
+        angle, ratio, _ = overtone_motion(self.overtones, sin, cos)
+        return bias + amplitude * sin + angle, amplitude * cos + ratio
 
     @staticmethod
     def command(

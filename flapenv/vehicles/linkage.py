@@ -31,15 +31,15 @@ def overtone_motion(overtones: Any, sin: Any, cos: Any) -> tuple[Any, Any, Any]:
 
     `sin` and `cos` are of the first harmonic's phase, as numbers or as symbols.
     """
-    angle = slope = curvature = 0
+    angle = ratio = curvature = 0
     own_sin, own_cos = sin, cos
     for order, (on_sin, on_cos) in enumerate(overtones, 2):
         own_sin, own_cos = own_sin * cos + own_cos * sin, own_cos * cos - own_sin * sin
         term = on_sin * own_sin + on_cos * own_cos
         angle += term
-        slope += order * (on_sin * own_cos - on_cos * own_sin)
+        ratio += order * (on_sin * own_cos - on_cos * own_sin)
         curvature -= order**2 * term
-    return angle, slope, curvature
+    return angle, ratio, curvature
 
 
 class LinkageTable(Settings):

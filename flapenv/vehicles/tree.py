@@ -109,10 +109,10 @@ class Tree:
         """Each joint's angle at this phase of the nominal stroke, and its change in a radian of
         phase. A passive joint is at rest.
         """
-        angles, slopes = np.array([hinge.swing(phase) for hinge in self.joints]).T.copy()
+        angles, ratios = np.array([hinge.swing(phase) for hinge in self.joints]).T.copy()
         angles[self.topology.cranks] = phase
-        slopes[self.topology.cranks] = 1
-        return angles, slopes
+        ratios[self.topology.cranks] = 1
+        return angles, ratios
 
     def stops(self, angles: ArrayLike) -> tuple[Floats, Floats]:
         """Each joint's lower and upper stop when the joints stand at (..., joints) angles."""

@@ -11,12 +11,15 @@ from flapenv.vehicles.linkage import overtone_motion
 
 
 class Linkage(NamedTuple):
-    """A follower's angle and rate. It accelerates by `slope` times its leader, plus `bias`."""
+    """A follower's angle and rate, and the `ratio` of that rate to its leader's.
+
+    It accelerates by `ratio` times its leader's acceleration, plus `bias`.
+    """
 
     leader: int
     angle: SX
     rate: SX
-    slope: SX
+    ratio: SX
     bias: SX
 
 
@@ -41,15 +44,15 @@ def linkages(s: Symbols) -> dict[int, Linkage]:
             sin, cos = ca.sin(turned + lead), ca.cos(turned + lead)
             factors = s.overtones[uneven.index(k)].elements() if k in uneven else []
             overtones = zip(factors[::2], factors[1::2], strict=True)
-            more_swing, more_slope, more_curvature = overtone_motion(overtones, sin, cos)
+            more_swing, more_ratio, more_curvature = overtone_motion(overtones, sin, cos)
             angle = middle + size * sin + more_swing
-            slope = size * cos + more_slope
+            ratio = size * cos + more_ratio
             bias = (more_curvature - size * sin) * turning**2
         else:
-            angle, slope, bias = size * turned, size, 0
-        rate = slope * turning
+            angle, ratio, bias = size * turned, size, 0
+        rate = ratio * turning
         bias += decay * (2 * (rate - s.rate[k]) + decay * (angle - s.angle[k]))
-        found[k] = Linkage(leader, angle, rate, slope, bias)
+        found[k] = Linkage(leader, angle, rate, ratio, bias)
     return found
 
 
@@ -85,10 +88,10 @@ def _steady_draw(s: Symbols, sampled: bool = False) -> SX:
         power += 1 / s.servo_efficiency[n] * ca.fmax(_servo(s, drive, k) * s.rate[k], 0)
     for n, (drive, k) in enumerate(_drives(s, "piezo", "elastomer")):
         joint, capacitance, coupling = s.topology.joints[k], s.capacitance[n], s.gains[drive][0]
-        if joint.drive == "elastomer":  # whose torque is V^2 / 2 times its capacitance's slope
-            slope = 2 * joint.push * coupling
-            capacitance += slope * (s.angle[k] - s.rest[k])
-            coupling = slope * s.set_point[drive]
+        if joint.drive == "elastomer":  # whose torque is V^2 / 2 times dC / d(angle)
+            farads_a_radian = 2 * joint.push * coupling
+            capacitance += farads_a_radian * (s.angle[k] - s.rest[k])
+            coupling = farads_a_radian * s.set_point[drive]
         current = capacitance * s.ramp[drive] + coupling * s.rate[k]
         drawn = s.set_point[drive] * current
         if sampled:
@@ -189,15 +192,15 @@ def _elastic(s: Symbols, k: int, torque: SX, steering: list[_Steering]) -> tuple
     torque -= push
     # The ratio by which each steerer moves the stop that is touched.
     side = ca.if_else(overrun > 0, 1, -1)
-    slopes = [(each.by, each.stops + side * each.slack) for each in steering]
+    ratios = [(each.by, each.stops + side * each.slack) for each in steering]
     if joint.drive != "servo":  # whose own damping serves
         depth = ca.fmin(ca.fabs(overrun), STOP_DEPTH)
-        closing = rate - sum(slope * s.rate[by] for by, slope in slopes)
+        closing = rate - sum(ratio * s.rate[by] for by, ratio in ratios)
         drag = s.stop_damping[k] / STOP_DEPTH * depth * closing
         torque -= drag
         push += drag
-    for by, slope in slopes:
-        borne[by] += slope * push
+    for by, ratio in ratios:
+        borne[by] += ratio * push
     return torque, borne
 
 

@@ -25,8 +25,8 @@ def rates(s: Symbols) -> dict[str, SX]:
         inertias[wing.link] += added
         forces[wing.link] -= added @ entrained_bias(links[wing.link])
 
-    # Each linked joint accelerates by a slope times a leader's acceleration, plus a bias.
-    linked = {k: (link.leader, link.slope, link.bias) for k, link in linkages(s).items()}
+    # Each linked joint accelerates by a ratio times a leader's acceleration, plus a bias.
+    linked = {k: (link.leader, link.ratio, link.bias) for k, link in linkages(s).items()}
     led, twins = {leader for leader, _, _ in linked.values()}, topology.mirror_joints()[0]
     groups = sorted({tuple(sorted({k, twins[k]} & led)) for k in led})  # alone, or a mirrored pair
     leaders = [k for group in groups for k in group]
@@ -47,13 +47,13 @@ def rates(s: Symbols) -> dict[str, SX]:
             inertia += sum(limb[0] for limb in limbs)
             force += sum(limb[1] for limb in limbs)
         if (k := link.joint) is not None and k in linked:
-            (leader, slope, bias), spread = linked[k], ca.SX.eye(6 + shared)
+            (leader, ratio, bias), spread = linked[k], ca.SX.eye(6 + shared)
             own = 6 + leaders.index(leader)
-            spread[:3, own] = slope * link.axis
+            spread[:3, own] = ratio * link.axis
             force = spread.T @ (force - inertia[:, :3] @ link.axis * bias)
-            force[own] += slope * (torques[k] - s.armature[k] * bias)
+            force[own] += ratio * (torques[k] - s.armature[k] * bias)
             inertia = symmetric(spread.T @ (inertia @ spread))
-            inertia[own, own] += s.armature[k] * slope * slope
+            inertia[own, own] += s.armature[k] * ratio * ratio
         elif k is not None:
             resisting = inertia[:, :3] @ link.axis
             inverse = 1 / (ca.dot(resisting[:3], link.axis) + s.armature[k])
@@ -83,8 +83,8 @@ def rates(s: Symbols) -> dict[str, SX]:
         if (joint := link.joint) is None:
             continue
         if joint in linked:
-            leader, slope, bias = linked[joint]
-            joints[joint] = slope * known[6 + leaders.index(leader)] + bias
+            leader, ratio, bias = linked[joint]
+            joints[joint] = ratio * known[6 + leaders.index(leader)] + bias
         else:
             joints[joint] = answer(*responses[joint], carried[-1])
         carried[-1][:3] += link.axis * joints[joint]

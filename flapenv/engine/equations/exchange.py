@@ -32,7 +32,7 @@ def kernels(s: Symbols) -> Kernels:
     state = [s.position, s.attitude, s.angle, s.velocity, s.angular_velocity, s.rate]
     solved = ca.vertsplit(s.solved, [0, 3, 6, rates.numel()])
     names = ("acceleration", "angular_acceleration", "joint_acceleration")
-    ties = [(linkage.slope, linkage.bias) for linkage in linkages(s).values()]
+    ties = [(linkage.ratio, linkage.bias) for linkage in linkages(s).values()]
     return {
         "offer": {"offered": [s.running, state, forces, ca.vec(entrained), ties]},
         "accept": dict(zip(names, solved, strict=True)),

@@ -179,7 +179,7 @@ def _plate_load(s: Symbols, plate: int, link: Frame, sources: list[downwash.Sour
     air = downwash.at_tail((link.origin + link.to_body @ position).elements(), sources)
     velocity = link.velocity + ca.cross(link.spin, position) - link.to_body.T @ ca.vertcat(*air)
     flow = ca.sumsqr(velocity), ca.dot(velocity, normal)
-    area, slope, zero_lift_drag = s.plate_constants[plate].elements()
-    normal_force, friction = plate_force(s.density, area, slope, zero_lift_drag, *flow)
+    area, lift_slope, zero_lift_drag = s.plate_constants[plate].elements()
+    normal_force, friction = plate_force(s.density, area, lift_slope, zero_lift_drag, *flow)
     force = normal_force * normal + friction * velocity
     return ca.vertcat(ca.cross(position, force), force)

@@ -78,12 +78,12 @@ def measure(s: Symbols) -> dict[str, SX]:
 def clocks(s: Symbols) -> dict[str, SX]:
     """What follows from the sample count and the stroke generator alone."""
     elapsed = (s.clock - s.goal_start) * s.sample_period
-    value, slope, bend, twist = (s.goal_cubic[k : k + 3] for k in range(0, 12, 3))
+    constant, linear, square, cube = (s.goal_cubic[k : k + 3] for k in range(0, 12, 3))
     pacer = s.topology.pacer
     return {
         "time": s.clock * s.sample_period,
         "stroke_phase": math.tau / s.beat * s.phase if pacer is None else s.angle[pacer],
-        "goal": value + elapsed * (slope + elapsed * (bend + elapsed * twist)),
-        "goal_velocity": slope + elapsed * (2 * bend + 3 * elapsed * twist),
-        "goal_acceleration": 2 * bend + 6 * elapsed * twist,
+        "goal": constant + elapsed * (linear + elapsed * (square + elapsed * cube)),
+        "goal_velocity": linear + elapsed * (2 * square + 3 * elapsed * cube),
+        "goal_acceleration": 2 * square + 6 * elapsed * cube,
     }

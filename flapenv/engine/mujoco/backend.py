@@ -167,7 +167,7 @@ def _columns(dofs: int) -> tuple[int, int, int, int, int]:
     """Where the parts of the field `offered` begin, after its first number, `running`.
 
     They are the positions, the velocities, the forces, the entrained air's inertia, and each
-    follower's slope and bias.
+    follower's ratio and bias.
     """
     positions = 1
     velocities = positions + dofs + 1  # a quaternion has one number more than a spin

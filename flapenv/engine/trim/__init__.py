@@ -4,7 +4,7 @@ import contextlib
 import copy
 import functools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from flapenv import checks
 from flapenv.engine.load_surrogate import LoadSurrogate
@@ -48,9 +48,9 @@ class Trim(SteadyFlight):
     """
 
     modes: tuple[Mode, ...]
-    linear: Linear
-    periodic: Periodic
-    load_surrogate: LoadSurrogate | None
+    linear: Linear = field(repr=False)
+    periodic: Periodic = field(repr=False)
+    load_surrogate: LoadSurrogate | None = field(repr=False)
 
     @property
     def stable(self) -> bool:

@@ -238,7 +238,7 @@ class BeatMap:
         """The states at 48 even times of one beat, and some of the engine's fields there."""
         flown = self._one_beat(point[None], course)[0]
         stride = self._samples // SAMPLES_PER_BEAT
-        # These are known only after a sample: a piezo's power needs the slope of its command.
+        # These are known only after a sample: a piezo's power needs its command's rate.
         late = POWERS if self.load_surrogate is None else (*POWERS, "force", "load_score")
         series = {}
         for name in self._readings:

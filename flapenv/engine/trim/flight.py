@@ -1,7 +1,7 @@
 """A solved shooting problem in a user's terms: its stroke, its power and its limits."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -65,7 +65,7 @@ class SteadyFlight:
         series: The engine's fields over the same beat, such as `angle`, `command` and `torque`.
     """
 
-    vehicle: Vehicle
+    vehicle: Vehicle = field(repr=False)
     speed: float
     climb: float
     turn_rate: float
@@ -86,8 +86,8 @@ class SteadyFlight:
     swing: dict[str, tuple[float, float]]
     limits: tuple[str, ...]
     residual: float
-    orbit: Floats
-    series: dict[str, Floats]
+    orbit: Floats = field(repr=False)
+    series: dict[str, Floats] = field(repr=False)
 
     @property
     def start(self) -> dict[str, Floats]:
@@ -158,11 +158,10 @@ def steady_flight(problem: ShootingProblem, unknowns: Floats) -> SteadyFlight:
 
 def why_not(flight: SteadyFlight, shot: Shot, where: str = "", which: str = "best") -> str:
     """The message for a flight that does not close. `where` names its aerodynamics."""
-    doing = flight_in_words(Course(flight.speed, flight.climb, flight.turn_rate))
-    if flight.gliding:
-        reasons = "; ".join([_defects_in_words(flight.vehicle, shot), *flight.limits])
-        return f"{flight.vehicle.name} has no such steady glide{where}: at best, {reasons}"
     reasons = "; ".join([_defects_in_words(flight.vehicle, shot), *flight.limits])
+    if flight.gliding:
+        return f"{flight.vehicle.name} has no such steady glide{where}: at best, {reasons}"
+    doing = flight_in_words(Course(flight.speed, flight.climb, flight.turn_rate))
     return f"{flight.vehicle.name} cannot {doing}{where}: with the {which} stroke found, {reasons}"
 
 

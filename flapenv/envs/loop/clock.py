@@ -26,11 +26,15 @@ _DELIVERED, _APPLIED = map(STAMPS.index, ("delivered", "applied"))
 COUNTS = ("missed_deadlines", "lost_commands", "command_gaps")
 _EPISODE, _UPLINK, _DISPATCH = range(3)
 
-_WHOLE = ("sensor_period", "period", "trace_start", "trace_length", "chunk", "chunk_length")
-_WHOLE += ("trips_start", "trips_length")  # type: ignore[assignment]
+_WHOLE = (
+    *("sensor_period", "period", "chunk", "chunk_length"),
+    *("trace_start", "trace_length", "trips_start", "trips_length"),
+)
 _FLAGS = ("queues", "exponential", "idles")
-_TIMES = ("sensor_delay", "up_delay", "up_jitter", "up_loss", "compute", "compute_jitter")
-_TIMES += ("command", "down_delay", "down_jitter", "down_loss", "actuator", "random", "expected")  # type: ignore[assignment]
+_TIMES = (
+    *("sensor_delay", "up_delay", "up_jitter", "up_loss", "compute", "compute_jitter", "command"),
+    *("down_delay", "down_jitter", "down_loss", "actuator", "random", "expected"),
+)
 SETTING = np.dtype([(name, "i8") for name in _WHOLE + _FLAGS] + [(name, "f8") for name in _TIMES])
 STATE = np.dtype(
     [(name, "i8") for name in ("ticking", "observed_at", "lands_at", "jobs", "valid_until", "told")]
