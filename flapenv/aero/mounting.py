@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from flapenv.aero.airframe import root_link
 from flapenv.aero.kinematics import wing_axes
-from flapenv.aero.rig import root_link
 from flapenv.arrays import Floats
 from flapenv.vehicles.vehicle import Vehicle
 from flapenv.vehicles.wing import MountedWing, Wing

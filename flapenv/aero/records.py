@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from flapenv.aero.airframe import airframe, part_poses
 from flapenv.aero.protocol import Loads, Motion
-from flapenv.aero.rig import airframe, part_poses
 from flapenv.aero.sampling import samples_per_beat, spline
 from flapenv.arrays import Floats, Reals
 from flapenv.vehicles.vehicle import Vehicle

@@ -17,7 +17,6 @@ from flapenv.aero.plates import body_drag
 from flapenv.aero.plugins import resolve
 from flapenv.aero.prescribed import TERMS, blade_elements
 from flapenv.aero.protocol import LoadModel, Loads, Motion, play
-from flapenv.aero.rig import MIRROR as MIRROR
 from flapenv.aero.rig import Rig, vehicle_rig, wing_rig
 from flapenv.arrays import Floats
 from flapenv.vehicles.tables import Air

@@ -11,9 +11,10 @@ import numpy as np
 from scipy.interpolate import CubicSpline
 from scipy.ndimage import gaussian_filter1d
 
+from flapenv.aero.airframe import root_gaps
 from flapenv.aero.kinematics import Kinematics
 from flapenv.aero.prescribed import blade_elements
-from flapenv.aero.rig import Mounted, Rig, root_gaps
+from flapenv.aero.rig import Mounted, Rig
 from flapenv.arrays import Floats
 from flapenv.calibration import problem
 from flapenv.calibration.cell import CELLS, reaction

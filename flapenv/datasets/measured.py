@@ -11,9 +11,9 @@ import numpy as np
 import xarray as xr
 from scipy.spatial.transform import Rotation
 
+from flapenv.aero.airframe import MIRROR
 from flapenv.aero.kinematics import Kinematics, derivative
 from flapenv.aero.mounting import Mounting
-from flapenv.aero.stand import MIRROR
 from flapenv.arrays import Floats
 from flapenv.vehicles.vehicle import Vehicle
 from flaplog.channels import WING_AXES, channels_among

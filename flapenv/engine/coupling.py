@@ -15,8 +15,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from flapenv.aero import ground, protocol
+from flapenv.aero.airframe import airframe
 from flapenv.aero.protocol import LoadModel, Loads, Motion
-from flapenv.aero.rig import airframe
 from flapenv.arrays import Floats, Indices, Mask, Reals
 from flapenv.engine.backend import Backend
 from flapenv.engine.batch import Engine

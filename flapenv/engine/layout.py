@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from flapenv.aero.rig import whole_wings
+from flapenv.aero.airframe import whole_wings
 from flapenv.arrays import Indices
 from flapenv.compiler.library import LANES
 from flapenv.engine.fields import ALL_FIELDS, Field, Role

@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from flapenv.aero import blade_element as element
 from flapenv.aero import ground
+from flapenv.aero.airframe import root_gaps
 from flapenv.aero.polars import Polar, make_polar
-from flapenv.aero.rig import root_gaps
 from flapenv.aero.strips import cut, root_gain
 from flapenv.aero.wing_flow import Strip
 from flapenv.arrays import Floats, Indices

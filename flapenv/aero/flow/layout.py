@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from flapenv.aero.airframe import Airframe, airframe, part_poses
 from flapenv.aero.flow import state, step
 from flapenv.aero.flow.grid import Region, cell_count
 from flapenv.aero.flow.immersion import MARGIN
 from flapenv.aero.flow.poses import GRID_AXES, poses_of
 from flapenv.aero.flow.sheets import SheetShape, marker_count, surface_shape, wing_shapes
 from flapenv.aero.protocol import Motion
-from flapenv.aero.rig import Airframe, airframe, part_poses
 from flapenv.arrays import Floats
 from flapenv.vehicles.tree import Tree
 from flapenv.vehicles.vehicle import Vehicle

@@ -6,11 +6,11 @@ import casadi as ca
 
 from flapenv.aero import blade_element as element
 from flapenv.aero import downwash
+from flapenv.aero.airframe import whole_wings
 from flapenv.aero.fitted import FITTED
 from flapenv.aero.ground import ground_gains
 from flapenv.aero.plates import body_drag, plate_force
 from flapenv.aero.polars import Polar
-from flapenv.aero.rig import whole_wings
 from flapenv.aero.strips import STRIPS
 from flapenv.aero.wing_flow import (
     CentralFlow,

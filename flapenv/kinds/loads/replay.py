@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from flapenv.aero.airframe import WholeWing, whole_wings
 from flapenv.aero.fitted import FITTED
 from flapenv.aero.lags import follow_wake
 from flapenv.aero.mounting import Mounting
 from flapenv.aero.polars import Polar
-from flapenv.aero.rig import WholeWing, whole_wings
 from flapenv.aero.wing_flow import MovingWing, Panel, Strip, central_flow
 from flapenv.arrays import Floats, Indices
 from flapenv.engine.fields import Field, Role
