@@ -23,7 +23,7 @@ class Loads:
         wing_force: (n, W, 3) in N.
         wing_moment: (n, W, 3) in N m, about each wing's hinge.
         tail_force: (n, 3) in N, on all the surfaces together. Body drag is the engine's own.
-        tail_moment: (n, 3) in N m, about the body's centre of mass.
+        tail_moment: (n, 3) in N m, about `Motion.body_position`.
     """
 
     wing_force: Reals
@@ -59,7 +59,7 @@ class Motion:
         surface_velocity: (n, S, 3) in m/s.
         surface_angular_velocity: (n, S, 3) in rad/s.
         body_axes: (n, 3, 3). Its rows point forward, left and up.
-        body_position: (n, 3) in m.
+        body_position: (n, 3) in m, of the body's origin, which need not be its centre of mass.
         body_velocity: (n, 3) in m/s.
         body_angular_velocity: (n, 3) in rad/s.
         blade_element: The built-in model's answer, added mass included.
