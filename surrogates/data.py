@@ -62,9 +62,8 @@ class TaskData:
     input_scaler: Scaler
     target_scaler: Scaler
     splits: dict[str, Split]
-    examples: tuple[
-        Singles, Singles
-    ]  # the longest validation episode's physical inputs and targets
+    # The longest validation episode's inputs and targets, in physical units.
+    examples: tuple[Singles, Singles]
     attributes: dict[str, Any]
 
     def towards(self, task: str) -> Self:

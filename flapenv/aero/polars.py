@@ -49,11 +49,16 @@ class Polar(NamedTuple):
     stalls: float  # 1, or 0 if the flow stays attached whatever the wing does
 
 
+def helmbold_slope(aspect_ratio: float) -> float:
+    """The slope of a flat plate's lift curve, per radian, by Helmbold's formula."""
+    return 2 * math.pi * aspect_ratio / (2 + math.hypot(2, aspect_ratio))
+
+
 @functools.lru_cache(maxsize=64)
 def make_polar(wing: Wing, kinematic_viscosity: float, gap: float = math.inf) -> Polar:
     """Make a wing's polar. `gap` is as in `strips.seal`."""
     ratio = wing.aspect_ratio
-    slope = 2 * math.pi * ratio / (2 + math.hypot(2, ratio))  # Helmbold
+    slope = helmbold_slope(ratio)
     semichord = wing.mean_chord / 2
     radii, areas, _, middles = cut(wing).T
     # The suction leaves an induced drag of CL^2 / (pi AR), in which a sealed pair counts as one.

@@ -73,8 +73,3 @@ def twist_damping(wing: WingEntry, spring: float) -> float:
     """A tenth of the critical damping."""
     mass, centre, inertia = wing.mass
     return 0.2 * math.sqrt(spring * (inertia[1, 1] + mass * centre[0] ** 2))
-
-
-def lift_slope(aspect_ratio: float) -> float:
-    """Helmbold's formula for a flat plate."""
-    return math.tau * aspect_ratio / (2 + math.hypot(2, aspect_ratio))

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+from flapenv.aero.polars import helmbold_slope
 from flapenv.arrays import Floats
 from flapenv.cad import guesses, rounding
 from flapenv.cad.assembly import Mass, Segment
@@ -106,7 +107,7 @@ class TableWriter:
         if degrees(surface.incidence):
             keys["incidence_deg"] = degrees(surface.incidence)
         yield from _table("[[surfaces]]", _sources(surface), keys)
-        slope = significant(guesses.lift_slope(surface.aspect_ratio), 3)
+        slope = significant(helmbold_slope(surface.aspect_ratio), 3)
         yield assignment("lift_slope", slope, "ASSUMED, from its aspect ratio")
 
     def _wing(self, wing: WingEntry) -> Iterator[str]:

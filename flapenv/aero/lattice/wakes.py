@@ -121,9 +121,8 @@ class Wakes:
         self.ages = np.zeros(vehicles, np.int64)
         self.overlap = np.zeros(vehicles)  # the most that any wing has lost to its partner
         self._panels = int(chordwise @ spanwise)
-        self._points = int(
-            ((2 * chordwise + free_rows + 1) * (spanwise + 1)).max()
-        )  # a pair's panels fit too
+        # A pair's panels fit in as many points too.
+        self._points = int(((2 * chordwise + free_rows + 1) * (spanwise + 1)).max())
 
     def select(self, vehicles: NDArray[np.int64]) -> None:
         """Make vehicle n what vehicle `vehicles[n]` is."""

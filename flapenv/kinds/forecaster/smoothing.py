@@ -28,9 +28,8 @@ class Smoother:
     def __init__(
         self, count: int, horizon: int, beat: float, servos: Sequence[tuple[float, float]]
     ) -> None:
-        half_width = max(
-            HALF_WIDTH * beat, DEGREE / 2 + 1
-        )  # with fewer rows, the fit is not determined
+        fewest = DEGREE / 2 + 1  # rows to each side, or the fit is not determined
+        half_width = max(HALF_WIDTH * beat, fewest)
         self.ahead = math.floor(half_width)  # rows needed after the one that is commanded
         places = np.arange(-self.ahead, self.ahead + 1) / half_width
         taper = np.cos(np.pi / 2 * places)
