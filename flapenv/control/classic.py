@@ -12,19 +12,19 @@ import numpy as np
 from scipy.linalg import hadamard
 
 from flapenv import checks
-from flapenv.arrays import Floats, Indices, Mask, Singles
-from flapenv.control.arithmetic import atan2, cos, floor, least, most, sin
+from flapenv.arrays import Indices, Mask, Singles
+from flapenv.control.law import Law
 from flapenv.control.observer import ImuObserver
 from flapenv.control.protocol import BatchController
-from flapenv.control.regulator import FREEDOMS, Design, Regulator, regulators
-from flapenv.engine.batch import SAMPLES_PER_BEAT, Engine
+from flapenv.control.refinement import GAIN_MARGIN
+from flapenv.control.regulator import FREEDOMS, Regulator, regulators
+from flapenv.engine.batch import Engine
 from flapenv.engine.load_surrogate import LoadSurrogate
 from flapenv.engine.state import product, quaternion
 from flapenv.engine.trim import CannotFly, Trim, trim
 from flapenv.engine.trim.beat import BODY, YAW
 from flapenv.engine.trim.stability import BODY_STATES
 from flapenv.envs.core import BatchedEnv
-from flapenv.kernels.jit import inline, kernel
 from flapenv.tasks.attitude import Attitude
 from flapenv.tasks.flight import Flight
 from flapenv.vehicles.files import VehicleLike, load_vehicle
@@ -32,7 +32,6 @@ from flapenv.vehicles.vehicle import Vehicle
 
 # Our choices. The first of these factors on the gain that passes its trial flights is used.
 GAIN_FACTORS = (1.0, 0.5, 0.25, 0.12, 0.06, 2.0, 4.0)
-GAIN_MARGIN = 1.5
 TRIALS = 8
 TRIAL_ERROR = 0.2  # trials start from this share of each costly error
 TRIAL_TIME = 30.0  # in the regulator's own time
@@ -147,27 +146,6 @@ class Group:
         return actions
 
 
-class Law:
-    """A design with its memory. `columns` are the observations of its states, then of the phase."""
-
-    def __init__(
-        self, design: Design, columns: list[int], beats_per_step: float, size: int
-    ) -> None:
-        self.design = design
-        self.columns = np.array(columns)
-        self.beats_per_step = beats_per_step
-        steps_in_beat = max(1, round(1 / beats_per_step))
-        self.recent = np.zeros((size, steps_in_beat, len(design.bound)))
-        # As the gain's columns, and then how many of `recent` are filled.
-        self.memory = np.zeros((size, design.gain.shape[1] + 1))
-
-    def __call__(self, observations: Singles, fresh: Mask) -> Singles:
-        actions = np.empty((len(observations), len(self.design.action)), np.float32)
-        state = (self.recent, self.memory)
-        _act(self.design, self.columns, self.beats_per_step, observations, fresh, *state, actions)
-        return actions
-
-
 @functools.lru_cache(maxsize=32)
 def _choose(
     vehicle: Vehicle, speed: float, loads: LoadSurrogate | None, states: tuple[int, ...]
@@ -243,85 +221,3 @@ def _launch_disturbed(engine: Engine, flight: Trim, regulator: Regulator) -> Non
     for name, values in (start | {"set_point": start["command"]}).items():
         engine.set(name, values)
     engine.launch(everyone)
-
-
-@inline
-def place_in_beat(observation: Singles, columns: Indices) -> tuple[float, float]:
-    """The row of the design's ripple before the stroke's phase, and the share of a row beyond."""
-    turn = atan2(observation[columns[-1]], observation[columns[-1] + 1]) / (2 * math.pi)
-    place = (turn - floor(turn)) * SAMPLES_PER_BEAT
-    row = floor(least(SAMPLES_PER_BEAT - 1.0, most(0.0, place)))
-    return row, place - row
-
-
-@inline
-def regulate(
-    design: Design,
-    columns: Indices,
-    beats_per_step: float,
-    row: int,
-    share: float,
-    observation: Singles,
-    recent: Floats,
-    memory: Floats,
-    action: Singles,
-) -> None:
-    """One vehicle's step, from a `recent` and a `memory` that begin at zero.
-
-    `row` and `share` are its `place_in_beat`. `flapenv embed` runs this on symbols to write its C,
-    so it must not branch on a value.
-    """
-    window, states = recent.shape
-    filled = len(memory) - 1  # the place of that count
-    memory[filled] = least(memory[filled] + 1, window)
-    for k in range(states):
-        for slot in range(window - 1, 0, -1):
-            recent[slot, k] = recent[slot - 1, k]
-        recent[0, k] = observation[columns[k]]
-    for k in range(len(design.turned)):  # into the axes of a heading that is free
-        x, y, yaw = design.turned[k, 0], design.turned[k, 1], design.turned[k, 2]
-        heading = recent[0, yaw] - design.ripple[row, yaw]
-        forward, left = recent[0, x] + design.along_nose[k], recent[0, y]
-        recent[0, x] = cos(heading) * forward + sin(heading) * left - design.along_nose[k]
-        recent[0, y] = cos(heading) * left - sin(heading) * forward
-    for k in range(states):
-        recent[0, k] -= (1 - share) * design.ripple[row, k] + share * design.ripple[row + 1, k]
-        total = recent[0, k]
-        for slot in range(window - 1, 0, -1):
-            total += recent[slot, k]
-        memory[k] = least(most(total / memory[filled], -design.bound[k]), design.bound[k])
-    largest = 0.0
-    for index in range(len(action)):
-        wanted = design.action[index]
-        for k in range(filled):
-            wanted -= design.gain[index, k] * memory[k]
-        largest = most(largest, abs(wanted))
-        action[index] = least(most(wanted, -1.0), 1.0)
-    for k in range(len(design.lagged)):
-        index = design.lagged[k]
-        at = states + len(design.integrated) + k
-        memory[at] += (1 - design.fading[k]) * (action[index] - design.action[index] - memory[at])
-    for k in range(len(design.integrated)):  # beyond twice their range, these would wind up
-        memory[states + k] += (largest < 2) * beats_per_step * memory[design.integrated[k]]
-
-
-@kernel
-def _act(
-    design: Design,
-    columns: Indices,
-    beats_per_step: float,
-    observations: Singles,
-    fresh: Mask,
-    recent: Floats,
-    memory: Floats,
-    actions: Singles,
-) -> None:
-    for n in range(len(observations)):
-        if fresh[n]:
-            recent[n] = 0.0
-            memory[n] = 0.0
-        seen = observations[n]
-        row, share = place_in_beat(seen, columns)
-        regulate(
-            design, columns, beats_per_step, int(row), share, seen, recent[n], memory[n], actions[n]
-        )

@@ -8,13 +8,13 @@ import contextlib
 import dataclasses
 import math
 from collections.abc import Iterable
-from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.linalg import solve_discrete_are
 
 from flapenv.arrays import Floats
+from flapenv.control.law import Design
+from flapenv.control.refinement import STEPS_PER_BEAT, Cost, ExactLoop
 from flapenv.engine.batch import SAMPLES_PER_BEAT
 from flapenv.engine.trim import Trim, trim
 from flapenv.engine.trim.beat import BODY, PITCH, ROLL, SPIN_X, SPIN_Z, YAW
@@ -28,6 +28,7 @@ DESIGN_LOAD = 0.2  # of the vehicle's mass, added for the linear model
 COSTLY_ERROR = np.repeat([1.0, 1.0, 0.5, 2.0], 3)
 INTEGRAL_TIME = 6.0
 COSTLY_FREQUENCY = 0.5
+REFINED_TIME = 3 * INTEGRAL_TIME  # of the flights on which a gain is refined
 MAX_POSITION_ERROR = 2.0  # a farther target is approached as if it were here
 MAX_FEEDBACK = 50.0  # full actions for a costly error: with more, any start saturates them
 # A heading is left free if its errors take longer than this to fade, or if its rate needs more
@@ -43,21 +44,6 @@ FREEDOMS = {
     YAW: "heading",
 }
 _LEAK = 1e-7  # in a beat, so that a heading which nothing can hold has a finite cost
-
-
-class Design(NamedTuple):
-    """The numbers of a control law, for one length of step."""
-
-    action: Floats  # at trim
-    ripple: Floats  # (49, states) of the trimmed flight, by phase from 0 to 2 pi
-    gain: Floats  # (actions, states + integrals + lags)
-    bound: Floats  # (states,) on the errors
-    integrated: NDArray[np.int64]  # the states whose errors are summed
-    lagged: NDArray[np.int64]  # the actions whose past is kept, as its departure from trim
-    fading: Floats  # the share of each such past that outlasts an env step
-    # With a free heading: (vectors, 3), the states of each level vector's x and y and of the yaw,
-    turned: NDArray[np.int64]
-    along_nose: Floats  # and the part of each vector's target that turns with the nose
 
 
 class _Uncontrolled(ValueError):
@@ -85,10 +71,12 @@ def regulators(flight: Trim, states: list[int], free: Iterable[int] = ()) -> lis
     vehicle = flight.vehicle
     found = [_holding_most(flight, flight.linear, states, {*free})]
     # Wings respond least when they carry most, so a design for that serves the lighter too.
-    heavier = vehicle.replace(body={"mass": vehicle.body.mass + DESIGN_LOAD * vehicle.mass})
-    with contextlib.suppress(ValueError):  # it cannot fly so heavy
-        loaded = trim(heavier, flight.speed, load_surrogate=flight.load_surrogate)
-        found.insert(0, Regulator(flight, loaded.linear, states, found[0].ignored))
+    # A load model has not learned so heavy a flight.
+    if flight.load_surrogate is None:
+        heavier = vehicle.replace(body={"mass": vehicle.body.mass + DESIGN_LOAD * vehicle.mass})
+        with contextlib.suppress(ValueError):  # it cannot fly so heavy
+            loaded = trim(heavier, flight.speed)
+            found.insert(0, Regulator(flight, loaded.linear, states, found[0].ignored))
     if len(vehicle.tree.topology.cranks) > 1:
         with contextlib.suppress(ValueError):
             found.insert(0, Regulator(flight, _slipping(flight.linear), states, found[0].ignored))
@@ -178,6 +166,7 @@ class Regulator:
         self._effort = np.diag(
             np.where(np.equal(model.action_names, "frequency"), COSTLY_FREQUENCY**-2, 1)
         )
+        self._gains: dict[float, Floats] = {}
         self._check_authority()
 
     def _scaled(self, model: Linear, wanted: list[int]) -> tuple[Floats, Floats, list[int]]:
@@ -205,6 +194,38 @@ class Regulator:
         return np.asarray(np.linalg.solve(effort + b.T @ cost @ b, b.T @ cost @ a) / self._unit)
 
     def design(self, gain: float, beats_per_step: float) -> Design:
+        if gain not in self._gains:
+            self._gains[gain] = self._gain_matrix(gain)
+        return self._law(self._gains[gain], beats_per_step)
+
+    def _gain_matrix(self, gain: float) -> Floats:
+        """The `gain` of a `Design`."""
+        flight = self._flight
+        matrix = self._by_column(self._feedback(gain), 0)
+        # The blade elements' wake is too quick to matter, and a crank's phase is neutral.
+        if flight.load_surrogate is None or flight.periodic.cranks:
+            return matrix
+        loop = ExactLoop(flight.periodic, self._law(matrix, 1 / STEPS_PER_BEAT), self._observed)
+        if not loop.rings(matrix):
+            return matrix
+        cost = Cost(
+            units=self._by_column(self._unit, 1),
+            errors=self._by_column(gain**2 * self._errors.diagonal(), 0),
+            effort=self._effort.diagonal(),
+            beats=math.ceil(REFINED_TIME * self.time / flight.linear.dt),
+        )
+        return loop.refined(matrix, cost)
+
+    def _by_column(self, values: Floats, ignored: float) -> Floats:
+        """Values for its own states, with `ignored` put in for the other observed ones."""
+        observed = len(self._observed)
+        used = [self._observed.index(k) for k in self._states]
+        count = observed + values.shape[-1] - len(used)
+        columns = np.full((*values.shape[:-1], count), float(ignored))
+        columns[..., [*used, *range(observed, count)]] = values
+        return columns
+
+    def _law(self, gains: Floats, beats_per_step: float) -> Design:
         flight, states = self._flight, self._observed
         ripple = flight.orbit[:, :BODY].copy()
         ripple[:, :3] -= ripple[:, :3].mean(axis=0)
@@ -212,10 +233,7 @@ class Regulator:
         by_phase = (np.arange(SAMPLES_PER_BEAT + 1) - SAMPLES_PER_BEAT // 4) % SAMPLES_PER_BEAT
         # Each lag's pole for a step is such that the past which it holds is as old as in the model.
         ages = np.maximum((0.5 + self._lags / (1 - self._lags)) / beats_per_step - 0.5, 0)
-        feedback = self._feedback(gain)
         used = [states.index(k) for k in self._states]
-        gains = np.zeros((len(feedback), len(states) + feedback.shape[1] - len(used)))
-        gains[:, [*used, *range(len(states), gains.shape[1])]] = feedback
         # An IMU's estimates are along the nose already.
         turns = YAW in self.ignored and Z in states
         vectors = [k for k in (X, FORWARD_SPEED) if turns and k in states]

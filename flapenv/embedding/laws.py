@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import casadi as ca
 import numpy as np
 
-from flapenv.control.classic import ClassicController, place_in_beat, regulate
+from flapenv.control.classic import ClassicController
+from flapenv.control.law import Design, place_in_beat, regulate
 from flapenv.control.observer import ESTIMATED, estimate
-from flapenv.control.regulator import Design
 from flapenv.embedding.listing import Array, ConstantTable, Listing, variables
 from flapenv.engine.batch import Engine
 from flapenv.engine.equations.export import with_values
