@@ -94,12 +94,23 @@ def search(
 ) -> Iterator[dict[float, int]]:
     """Yield how many seeds to have at which delays. The caller then adds those to `verdicts`."""
     while True:
+        yield from _try_smallest_delay(verdicts, most_seeds)
         yield from _settle(verdicts, sample_ms, seeds, finely=False)
         if seeds >= most_seeds or _Crossings(verdicts).is_precise(sample_ms):
             yield from _settle(verdicts, sample_ms, seeds, finely=True)
             if seeds >= most_seeds or _Crossings(verdicts).is_precise(sample_ms):
                 return
         seeds = min(2 * seeds, most_seeds)
+
+
+def _try_smallest_delay(verdicts: Verdicts, most_seeds: int) -> Iterator[dict[float, int]]:
+    """While it seems to fail, add seeds there alone. If it surely fails, no other delay matters."""
+    smallest = min(verdicts)
+    while (seeds := len(verdicts[smallest])) < most_seeds:
+        crossings = _Crossings(verdicts)
+        if crossings.margin().value is not None or crossings.surely_missed == 0:
+            return
+        yield {smallest: min(2 * seeds, most_seeds)}
 
 
 def _settle(

@@ -70,3 +70,10 @@ def test_a_margin_is_a_lower_bound_exactly_when_every_delay_passes(seeds, failin
 
     assert margin(failing).is_lower_bound and margin(failing).high is None
     assert not margin(failing + 1).is_lower_bound
+
+
+def test_a_controller_that_narrowly_fails_at_every_delay_gets_more_seeds_only_at_the_smallest():
+    critical = np.where(np.arange(6400) % 8 == 0, -1.0, 70.0)
+    verdicts = studied(critical, 50, 6400)
+    assert read_margin(verdicts)[:3] == (None, 0, 0)
+    assert [len(verdicts[delay]) for delay in sorted(verdicts)] == [800, 50, 50, 50, 50]
