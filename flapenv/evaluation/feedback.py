@@ -128,10 +128,16 @@ def fly_cases(
     size = costs.affordable_workload(wanted, cost, seconds / count, smallest)
     beats = min(size.beats, longest)
     most = min(most, int(seconds / count / (beats * cost)))
-    return [
+    rows = [
         case_row(pairing, case, size, _fly_until_clear(pairing, case, size.episodes, most, beats))
         for case in found[:count]
     ]
+    # Two cases may have flown different seeds, or too few to tell which is the better.
+    doubted = {row["controller"] for pair in _swapped(rows) for row in pair}
+    for k, case in enumerate(found[:count]):
+        if case.name in doubted and rows[k]["flights"] < most:
+            rows[k] = case_row(pairing, case, size, pairing.fly(case, most, beats))
+    return rows
 
 
 def _fly_until_clear(
@@ -260,13 +266,19 @@ def _faults(rows: list[Row]) -> Iterator[str]:
             f"{left} of {flown} flights left what it has learned, over the limit of "
             f"{UNKNOWN_LIMIT:.0%}"
         )
-    ranked = [row for row in judged if row["truth"]["return"] is not None]
+    for better, worse in _swapped(rows):
+        yield f"it ranks {worse['controller']} above {better['controller']}, unlike physics"
+
+
+def _swapped(rows: list[Row]) -> Iterator[tuple[Row, Row]]:
+    """The pairs of which the truth clearly prefers the first, and the surrogate the second."""
+    ranked = [row for row in steered(rows) if row["truth"]["return"] is not None]
     for better, worse in itertools.permutations(ranked, 2):
         alike = all(better[name] == worse[name] for name in ("task", "beats"))
         clear = better["truth"]["return"] > (1 + RETURN_LIMIT / 3) * worse["truth"]["return"]
         swapped = better["surrogate"]["return"] < worse["surrogate"]["return"]
         if alike and clear and swapped:
-            yield f"it ranks {worse['controller']} above {better['controller']}, unlike physics"
+            yield better, worse
 
 
 def _merits(rows: list[Row]) -> list[str]:

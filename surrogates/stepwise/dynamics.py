@@ -9,7 +9,7 @@ layers. It is then run on both the flight and its mirror image, which gives the 
 from typing import Annotated, Any, Literal
 
 import torch
-from pydantic import BaseModel, Field
+from pydantic import AliasChoices, BaseModel, Field
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -42,7 +42,8 @@ class DynamicsDescription(StepwiseDescription, frozen=True):
     context: int = Field(default=16, ge=1, le=1024)  # the numbers that it makes of a window
     strides: Annotated[tuple[Stride, ...], Field(min_length=1, max_length=2)]
     quantities: _Names  # that it predicts
-    traits: _Names  # of the vehicle, which the data varied
+    # The parameters that differed among its flights. Earlier checkpoints use the second name.
+    varied: _Names = Field(validation_alias=AliasChoices("varied", "traits"))
     mounts: _Names
     gusts: bool  # whether the wind ever changed
     past: bool  # whether it is told averages of the past, which stand for a wake
@@ -99,6 +100,15 @@ class StrideNetwork(nn.Module):
         self.register_buffer("path", torch.zeros(2, self.size, rank))
         self.register_buffer("poses", torch.zeros(2, rank, stride.span, stride.pose))
         self.register_buffer("sketch", torch.zeros(2, self.size, SKETCH))
+
+    def inherit(self, other: "StrideNetwork") -> None:
+        """Give the answers of a network that is like this one, but may have fewer layers."""
+        own = self.state_dict()
+        for name, values in other.state_dict().items():
+            if values.shape == own[name].shape:
+                own[name].copy_(values)
+            else:  # it reads the features, of which the new layers' come last
+                own[name].zero_()[:, : other.size] = values
 
     def normalise(self, inputs: Tensor) -> Tensor:
         return (inputs - self.mean) / self.scale

@@ -19,6 +19,8 @@ from surrogates.stepwise.dynamics import LEAST_SCALE, SKETCH, StrideNetwork
 INSIDE_SHARE = 1 / 8  # of a batch: the calls whose samples inside are learned too
 INSIDE_WEIGHT = 0.3
 KNEE = 0.003  # of an output's spread: larger errors cost in proportion, so crashes do not dominate
+# In `relative` training, errors of over this share of the spread cost by their logarithm.
+FINE = 0.005
 # The share of held-out calls with a novelty of under 1: the first, or more while errors are small.
 FAMILIAR = (0.95, 0.97, 0.98, 0.99, 0.995)
 FEWEST = 20  # calls that it takes to tell whether errors are small
@@ -97,12 +99,17 @@ def fit_stride(
     label: str | None,
     momentum: float = MOMENTUM,
     trained: bool = False,
+    relative: bool = False,
 ) -> dict[str, Any]:
     """Train one network in place, and return the cost and the `relative_error`.
 
     That is the weighted error on held-out calls, over a linear fit's. A network that is `trained`
     already keeps its normalisation, and goes on from its own outputs. The calls' inputs are
     normalised in place.
+
+    With `relative`, to halve a call's error gains as much whether that is large or small. Otherwise
+    wild flights take up the network, and it may smooth away what happens only near steady flight,
+    such as a slight instability. The two halves of a call count apart, since it may be wild in one.
     """
     train, val, importance, tolerance = lessons
     if not trained:
@@ -129,30 +136,34 @@ def fit_stride(
             middle.adopt(_marks(own))
     inside_batch = round(INSIDE_SHARE * batch)
 
+    def cost(errors: Tensor) -> Tensor:
+        """Of the (2, n, 1) weighted errors of some calls."""
+        return (FINE * (errors / FINE).log1p() if relative else errors).sum(0).mean()
+
     def loss() -> tuple[Tensor, int]:
         chosen = torch.randint(count, (batch,))
         if middle is not None:
             detailed = torch.randint(len(train.detailed), (inside_batch,))
             chosen[:inside_batch] = train.detailed[detailed]
         found = features(network, train, chosen)
-        total = (end.errors(found, _of(train.ends, chosen)) @ weight).sum() / batch
+        total = cost(end.errors(found, _of(train.ends, chosen)) @ weight)
         if middle is not None:
             errors = middle.errors(found[:, :inside_batch], _of(marks, detailed))
-            total = total + INSIDE_WEIGHT * errors.mean()
+            total = total + INSIDE_WEIGHT * cost(errors.mean(2, keepdim=True) / 2)
         return total, batch
 
     def judged(examples: CallExamples, chosen: Tensor) -> tuple[Tensor, Tensor]:
         found = torch.cat(
             [features(network, examples, part) for part in torch.split(chosen, _PART)], 1
         )
-        return found, (end.errors(found, _of(examples.ends, chosen)) @ weight).sum((0, 2))
+        return found, end.errors(found, _of(examples.ends, chosen)) @ weight
 
     held_out = torch.randperm(len(val.age))[:30_000]
     learner = nn.ModuleList([network, end, *([middle] if middle else [])])
     result = fit(
         learner,
         loss,
-        lambda: float(judged(val, held_out[: math.ceil(_VALIDATED * len(held_out))])[1].mean()),
+        lambda: float(cost(judged(val, held_out[: math.ceil(_VALIDATED * len(held_out))])[1])),
         budget,
         epoch=count,
         rate=rate,
@@ -162,6 +173,7 @@ def fit_stride(
     )
     with torch.no_grad():
         found, errors = judged(train, train.detailed)
+        errors = errors.sum((0, 2))
         trust = 1 / (errors + errors.median())
         inside = train.inside.swapaxes(0, 1)
         heads = _solve(found, inside.flatten(2), trust).view(2, network.size, span, -1)

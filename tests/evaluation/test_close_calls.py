@@ -41,3 +41,12 @@ def test_a_close_call_goes_on_with_the_next_seeds(monkeypatch):
     monkeypatch.setattr(feedback, "is_close_call", lambda truth, *_: len(truth.unknown) < 10)
     assert row(4, 1000) == row(16, 0)
     assert row(4, 15)["flights"] == 4
+
+
+def test_cases_that_seem_to_be_swapped_are_flown_on_the_same_many_seeds(monkeypatch):
+    model = open_model("surrogate", "hummingbird-dynamics")
+    (pairing,) = feedback.trained_pairings(model, BLADE_ELEMENTS)
+    monkeypatch.setattr(feedback, "is_close_call", lambda *_: False)
+    monkeypatch.setattr(feedback, "_swapped", lambda rows: [(rows[0], rows[2])])
+    rows = feedback.fly_cases(pairing, pairing.cases()[:3], Workload(4, 10), 60, SMALLEST, 16)
+    assert [row["flights"] for row in rows] == [16, 4, 16]

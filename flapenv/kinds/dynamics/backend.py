@@ -64,7 +64,7 @@ class LearnedDynamics(SurrogateBackend):
         self.span = _longest_span(about, engine, use)
         tell_of_earlier_physics(about, model.name)
         self._network = network = model.network.network(self.span)
-        spec = InputSpec(about.traits, about.gusts, about.past)
+        spec = InputSpec(about.varied, about.gusts, about.past)
         quantities = Quantities(engine.layout, self.span, spec, engine.vehicles[0].tree.symmetric)
         if (quantities.outputs, quantities.stride) != (about.quantities, network.stride):
             raise ValueError("this model was made for other quantities than these: train it again")

@@ -53,7 +53,7 @@ def randomised_parameters(layout: FieldLayout, read: Read) -> dict[str, Columns]
 class InputSpec(NamedTuple):
     """What a model is told besides the state and the commands. A checkpoint stores these names."""
 
-    traits: tuple[str, ...]  # keys of `randomised_parameters`
+    varied: tuple[str, ...]  # keys of `randomised_parameters`
     gusts: bool
     past: bool
 
@@ -70,7 +70,7 @@ class Quantities:
         self.layout = layout
         self.span = span
         self.symmetric = symmetric
-        self.varied = spec.traits
+        self.varied = spec.varied
         self._gusts = spec.gusts
         self.key = (span, spec, symmetric)
         self.parts = PARTS if span > 1 else 1

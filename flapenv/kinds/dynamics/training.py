@@ -3,7 +3,7 @@
 import math
 import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -39,7 +39,8 @@ from surrogates.training import check_settings
 
 Data = str | PathLike[str]
 WINDOWS, SEQUENCE_WINDOWS = 3_000_000, 750_000  # for our network, and for any other
-FURTHER_WINDOWS = 6_000_000  # of ours, if the first ones leave it unfaithful
+FURTHER_WINDOWS, FURTHER_DEPTH = 4_000_000, 4  # of ours, if it is unfaithful at first
+DEEPENED_RATE = 0.8  # of the usual rate, in that second round: its new layers begin from nothing
 RATE = 6e-3  # of a sequence network that declares none
 # Our network's. Large, bold steps reached the held-out error of small ones in a third of the time.
 GATED_BATCH, GATED_RATE, GATED_MOMENTUM = 1024, 2e-2, 0.9
@@ -82,7 +83,7 @@ def train_dynamics(
 
     Flights under "wingbeat" actions teach one network to fly whole env steps, and all flights teach
     another to fly single samples. If the default budget leaves our network unfaithful to an
-    exploration in cheap physics, it flies more and trains on, once.
+    exploration in cheap physics, it flies more and trains on, once, with more layers.
 
     Args:
         data: One dataset or several of one vehicle.
@@ -93,8 +94,8 @@ def train_dynamics(
             give its earlier datasets too.
         width: Of the network's layers: by default 32 for ours, or 64 if it has very many
             inputs, and a sequence network's own.
-        depth: The number of gated layers: by default two in ours, and none after a sequence
-            network.
+        depth: The number of gated layers: by default two in ours, or four after a second round,
+            and none after a sequence network.
         windows: A budget in calls, for both networks together. The other keywords are those of
             `surrogates.train`.
     """
@@ -116,7 +117,7 @@ def train_dynamics(
         if usual and strides[0].stride.inputs > MANY_INPUTS:
             description = description.model_copy(update={"width": 2 * WIDTH})
     else:
-        scarce &= "physics" in earlier.description.traits
+        scarce &= "physics" in earlier.description.varied
         description, strides = _describe_further(sources, earlier.description, plain, scarce)
     with torch_state(seed=seed):  # before the long reading, since it may refuse the network
         made = DynamicsModel(description)
@@ -129,7 +130,7 @@ def train_dynamics(
         added = blade_element_flights(sources, Path(scratch), seed) if scarce else []
         result = trainer.train(sources + added, Budget(seconds, epochs, windows), earlier)
     if by_default and ours and not (result["faithful"] or scarce or earlier):
-        result = trainer.train_further(sources, result)
+        made, result = trainer.train_further(sources, result, depth or FURTHER_DEPTH)
     made.save(folder, result)
     return result | {"checkpoint": str(folder)}
 
@@ -144,6 +145,7 @@ class _Trainer:
     learning_rate: float | None
     threads: int
     progress: bool
+    second_round: bool = False
 
     def train(
         self, sources: list[FlightData], budget: Budget, earlier: DynamicsModel | None
@@ -167,18 +169,27 @@ class _Trainer:
         }
         return result | settle_forces(made.requires_grad_(False)) | judge(made)
 
-    def train_further(self, sources: list[FlightData], first: dict[str, Any]) -> dict[str, Any]:
-        """Once, where flights are cheap: gather more, and go on. Most such models lack data."""
+    def train_further(
+        self, sources: list[FlightData], first: dict[str, Any], depth: int
+    ) -> tuple[DynamicsModel, dict[str, Any]]:
+        """Once, where flights are cheap: a new model that goes on from this one, and its figures.
+
+        Such a model may lack data. Or it has missed something fine near steady flight, such as how
+        a slack wing's flip answers a slow turn. To learn that takes both depth and relative errors.
+        """
         model = open_model("surrogate", self.made)
         if not can_explore_further(model, sources):
-            return first
+            return self.made, first
+        with torch_state(seed=self.seed):
+            deeper = DynamicsModel(self.made.description.model_copy(update={"depth": depth}))
+        trainer = replace(self, made=deeper, second_round=True)
         with tempfile.TemporaryDirectory() as scratch:
             more = further_flights(model, sources, Path(scratch), self.seed)
-            result = self.train(sources + more, Budget(None, None, FURTHER_WINDOWS), self.made)
+            result = trainer.train(sources + more, Budget(None, None, FURTHER_WINDOWS), self.made)
             episodes = sum(each.data.sizes["episode"] for each in more)
         result["training"]["seconds"] += first["training"]["seconds"]
         faults = first["reasons"][:-1]  # the last is the remedy
-        return result | {"second_round": {"episodes": episodes, "first_faults": faults}}
+        return deeper, result | {"second_round": {"episodes": episodes, "first_faults": faults}}
 
     def _fit(
         self, stride: Quantities, lessons: Lessons, whole: Budget, earlier: DynamicsModel | None
@@ -192,7 +203,7 @@ class _Trainer:
         network = self.made.network(span)
         trained = False
         if earlier and any(each.span == span for each in earlier.description.strides):
-            network.load_state_dict(earlier.network(span).state_dict())
+            network.inherit(earlier.network(span))
             trained = True
         ours = network.history is None
         batch, rate = backbone.BATCH, backbone.peak_rate(network.history, RATE)
@@ -200,16 +211,19 @@ class _Trainer:
             batch, rate = _gated_steps(budget, calls)
             width = network.width / (1 if stride.symmetric else 2)
             rate *= WIDE_RATE / width if width > WIDTH else 1
+        if trained:
+            rate *= DEEPENED_RATE if self.second_round else FURTHER_RATE
         label = "network of whole steps" if span > 1 else "network of single samples"
         spent = fit_stride(
             network,
             lessons,
             budget,
             batch=batch,
-            rate=self.learning_rate or rate * (FURTHER_RATE if trained else 1),
+            rate=self.learning_rate or rate,
             label=label if self.progress else None,
             momentum=GATED_MOMENTUM if ours else MOMENTUM,
             trained=trained,
+            relative=self.second_round,
         )
         return {"span": span, "calls": calls, **spent}
 
@@ -314,7 +328,7 @@ def _describe_further(
         raise ValueError(f"{first.path} and the trained model differ in vehicle or in sample rate")
     sizes = earlier.model_dump(include=_NETWORK_FIELDS)
     fresh, strides = describe(sources, sizes, plain, scarce)
-    untold = [name for name in fresh.traits if name not in earlier.traits]
+    untold = [name for name in fresh.varied if name not in earlier.varied]
     untold += ["wind"] * (fresh.gusts and not earlier.gusts)
     if untold:
         raise ValueError(
@@ -323,7 +337,7 @@ def _describe_further(
         )
     longest = earlier.strides[0].span
     spans = [longest if longest > 1 and stride.span > 1 else stride.span for stride in strides]
-    spec = InputSpec(earlier.traits, earlier.gusts, earlier.past)
+    spec = InputSpec(earlier.varied, earlier.gusts, earlier.past)
     layout = first.engine.layout
     strides = [Quantities(layout, span, spec, first.vehicle.tree.symmetric) for span in spans]
     shapes = {stride.span: stride for stride in earlier.strides}

@@ -139,7 +139,7 @@ def test_skipping_inputs_at_rest_changes_no_bit():
     for name in ("position", "velocity", "wing_force", "novelty"):
         np.testing.assert_array_equal(getattr(alone.state, name), getattr(both.state, name)[:1])
     resting = [(~e.core.engine.get("even_inputs").any(axis=0)).sum() for e in (both, alone)]
-    assert 15 < resting[0] < resting[1] - 15  # traits and gusts, and then the actions too
+    assert 15 < resting[0] < resting[1] - 15  # parameters and gusts, and then the actions too
 
 
 def test_heading_place_and_steady_wind_are_exact_and_so_is_the_mirror():

@@ -105,7 +105,7 @@ def test_the_engine_computes_what_torch_does_from_the_recording(
 
     about, network = model.description, model.network(24)
     own = Quantities(
-        envs.core.engine.layout, 24, InputSpec(about.traits, about.gusts, about.past), True
+        envs.core.engine.layout, 24, InputSpec(about.varied, about.gusts, about.past), True
     )
     monkeypatch.setattr("flapenv.kinds.dynamics.examples.FEWEST_CALLS", 1)
     calls = read_examples([FlightData(tmp_path / "own.zarr")], [own], True, 0)[0]["train"]
@@ -140,7 +140,7 @@ def test_training_goes_on_from_a_model_on_more_datasets(data, tmp_path, monkeypa
     assert (train("spoiled", *further, "--learning-rate", 0.3) < 1.1 * first).all()
     # It keeps its inputs, but claims only what these flights have covered.
     about = surrogates.load_any(tmp_path / "further").description
-    assert "servo" in about.traits and set(about.randomize) == {"mass"}
+    assert "servo" in about.varied and set(about.randomize) == {"mass"}
     flapenv.explore(wider := tmp_path / "wider.zarr", "cruise", 1, randomize={"density": 0.1})
     with pytest.raises(ValueError, match="vary the density, for which the trained model has no"):
         flapenv.train_dynamics([data, wider], out=tmp_path / "m", start=tmp_path / "first")
