@@ -184,13 +184,25 @@ class Regulator:
         held = _holdable(a, b, [states.index(k) for k in wanted if k in states])
         return a, b, [states[k] for k in held]
 
+    def _riccati(self, gain: float) -> Floats:
+        a, errors = (1 - _LEAK) * self._a, gain**2 * self._errors
+        try:  # the solver fails at small gains if the effort is scaled instead
+            return np.asarray(solve_discrete_are(a, self._b, errors, self._effort))
+        except (np.linalg.LinAlgError, ValueError):
+            raise self.refusal("its actions cannot control all of its motions") from None
+
+    def cost_to_go(self, gain: float) -> Floats:
+        """The matrix of the cost that follows from errors in the body's twelve states, in SI."""
+        count = len(self._states)
+        scaled = self._riccati(gain) / np.outer(self._unit, self._unit)
+        matrix = np.zeros((BODY, BODY))
+        matrix[np.ix_(self._states, self._states)] = scaled[:count, :count]
+        return matrix
+
     def _feedback(self, gain: float) -> Floats:
         a, b = (1 - _LEAK) * self._a, self._b
         effort = self._effort
-        try:  # the solver fails at small gains if the effort is scaled instead
-            cost = solve_discrete_are(a, b, gain**2 * self._errors, effort)
-        except (np.linalg.LinAlgError, ValueError):
-            raise self.refusal("its actions cannot control all of its motions") from None
+        cost = self._riccati(gain)
         return np.asarray(np.linalg.solve(effort + b.T @ cost @ b, b.T @ cost @ a) / self._unit)
 
     def design(self, gain: float, beats_per_step: float) -> Design:

@@ -9,6 +9,7 @@ from pydantic import Field
 from flapenv import checks
 from flapenv.envs.core import BatchedEnv
 from flapenv.make import TASKS
+from flapenv.rl.cost_to_go import cost_to_go
 from flapenv.tasks.traceable import is_traceable
 from flapenv.vehicles.schema import NonNegative, Positive, Settings
 
@@ -87,6 +88,7 @@ _SAC = {"algorithm": "sac", "steps": 200_000, "learning_rate": 2e-3, "calm": 0.2
 _SAC |= {"num_envs": 32, "rollout_steps": 8, "batch_size": 256, "passes": 8}
 _BPTT = {"algorithm": "bptt", "steps": 40_000, "learning_rate": 5e-3, "noise": (0.1, 0.02)}
 _BPTT |= {"num_envs": 32, "rollout_steps": 24}
+_GUIDED_STEPS = 8  # of its horizon, if a cost to go stands for the rest
 _ALGORITHMS: dict[str, Mapping[str, object]] = {"ppo": {}, "sac": _SAC, "bptt": _BPTT}
 
 
@@ -114,5 +116,6 @@ def recipe_for(core: BatchedEnv, algorithm: str) -> Recipe:
     slower = max(1.0, fall / FALL_STEPS)
     discounts = {name: getattr(recipe, name) ** (1 / slower) for name in ("gamma", "gae_lambda")}
     if algorithm == "bptt":
-        discounts["rollout_steps"] = round(recipe.rollout_steps * min(slower, LONGEST))
+        horizon = _GUIDED_STEPS if cost_to_go(core) else recipe.rollout_steps
+        discounts["rollout_steps"] = round(horizon * min(slower, LONGEST))
     return recipe.replace(steps=round(recipe.steps * min(slower, LONGEST)), **discounts)

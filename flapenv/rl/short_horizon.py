@@ -1,7 +1,7 @@
 """Learn by gradients through flight: backpropagation through time, over a short horizon.
 
 This is the actor of Xu et al. 2022 (arXiv:2204.07137), with their optimiser. Their critic is left
-out, since on our tasks it only slowed the learning.
+out, since on our tasks it only slowed the learning. A hoverer has `cost_to_go` in its place.
 """
 
 import math
@@ -15,6 +15,7 @@ from torch import Tensor
 from flapenv.control.flying import TRAINING_SEEDS, tolerance
 from flapenv.envs.core import BatchedEnv
 from flapenv.gradients.stepping import stepping
+from flapenv.rl.cost_to_go import cost_to_go
 from flapenv.rl.description import describe_policy
 from flapenv.rl.recipes import Recipe
 from flapenv.rl.wrapper import TrainingWrapper
@@ -39,6 +40,17 @@ def refuse_unused(fields: Iterable[str]) -> None:
             )
 
 
+def _without_outliers(gradients: Tensor | None) -> Tensor | None:
+    """Each env's gradient, cut down to the size of the median one.
+
+    A wing that strikes its stop, or a flight about to tumble, can outweigh all others many times.
+    """
+    if gradients is None or not gradients.any():
+        return gradients
+    sizes = gradients.norm(dim=1, keepdim=True)
+    return gradients * (sizes[sizes > 0].median() / sizes).clamp(max=1)
+
+
 class _Carried(NamedTuple):
     """What passes from one step to the next."""
 
@@ -55,6 +67,7 @@ class _Horizon(NamedTuple):
     outputs: Tensor
     previous_outputs: Tensor
     scores: Tensor
+    observations: Tensor  # that follow each step
 
 
 class ShortHorizon:
@@ -65,6 +78,7 @@ class ShortHorizon:
         self._recipe = recipe
         self._seed = seed
         self._step = stepping(core)
+        self._cost_to_go = cost_to_go(core)
         with torch.random.fork_rng():
             torch.manual_seed(seed)
             self._network = network = PolicyNetwork(describe_policy(core, recipe))
@@ -101,7 +115,8 @@ class ShortHorizon:
         """Fly one horizon and learn from it, with the schedules at this share of the budget."""
         recipe = self._recipe
         first, last = recipe.noise
-        features, outputs, before, scores = self._fly(first * (last / first) ** share)
+        noise = first * (last / first) ** share
+        features, outputs, before, scores, observations = self._fly(noise)
         ended = scores[..., END] != 0
         weights = torch.ones(scores.shape[:2])
         for k in range(1, len(weights)):
@@ -113,9 +128,11 @@ class ShortHorizon:
         costs = costs + recipe.calm * (outputs - before).square().sum(2)
         costs = costs + recipe.restraint * (outputs - self._centre).square().sum(2)
         costs = costs + (outputs.abs() - 1).relu().square().sum(2)  # beyond, nothing leads back
+        if self._cost_to_go:
+            unbroken = ~ended[-self._cost_to_go.beat_steps :].any(0)
+            costs[-1] += len(costs) * unbroken * self._cost_to_go(observations).log1p()
         self._optimiser.zero_grad()
         torch.autograd.backward((weights * costs).mean())
-        # One flight that is about to tumble can outweigh all others, many times over.
         size = torch.nn.utils.clip_grad_norm_(self._network.parameters(), 1.0)
         if size.isfinite():
             self._optimiser.param_groups[0]["lr"] = recipe.learning_rate * (1 - share)
@@ -135,7 +152,9 @@ class ShortHorizon:
             noisy = outputs + noise * torch.randn(outputs.shape, generator=self._random)
             actions = network.to_action(noisy, carried.state)
             link, observations, scores = self._step(carried.link, actions)
-            steps.append((carried.features, outputs, carried.outputs, scores))
+            actions.register_hook(_without_outliers)
+            link.register_hook(_without_outliers)
+            steps.append((carried.features, outputs, carried.outputs, scores, observations))
             features, state = network.features(observations, carried.state)
             carried = _Carried(features, state, outputs, link)
             ended = core.ended

@@ -171,7 +171,18 @@ def test_an_unfaithful_model_of_the_default_budget_gets_more_flights(data, tmp_p
     assert len(second) >= 140 + 20 + 3 * 6 and not result["faithful"]
     assert len(set(second)) == len(second) and set(first) < set(second)
     assert second.max() < FIRST_SEED  # the verdict's flights stay unseen
+    assert surrogates.load_any(tmp_path / "twice").description.depth == 4
     assert "second_round" not in flapenv.train_dynamics(data, out=tmp_path / "once", windows=2000)
+
+
+def test_a_deepened_network_begins_with_the_answers_of_the_shallow_one():
+    model = surrogates.load_any(MODELS / "hummingbird-dynamics")
+    shallow = model.network(24)
+    deep = type(model)(model.description.model_copy(update={"depth": 4})).network(24)
+    deep.inherit(shallow)
+    inputs = shallow.mean + shallow.scale * torch.randn(2, 5, shallow.stride.inputs)
+    ours, theirs = (each.outputs(each.features(each.normalise(inputs))) for each in (deep, shallow))
+    torch.testing.assert_close(ours, theirs, rtol=1e-4, atol=1e-3)
 
 
 @pytest.mark.parametrize("vehicle", ["examples/four_wings.toml", "flapper"])
