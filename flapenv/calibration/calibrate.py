@@ -220,7 +220,10 @@ def _judged(
     if problem.worsened(*tested):
         doubts.append(Doubt(f"the best fit raises the held-out error to {error:.3g}: not taken"))
         none = np.zeros_like(estimate.fitted)
-        estimate = estimate._replace(changes=np.zeros(len(none)), fitted=none)
+        # The old numbers are in doubt by as much as the data would have changed them.
+        covariance = estimate.covariance + np.outer(estimate.changes, estimate.changes)
+        uncertainty = np.hypot(estimate.uncertainty, estimate.changes)
+        estimate = ParameterEstimate(np.zeros(len(none)), uncertainty, none, covariance)
         tested = tested._replace(after=tested.before)
     doubts += verdict.doubts(problem, parameters, estimate.changes)
     faults = verdict.misfits(problem, *tested)

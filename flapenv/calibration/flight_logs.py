@@ -87,11 +87,11 @@ def flown_logs(
         own = data.isel(episode=episode, step=slice(count))
         position, attitude, wind = (_columns(own, names) for names in (POSITION, QUATERNION, WIND))
         commands = np.asarray(own["action"].values @ matrix, float)
-        whole = Log(episode, position, attitude, wind, commands)
         flying = np.isfinite(np.hstack([position, attitude, wind, commands])).all(axis=1)
         flying &= attitude.any(axis=1)
         if "airborne" in own:
             flying &= own["airborne"].values > 0.5
+        whole = Log(episode, position, attitude, wind, commands, flying.cumsum())
         found += _runs(whole, flying, shortest)
     return found
 

@@ -38,8 +38,13 @@ VELOCITY_S = 0.1  # of the past, over which the constant velocity is measured
 PAST_PIECES = 1.5  # that an observer sees before a forecast, if the flights are long enough
 BANDWIDTHS = (12, 3)  # of the observer's state and disturbance, over the duration of a piece
 DISTURBED = 0.6  # errors that are this alike from row to row are no sensor's noise
+FAINTLY_DISTURBED = 0.2  # and from here, they may bias a fit as much
+STRAYING, START_ROUNDS = 0.7, 3  # likewise as flown, after so many rounds on the starts alone
 FOLLOWED_PIECES, MAX_FOLLOWED = 5, 40  # the length and the number of a disturbed fit's pieces
 BAND, ROWS_A_BEAT = 0.5, 6  # that it counts: of the wingbeat's frequency; at the least
+# What a fit misses by beyond its scatter, from fits to simulated flights of five vehicles.
+# The observer cannot follow a crank's phase, and feedback biases what the data say least about.
+CALM_BIAS, DISTURBED_BIAS, DISTURBED_WIDENING = 0.001, 0.008, 2.0
 HELD_SHARE = 0.25  # of each flight, if none is set aside
 
 
@@ -58,12 +63,19 @@ def _by_piece(table: Floats) -> Floats:
     return problem.grouped_products(flat, order * PARTS // len(table), order % PARTS)
 
 
+def _autocorrelation(errors: Floats) -> float:
+    """How alike (pieces, rows, quantities) are from one row to the next, or 0."""
+    return max(float(np.mean(errors[:, 1:] * errors[:, :-1]) / np.mean(errors**2)), 0)
+
+
 class FreeFlights(CalibrationProblem):
     """The problem of poses that the vehicle must reach under the logged commands."""
 
     kind = "flights"
     precision = 0.02
     cost_tolerance = 4.0
+    own_error = CALM_BIAS
+    difference_step = 0.04  # past what a mere shift in the wingbeat's phase would change
     weakness = (
         "most likely only the controller, and no stick, moved what would show it. If the file's "
         "value is a mere guess, start from the other"
@@ -134,7 +146,7 @@ class FreeFlights(CalibrationProblem):
 
         self.names = [*(f"way_{axis}" for axis in "xyz"), *(f"turn_{axis}" for axis in "xyz")]
         self.assumed += ["the air is still"] * ("wind_x" not in data)
-        self.assumed += ["the battery is full"] * topology.battery
+        self.assumed += ["each flight begins on a full battery"] * topology.battery
         self.extras = {"delay": beat} | {f"offset.{name}": 0.2 for name in self._commands}
         self.extras |= dict.fromkeys(tracking.POSITION, self._length / 2)
         self.extras |= dict.fromkeys(tracking.ROTATION, ANGLE)
@@ -178,10 +190,11 @@ class FreeFlights(CalibrationProblem):
             return linear._replace(warm_start=lambda _: starts)
         if starts is None:
             starts = self._pieces.settled(candidates[0])
-        table, cost, best, jacobian = self._pieces.project(candidates, steps, starts)
+        table, _, cost, best, jacobian = self._pieces.project(candidates, steps, starts)
         errors = table[..., -1]
-        alike = max(float(np.mean(errors[:, 1:] * errors[:, :-1]) / np.mean(errors**2)), 0)
+        alike = _autocorrelation(errors)
         self._autocorrelation = alike
+        self._latest = candidates[0], best
         independent = max(errors.size * (1 - alike) / (1 + alike), len(table))
         return Linearisation(
             _by_piece(table), cost, independent, lambda step: best + jacobian @ step
@@ -198,17 +211,20 @@ class FreeFlights(CalibrationProblem):
     def reconsider(self) -> bool:
         """Under disturbances, change to following the flights with an observer.
 
-        A start that knows the disturbances to come would bias the fit.
+        A start that knows the disturbances to come would bias the fit. A chaotic vehicle disturbs
+        itself: it strays from every start, though the linear model always promises a better one.
         """
-        self._disturbed = self._autocorrelation > DISTURBED
+        candidate, starts = self._latest
+        for _ in range(START_ROUNDS):
+            _, flown, _, starts, _ = self._pieces.project([candidate], np.zeros(0), starts)
+        self._disturbed = self._autocorrelation > DISTURBED or _autocorrelation(flown) > STRAYING
+        if self._disturbed or self._autocorrelation > FAINTLY_DISTURBED:
+            self.own_error, self.widening = DISTURBED_BIAS, DISTURBED_WIDENING
+            self.precision = 0.025
         if self._disturbed:
-            # The model's own faults then bias a fit by more than its scatter shows.
-            self.precision = 0.01
             self.max_ratio = 3.0
             self.cost_tolerance = 20.0
             self.assumed.append("the disturbances are random")
-            # Past what a mere shift in the wingbeat's phase would change.
-            self.difference_step = 0.04
         return self._disturbed
 
     def compare(self, candidates: Sequence[CandidateVehicle]) -> tuple[Floats, Floats]:

@@ -228,14 +228,15 @@ class LeastSquares:
         )
 
     def _covariance(self, normal: Floats, inverse: Floats, errors: Floats, free: Mask) -> Floats:
-        """The jackknife's errors with the normal equations' correlations, and what the error of
-        each held parameter would do to the free ones.
+        """The jackknife's errors with the normal equations' correlations, the method's own error,
+        and what the error of each held parameter would do to the free ones.
         """
         inherited = np.eye(len(free))[:, ~free]
         inherited[free] = -inverse @ normal[free][:, ~free]
         covariance = HELD_UNCERTAINTY**2 * inherited @ inherited.T
-        scales = errors / np.sqrt(np.diag(inverse))
+        scales = self._problem.widening * errors / np.sqrt(np.diag(inverse))
         covariance[np.ix_(free, free)] += inverse * np.outer(scales, scales)
+        covariance += np.diag(self._problem.own_error**2 * free)
         for k, change in self.withheld.items():
             effect = change * inherited[:, np.sum(~free[:k])] * free
             covariance = covariance + np.outer(effect, effect)

@@ -62,7 +62,9 @@ class CalibrationProblem(ABC):
     essential: tuple[str, ...] = ()  # ends of names: fitted unless holding them is more certain
     weakness = ""  # why the data may ask for such a change
     cost_tolerance = 0.1  # a step that gains less than this many squared residuals ends the search
+    widening = 1.0  # of the standard errors, if a bias grows with them
     # These are changes of a free parameter.
+    own_error = 0.0  # a bias of the method, which no scatter in the data shows
     step_tolerance = 2e-3  # a step this small is taken without a new linearisation
     difference_step = 0.01  # for the Jacobian
     trust_radius = 0.5  # of the first step

@@ -23,6 +23,10 @@ POSITION, TURN, VELOCITY, SPIN = slice(0, 3), slice(3, 6), slice(6, 9), slice(9,
 LEAD_BEATS, RESONANT_LEAD_BEATS = 6, 8  # with the body held, for the drives and the wake to settle
 TRIED_PHASES, MAX_COMPARED = 12, 100
 COHERENT_BEATS = 50  # over which a stroke generator's phase follows from its commands
+# No quantity is trusted more than to this, in wing lengths or radians. The starts would otherwise
+# sacrifice the others to the last digits of one that is logged without noise.
+FINEST = 5e-3
+LEAST_CHARGE = 0.01  # since an empty battery would end the flight
 _DIFFERENCE_STEP = 0.02
 
 
@@ -35,12 +39,13 @@ class Log:
     attitude: Floats  # (rows, 4): w, x, y, z
     wind: Floats  # (rows, 3)
     commands: Floats  # (rows, actions)
+    flown: Indices  # (rows,): how many of its episode's rows up to each were in the air
 
     def __len__(self) -> int:
         return len(self.position)
 
     def part(self, rows: slice) -> "Log":
-        series = self.position, self.attitude, self.wind, self.commands
+        series = self.position, self.attitude, self.wind, self.commands, self.flown
         return Log(self.episode, *(values[rows] for values in series))
 
 
@@ -55,6 +60,7 @@ class Projected(NamedTuple):
     """The errors once each piece has its best start, in the linear model."""
 
     table: Floats  # (pieces, rows, 6, parameters + 1): the weighted augmented Jacobian
+    flown: Floats  # (pieces, rows, 6): the weighted errors from the starts that were given
     cost: float
     starts: Floats  # (pieces, start): the best for the first candidate
     start_jacobian: Floats  # (pieces, start, parameters): how that changes with each parameter
@@ -85,6 +91,7 @@ class Pieces:
         self._commands = np.array(
             [log.commands[row - self._lead : row + rows + 1] for log, row in places]
         )
+        self._flown = np.array([log.flown[row] for log, row in places])
         self._cranks = len(topology.cranks)
         self._phases = self._cranks or int(action == "wingbeat")
         self._expected_phase = np.zeros(len(places))
@@ -151,6 +158,8 @@ class Pieces:
         wanted = set(rows.tolist())
         found = []
         for row in range(-self._lead, rows[-1] + 1):
+            if row == -self._lead // 2 and engine.layout.topology.battery:
+                self._drain(engine, row)
             if row == 0:
                 body = {"position": position, "angular_velocity": starts[:, SPIN]}
                 for name, values in (body | {"position_carry": 0, "free": 1}).items():
@@ -170,6 +179,13 @@ class Pieces:
                 for sample in actions[(row + self._lead) * samples :][:samples]:
                     engine.advance(1, sample[kinds].reshape(engine.size, -1))
         return np.stack(found, axis=1).reshape(len(candidates), count, len(rows), 6)
+
+    def _drain(self, engine: Engine, row: int) -> None:
+        """Give each piece the charge that its flight has left, at the mean drain of all so far."""
+        used = 1 - engine.get("charge").astype(float).reshape(-1, len(self._flown))
+        rate = used.mean(axis=1, keepdims=True) / (self._lead + row)
+        left = 1 - rate * (self._flown + row)
+        engine.set("charge", left.clip(LEAST_CHARGE, 1).reshape(-1, 1))
 
     def follow(
         self,
@@ -261,12 +277,13 @@ class Pieces:
             solved = np.linalg.solve(a.mT @ a + own.shape[1] / 8 * np.eye(a.shape[2]), a.mT @ b)
             residual = table - own @ solved[:, None]
             # Each quantity has its own noise, and a piece that was disturbed counts for less.
-            variance = np.square(residual[..., -1]).mean(axis=1) + np.square(1e-5 * self._noise)
+            variance = np.square(residual[..., -1]).mean(axis=1) + np.square(FINEST * self._noise)
             variance = (variance + np.median(variance, axis=0)) / 2
         solved /= np.maximum(abs(solved[..., -1]).max(axis=1), 1)[:, None, None]
         solved *= self._scales[:, None]
         cost = float(np.exp(np.log(variance).mean()))
-        return Projected(residual * weights, cost, starts + solved[..., -1], -solved[..., :-1])
+        best, flown = starts + solved[..., -1], errors[0] * weights[..., 0]
+        return Projected(residual * weights, flown, cost, best, -solved[..., :-1])
 
     def settled(self, candidate: CandidateVehicle) -> Floats:
         """Find the best starts for one vehicle."""

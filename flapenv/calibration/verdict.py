@@ -94,8 +94,8 @@ def misfits(
         name = problem.names[k]
         truth = measured[:, k]
         old, new = (relative_error(each[:, k], truth) or 0 for each in (before, after))
-        if flights and old > 1:
-            continue  # an unstable mode has swamped its forecast, so chance decides which is worse
+        if flights and max(old, relative_error(before, measured) or 0) > 1:
+            continue  # an unstable mode has swamped the forecast, so chance decides which is worse
         if new > max(WORSE * old, old + WORSE_BY):
             found.append(f"the error of {name} would rise from {old:.0%} to {new:.0%}")
         elif not flights and abs(truth.mean()) > truth.std() / 2:

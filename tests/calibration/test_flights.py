@@ -104,11 +104,34 @@ def test_gusts_under_feedback_and_a_marker_do_not_pass_for_inertia(tmp_path):
     # Gusts that were not logged hide the pitch's inertia, and the result must say so.
     determined = {name for name, entry in result["parameters"].items() if entry["determined"]}
     assert determined >= {"tracker.position.2", "wing.coefficients.lift"}
-    # The roll's inertia and the delay are 2% uncertain, so rounding decides what they are called.
+    for name, entry in result["parameters"].items():
+        assert abs(found[name] - expected[name]) < 3 * entry["uncertainty"], name
     for name in ("body.inertia.0", "delay"):
-        assert result["parameters"][name]["uncertainty"] < 0.025 * found[name]
+        assert result["parameters"][name]["uncertainty"] < 0.04 * found[name]
     for name in determined | {"body.inertia.0", "delay"}:
         assert found[name] == pytest.approx(expected[name], rel=0.1)
+
+
+def test_a_log_without_noise_gives_the_mass_of_a_crank_robot_on_a_draining_battery(
+    tmp_path, examples
+):
+    guess = flapenv.load_vehicle(examples / "robots" / "colibri.toml")
+    guess = guess.replace(battery={"capacity_ah": 0.004})  # of which the flight takes a third
+    true = with_numbers(guess, {"body.mass": 1.06 * guess.body.mass})
+    env = flapenv.Record(gym.make("FlapTrack-v0", vehicle=true), tmp_path / "real.zarr")
+    with pytest.warns(UserWarning, match="leaves free"):
+        pilot = flapenv.controller("classic", env)
+    observation, info = env.reset(seed=0)
+    while "end_reason" not in info:
+        observation, _, _, _, info = env.step(pilot(observation))
+    env.close()
+    pose = [name for name in flaplog.CHANNELS if name.startswith(("position", "attitude"))]
+    flaplog.export(tmp_path / "real.zarr", tmp_path / "log.csv", channels=["time", "action", *pose])
+    flapenv.import_files([tmp_path / "log.csv"], tmp_path / "log.zarr")
+    options = {"fit": ["body.mass"], "action": "wingbeat"}
+    result = flapenv.calibrate(tmp_path / "log.zarr", tmp_path / "new.toml", guess, **options)
+    mass = result["parameters"]["body.mass"]
+    assert mass["determined"] and abs(mass["after"] - true.body.mass) < 2 * mass["uncertainty"]
 
 
 def test_a_short_log_gives_the_lift_unless_it_is_in_the_wrong_unit(tmp_path):
