@@ -12,6 +12,7 @@ import flapenv
 from flapenv import trim
 from flapenv.cli.main import main
 from flapenv.engine.batch import Engine
+from flapenv.engine.trim import correction
 from flapenv.engine.trim.endurance import stroke_endurance
 from flapenv.engine.trim.search import ShootingProblem
 from flapenv.engine.trim.strokes import flown_waves
@@ -178,6 +179,20 @@ def test_the_stated_uncertainty_is_the_scatter_of_repeated_trims():
     stated = np.array([flight.uncertainty["servo_power"] for flight in flights])
     assert (np.abs(errors) < stated).sum() >= 4
     assert stated.mean() < 6 * np.sqrt(np.mean(errors**2))
+
+
+@pytest.mark.slow
+def test_an_orbit_that_all_but_closes_does_not_widen_the_endurance_s_interval(monkeypatch):
+    flown, flights = correction._Correction.flight, []
+
+    def first_unclosed(self, record):
+        flights.append(flown(self, record))
+        unclosed = {"residual": 1e-3, "endurance": 0.0} if len(flights) == 1 else {}
+        return dataclasses.replace(flights[-1], **unclosed)
+
+    monkeypatch.setattr(correction._Correction, "flight", first_unclosed)
+    flight = trim("flapper", aero=Scaled((1.0, 1.0)))
+    assert flights and flight.uncertainty["endurance"] < 0.01 * flight.endurance
 
 
 @pytest.mark.slow

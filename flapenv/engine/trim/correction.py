@@ -118,6 +118,8 @@ def trim_with_plug_in(
         )
         for name, value in _figures(flight).items()
     }
+    if flight.endurance is not None:
+        uncertainty["endurance"] = _endurance_half_width(flight, replicas, lagging)
     if any(each.residual > NEARLY for each in replicas):
         doubt = "it has so little in hand that, within the scatter, it may not fly"
         flight = replace(flight, limits=(*flight.limits, doubt))
@@ -223,8 +225,22 @@ class _Correction:
 
 
 def _figures(flight: SteadyFlight) -> dict[str, float]:
-    figures = {name: getattr(flight, name) for name in (*POWERS, "endurance", "body_pitch")}
+    figures = {name: getattr(flight, name) for name in (*POWERS, "body_pitch")}
     return {name: value for name, value in figures.items() if value is not None} | flight.stroke
+
+
+def _endurance_half_width(
+    flight: SteadyFlight, replicas: list[SteadyFlight], lagging: SteadyFlight
+) -> float:
+    """An orbit that all but closes is given no endurance, though it flies: so go by its power."""
+
+    def seconds(other: SteadyFlight) -> float:
+        if other.endurance or other.residual > NEARLY:
+            return other.endurance or 0.0
+        return (flight.endurance or 0.0) * flight.power / other.power
+
+    scatter = _half_width([seconds(each) for each in replicas])
+    return math.hypot(scatter, seconds(flight) - seconds(lagging))
 
 
 def _half_width(values: list[float]) -> float:
