@@ -48,7 +48,7 @@ def _without_outliers(gradients: Tensor | None) -> Tensor | None:
     if gradients is None or not gradients.any():
         return gradients
     sizes = gradients.norm(dim=1, keepdim=True)
-    return gradients * (sizes[sizes > 0].median() / sizes).clamp(max=1)
+    return gradients.mul((sizes[sizes > 0].median() / sizes).clamp(max=1))
 
 
 class _Carried(NamedTuple):
@@ -152,8 +152,8 @@ class ShortHorizon:
             noisy = outputs + noise * torch.randn(outputs.shape, generator=self._random)
             actions = network.to_action(noisy, carried.state)
             link, observations, scores = self._step(carried.link, actions)
-            actions.register_hook(_without_outliers)
-            link.register_hook(_without_outliers)
+            for each in (actions, link):
+                each.register_hook(_without_outliers)  # type: ignore[no-untyped-call]
             steps.append((carried.features, outputs, carried.outputs, scores, observations))
             features, state = network.features(observations, carried.state)
             carried = _Carried(features, state, outputs, link)
