@@ -122,9 +122,8 @@ def beat(vehicles: Sequence[Vehicle], count: int, asked: SetPoints, names: Seque
     if topology.cranks and asked.frequency is not None and asked.voltage is None:
         for _ in range(THROTTLE_ROUNDS):
             ratio = hertz / np.maximum(fly(4, 2, []).frequency, hertz / 2)
-            wave[..., cranks, _BIAS] *= (
-                ratio[..., None] ** 1.2
-            )  # the air's load grows with the speed
+            # The air's load grows with the speed.
+            wave[..., cranks, _BIAS] *= ratio[..., None] ** 1.2
         if wave[..., cranks, _BIAS].max() > 1:
             raise ValueError(f"{first.name} cannot reach {hertz.max():g} Hz: check its motor")
     resonant = topology.driven_by("motor", "piezo", "elastomer", "crank")

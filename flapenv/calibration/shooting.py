@@ -45,8 +45,9 @@ class Log:
         return len(self.position)
 
     def part(self, rows: slice) -> "Log":
-        series = self.position, self.attitude, self.wind, self.commands, self.flown
-        return Log(self.episode, *(values[rows] for values in series))
+        series = self.position, self.attitude, self.wind, self.commands
+        position, attitude, wind, commands = (values[rows] for values in series)
+        return Log(self.episode, position, attitude, wind, commands, self.flown[rows])
 
 
 def lead_rows(vehicle: Vehicle, period: float) -> int:

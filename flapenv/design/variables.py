@@ -51,7 +51,7 @@ class Variables:
     """The variables of a design search.
 
     They are those that the user `asked` for, and then the frequency and amplitude if trim sets
-    them. The air's coefficients follow the nominal stroke, so that must be the one which is flown.
+    them, so that the design's nominal stroke is the one which is flown.
 
     Attributes:
         all: Every variable. `low`, `high` and `start` hold their places.

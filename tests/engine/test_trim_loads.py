@@ -191,7 +191,7 @@ def test_an_orbit_that_all_but_closes_does_not_widen_the_endurance_s_interval(mo
         return dataclasses.replace(flights[-1], **unclosed)
 
     monkeypatch.setattr(correction._Correction, "flight", first_unclosed)
-    flight = trim("flapper", aero=Scaled((1.0, 1.0)))
+    flight = trim("flapper", aero=Scaled((1.0,)))
     assert flights and flight.uncertainty["endurance"] < 0.01 * flight.endurance
 
 
