@@ -66,6 +66,8 @@ class Motion:
         kinematic_viscosity: In m²/s, one number or (n,).
         floor: The height of the ground in m, or -inf if there is none.
         wing_roots: A number for each wing. The panels of one flexing wing share theirs.
+        missed_mean: In flight, the blade elements' true mean since the last call, less the mean of
+            their two answers. It is large where a wing strikes its stop between the two.
     """
 
     active: Mask
@@ -91,6 +93,7 @@ class Motion:
     kinematic_viscosity: Reals | float = Air().kinematic_viscosity
     floor: float = -math.inf
     wing_roots: tuple[int, ...] = ()
+    missed_mean: Loads | None = None
 
     @property
     def wing(self) -> Wing:

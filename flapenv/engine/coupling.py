@@ -99,9 +99,13 @@ class PlugInAdapter(ResidualLoads):
             "blade_force": 3 * (wings + 1),  # and the tail's
             "blade_moment": 3 * (wings + 1),
             "difference": 6 * (wings + 1),  # each one's force, and then its moment
+            "entrained_gain": 6 * wings,  # of the added mass's momentum, since the last call
+            "entrained_rate": 6 * wings,  # the mean of its rates, then and now
         }
+        kept = {"last_entrained": 6 * wings, "last_entrained_rate": 6 * wings, "last_wind": 3}
         scratch = [Field(name, Role.SCRATCH, size) for name, size in sizes.items()]
-        engine.attach(equations("coupling"), scratch)
+        hidden = [Field(name, Role.HIDDEN, size) for name, size in kept.items()]
+        engine.attach(equations("coupling"), scratch + hidden)
 
     def sample(self, engine: Engine) -> None:
         if self._calls == 1:
@@ -157,9 +161,12 @@ class PlugInAdapter(ResidualLoads):
         wings = slice(len(self._airframe.wings))
         surfaces = slice(wings.stop, -1)
         floor = float(engine.get("floor")[0])
+        dt = engine.sample_period / self._calls
+        missed = _vectors(engine, "entrained_rate") - _vectors(engine, "entrained_gain") / dt
+        on_tail = np.zeros((engine.size, 3))
         return Motion(
             active=active,
-            dt=engine.sample_period / self._calls,
+            dt=dt,
             density=engine.get("density").astype(float),
             kinematic_viscosity=self._viscosity,
             wind=engine.get("wind").astype(float),
@@ -177,6 +184,7 @@ class PlugInAdapter(ResidualLoads):
             body_velocity=velocity[:, -1],
             body_angular_velocity=spin[:, -1],
             blade_element=blade_element,
+            missed_mean=Loads(missed[:, 0::2], missed[:, 1::2], on_tail, on_tail),
             **self._airframe._asdict(),
         )
 

@@ -39,11 +39,14 @@ class BatchFlows:
         started = np.array([flow is not None for flow in self.flows])
         means = _stacked(loads_of(motion, self._advance(motion, started, threads)))
 
-        # The solver gives means over the sample that has passed. The blade elements' own change
-        # in its second half carries them on to its end.
+        # The solver gives means over the sample that has passed. What they add to the blade
+        # elements' own means is taken to hold at its end.
         blade_loads = _stacked(motion.blade_element)
         going = motion.active & started
-        residual = means[going] - (self._blade_loads[going] + blade_loads[going]) / 2
+        blade_means = (self._blade_loads + blade_loads) / 2
+        if motion.missed_mean is not None:
+            blade_means += _stacked(motion.missed_mean)
+        residual = (means - blade_means)[going]
         taken = self._relaxation[going, None, None, None]
         self._residual[going] += taken * (residual - self._residual[going])
         self._residual[motion.active & ~started] = 0
