@@ -1,7 +1,7 @@
 """Fit a load model's network: its weights, and the range that it has learned."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -39,12 +39,14 @@ class LoadEpisode:
         to_body: (rows, parts, 6, 6), what each of those loads adds to the force and the moment on
             the whole vehicle, in body axes. The moment is divided by a length, so that it counts as
             a force. None if the data do not give the whole vehicle's.
+        shaken: The inputs of other motions, which training takes to have the same residuals.
     """
 
     inputs: Singles
     residuals: Singles
     first: int = 0
     to_body: Singles | None = None
+    shaken: tuple[Singles, ...] = ()
 
 
 def scored(episodes: Sequence[LoadEpisode]) -> NDArray[np.bool_]:
@@ -68,7 +70,8 @@ def fit_loads(
     `units` are the inputs' natural sizes, or inf for one that it must neither see nor watch. A
     range under `resolution` of them counts as none. With no `val`, the last weights are kept.
     """
-    training = _Examples(network, train)
+    copies = [replace(each, inputs=inputs) for each in train for inputs in each.shaken]
+    training = _Examples(network, [*train, *copies])
     per_unit = _per_unit(network, torch.from_numpy(units))
     principal = _principal_axes(training.features, per_unit)
     ranges = _Range.along(principal, training.features, resolution)

@@ -20,9 +20,8 @@ BEATS = 3  # in a span
 BATCH_ROWS = 1152  # in the spans of a batch, which are eight at the usual sample rate
 MEAN_WEIGHT = 4.0  # of the error in a span's mean, beside that of a row
 SWING_WEIGHT = 14.0  # likewise, of that in its swing
-_DRIVING = slice(
-    2, 5
-)  # of a wing's loads: its normal force, and the moments that flap and twist it
+# Of a wing's loads: its normal force, and the moments that flap and twist it.
+_DRIVING = slice(2, 5)
 
 
 class Spans:

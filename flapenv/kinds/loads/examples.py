@@ -2,18 +2,20 @@
 
 import math
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 import xarray as xr
 
 import flaplog
 from flapenv.aero.edition import EDITION, FIRST_EDITION
+from flapenv.aero.flow.model import NAME as FLOW_SOLVER
 from flapenv.aero.plugins import BLADE_ELEMENT
 from flapenv.arrays import Floats, Singles
 from flapenv.datasets.measured import Measurements
 from flapenv.engine.batch import SAMPLES_PER_BEAT
 from flapenv.engine.sides import other_joints, wing_kinds
-from flapenv.kinds.loads import laboratory, recordings
+from flapenv.kinds.loads import laboratory, recordings, shaking
 from flapenv.kinds.loads.replay import Replayed, Replayer
 from flapenv.learned.origins import shape_differences
 from flapenv.vehicles.files import VehicleLike, load_vehicle
@@ -22,7 +24,7 @@ from surrogates.stepwise.loads import MAX_KINDS
 from surrogates.stepwise.loads_fitting import LoadEpisode
 
 MAX_ROWS = 5_000_000  # of one pair of wings, which take about 6 GB
-MEAN_ROWS = 300_000  # likewise: only so many keep what it takes to fit their beats' means
+MEAN_ROWS = 300_000  # likewise: only so many have their beats' means fitted, or are shaken
 # In wing lengths. A moment takes the hummingbird as far off its path as a force at this arm does.
 LEVER = 1 / 3
 Indexed = Iterator[tuple[int, LoadEpisode]]  # with each one's place in its dataset
@@ -44,6 +46,7 @@ class Examples:
         datasets: Sequence[xr.Dataset],
         vehicle: VehicleLike | None,
         targets: Collection[str] | None,
+        seed: int = 0,
     ) -> None:
         self.vehicle = _choose_vehicle(datasets, vehicle)
         _check_size(datasets, self.vehicle)
@@ -55,6 +58,7 @@ class Examples:
             self.period = datasets[0].attrs["sample_period"]
         self.assumed: list[str] = []
         self._mean_rows = MEAN_ROWS // len(wing_kinds(self.vehicle.tree.topology))
+        self._random = np.random.default_rng(seed)
         self.splits: dict[str, list[LoadEpisode]] = {name: [] for name in flaplog.SPLITS}
         for data in datasets:
             names = data["split"].values
@@ -105,15 +109,37 @@ class Examples:
             )
         self._note_tail(reader.loads)
         replayer = Replayer(self.vehicle, self.period, config.get("ground"))
+        # Only there is the body's motion known to mislead, and a quiet truth's fit would suffer.
+        chaotic_hover = (
+            str(config.get("aero")).startswith(FLOW_SOLVER)
+            and config.get("mount", "free") == "free"
+            and not self.vehicle.stroke.speed
+        )
         for index, rows in recordings.episodes(data, reader.channels):
-            replayed = replayer(reader(rows))
+            flight = reader(rows)
+            replayed = replayer(flight)
+            episode = _episode(replayed.inputs, replayed.residuals, 0)
             self._mean_rows -= len(replayed.inputs)
-            to_body = (
-                _to_body(replayed, LEVER * self.vehicle.wing.length)
-                if self._mean_rows > 0
-                else None
-            )
-            yield index, _episode(replayed.inputs, replayed.residuals, 0, to_body)
+            if self._mean_rows > 0:
+                lever = LEVER * self.vehicle.wing.length
+                episode = replace(episode, to_body=to_body(replayed, lever))
+                if chaotic_hover:
+                    episode = replace(episode, shaken=self._shaken(replayer, flight, episode))
+            yield index, episode
+
+    def _shaken(
+        self, replayer: Replayer, flight: recordings.LoadedFlight, episode: LoadEpisode
+    ) -> tuple[Singles, ...]:
+        """The inputs of the flight's shaken copies."""
+        beat = 1 / (self.period * self.vehicle.stroke.frequency)
+        estimated = replace(flight, residuals=None)
+        # The recorded residuals took the estimated accelerations' error out of the episode's.
+        correction = episode.inputs - replayer(estimated).inputs
+        copies = (
+            shaking.shaken(estimated, self.period, beat, self._random)
+            for _ in range(shaking.COPIES)
+        )
+        return tuple((replayer(copy).inputs + correction).astype(np.float32) for copy in copies)
 
     def _measured(self, data: xr.Dataset, targets: Collection[str] | None) -> Indexed:
         measurements = Measurements(data, self.vehicle, targets)
@@ -165,13 +191,11 @@ class Examples:
         return side
 
 
-def _episode(
-    inputs: Floats, residuals: Floats, first: int, to_body: Singles | None = None
-) -> LoadEpisode:
-    return LoadEpisode(inputs.astype(np.float32), residuals.astype(np.float32), first, to_body)
+def _episode(inputs: Floats, residuals: Floats, first: int) -> LoadEpisode:
+    return LoadEpisode(inputs.astype(np.float32), residuals.astype(np.float32), first)
 
 
-def _to_body(replayed: Replayed, lever: float) -> Singles:
+def to_body(replayed: Replayed, lever: float) -> Singles:
     """The `to_body` of a `LoadEpisode`."""
     forces, moments = replayed.axes[:, :, 0].mT, replayed.axes[:, :, 1].mT
     levers = np.cross(replayed.origins[:, :, None], forces)

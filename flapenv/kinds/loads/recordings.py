@@ -155,9 +155,9 @@ def _arriving(changes: Floats, rates: Floats, period: float) -> Floats:
 
     Commands and a plug-in's loads change at the rows, so a difference across one would be wrong.
     """
-    slope = changes / period
-    arriving = 2 * rates[:-1] + 4 * rates[1:] - 6 * slope
-    leaving_first = 6 * slope[:1] - 4 * rates[:1] - 2 * rates[1:2]
+    mean_rates = changes / period
+    arriving = 2 * rates[:-1] + 4 * rates[1:] - 6 * mean_rates
+    leaving_first = 6 * mean_rates[:1] - 4 * rates[:1] - 2 * rates[1:2]
     return np.vstack([leaving_first, arriving]) / period
 
 

@@ -72,7 +72,7 @@ def train_loads(
     refuse_occupied(folder)
     paths = [data] if isinstance(data, str | PathLike) else data
     datasets = [flaplog.open(path) for path in paths]
-    examples = Examples(datasets, vehicle, targets)
+    examples = Examples(datasets, vehicle, targets, seed)
     source = "recorded" if examples.recorded else "measured"
     config = datasets[0].attrs["config"] if examples.recorded else None
     units = _units(examples.vehicle)
