@@ -1,6 +1,7 @@
 """The page that `flapenv trim --out` leaves."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from matplotlib.patches import Circle
 from flapenv.arrays import Floats
 from flapenv.cad.show import show
 from flapenv.design.trim_words import comparison, loads_name, sentences
-from flapenv.engine.trim import SteadyFlight, Trim
+from flapenv.engine.trim import Mode, SteadyFlight, Trim
 from flapenv.engine.trim.beat import PITCH
 from flapenv.reports.page import Page
 
@@ -40,10 +41,10 @@ def page(flight: SteadyFlight, beside: Trim | None, result: dict[str, Any]) -> P
         report.figure("stroke", _stroke(flight), caption)
     actions = zip(result["action_names"], flight.action.round(4), strict=True)
     report.table(["action", "from -1 to 1"], actions)
-    if isinstance(flight, Trim):
+    if isinstance(flight, Trim) and flight.modes is not None:
         report.heading("Modes")
         caption = "A mode grows if it lies outside the circle, or right of the axis."
-        report.figure("modes", _modes(flight, beside), caption)
+        report.figure("modes", _modes(flight.modes, beside and beside.modes), caption)
         header = ["motion", "kind", "factor in a beat", "growth rate (1/s)", "frequency (Hz)"]
         rows = [
             (m.motion, m.kind, abs(m.multiplier), m.eigenvalue.real, m.eigenvalue.imag / math.tau)
@@ -112,17 +113,17 @@ def _prefix(values: Floats) -> tuple[float, str]:
     return next(((size, prefix) for size, prefix in _PREFIXES if peak >= 0.1 * size), _PREFIXES[0])
 
 
-def _modes(flight: Trim, beside: Trim | None) -> Figure:
+def _modes(own: Sequence[Mode], beside: Sequence[Mode] | None) -> Figure:
     figure = Figure((9, 4.3), layout="constrained")
     beat, rates = figure.subplots(1, 2)
     beat.add_patch(Circle((0, 0), 1, fill=False, color="grey", linewidth=0.8))
     rates.axvline(0, color="grey", linewidth=0.8, label="_neutral")
     groups = [
-        ([mode for mode in flight.modes if mode.motion == motion], marker, {"label": motion})
+        ([mode for mode in own if mode.motion == motion], marker, {"label": motion})
         for motion, marker in _MARKERS.items()
     ]
     if beside is not None:
-        groups.append((list(beside.modes), "x", {"label": "blade elements", "color": _BESIDE}))
+        groups.append((list(beside), "x", {"label": "blade elements", "color": _BESIDE}))
     for modes, marker, look in groups:
         found = [(mode.multiplier, mode.eigenvalue) for mode in modes]
         found += [(factor.conjugate(), rate.conjugate()) for factor, rate in found if rate.imag]

@@ -42,6 +42,11 @@ def sentences(result: dict[str, Any]) -> list[str]:
         found.append(f"By the blade elements, {result['blade_elements']['cannot_fly']}.")
     if result["modes"] is not None:
         return [*found, f"Open loop it is {'stable' if result['stable'] else 'unstable'}."]
+    if "surrogate" in result:
+        unknown = (
+            "Its modes are unknown: a load model cannot tell them where a wing strikes a stop."
+        )
+        return [*found, unknown]
     return [
         *found,
         f"The intervals are of 95%, from the scatter of {result['beats']} wingbeats. They leave "

@@ -59,6 +59,8 @@ def linear_margin(experiment: Experiment, age_ms: float) -> float | None:
         flight = trim(env.vehicle, task.speed(env.vehicle), load_surrogate=loads)
     except CannotFly:
         return None
+    if flight.modes is None:
+        return None
     parts = PARTS * env.dt / flight.linear.dt
     response = _impulse_response(experiment, flight, env.observation_names, env.dt)
     if response is None or abs(parts - round(parts)) > STEP_TOLERANCE * parts:

@@ -270,3 +270,13 @@ def test_a_search_that_loses_its_way_on_a_load_model_starts_again(monkeypatch):
 
     monkeypatch.setattr(ShootingProblem, "search", lost)
     np.testing.assert_allclose(trim(twin, surrogate=WAKE).action, wanted.action, atol=5e-3)
+
+
+def test_a_load_model_gives_no_modes_where_a_wing_strikes_its_stop(monkeypatch, capsys, tmp_path):
+    monkeypatch.setattr("flapenv.engine.trim.struck_joints", lambda *_: [1])
+    course = ["--speed", "7.01"]  # which no other test has left in the cache
+    flight = trim("ornithopter", 7.01, surrogate=WAKE)
+    assert flight.modes is None and flight.stable is None
+    assert trim("ornithopter", 7.01).modes
+    assert main(["trim", *course, "--surrogate", WAKE, "--out", str(tmp_path / "page")]) == 0
+    assert "modes are unknown" in capsys.readouterr().out

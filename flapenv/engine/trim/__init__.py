@@ -41,20 +41,24 @@ class Trim(SteadyFlight):
     """A `SteadyFlight` on the blade elements or a load model, with its stability.
 
     Attributes:
-        modes: The body's, least stable first. Position and heading are neutral, and left out.
+        modes: The body's, least stable first. Position and heading are neutral, and left out. They
+            are None on a load model if a wing strikes its stop. The model sees a strike in one or
+            two samples, so its derivatives would depend on where between those it fell.
         linear: The `Linear` model over one wingbeat.
         periodic: The exact linearisation over each eighth of the beat.
         load_surrogate: The load model, or None for the blade elements alone.
     """
 
-    modes: tuple[Mode, ...]
+    modes: tuple[Mode, ...] | None
     linear: Linear = field(repr=False)
     periodic: Periodic = field(repr=False)
     load_surrogate: LoadSurrogate | None = field(repr=False)
 
     @property
-    def stable(self) -> bool:
-        """Whether every mode decays."""
+    def stable(self) -> bool | None:
+        """Whether every mode decays, if they are known."""
+        if self.modes is None:
+            return None
         return all(mode.eigenvalue.real < 0 for mode in self.modes)
 
     @property
@@ -132,9 +136,10 @@ def _trim(
     period = float(shot.point[-1])
     strikes = bool(struck_joints(vehicle, flight.series["angle"]))
     periodic = linearise(beat, shot.point, flight.orbit, course, problem.scale, strikes)
+    found = modes(periodic, shot.point, period, problem.mirrored, 1 if glide else PARTS)
     return Trim(
         **vars(flight),
-        modes=modes(periodic, shot.point, period, problem.mirrored, 1 if glide else PARTS),
+        modes=None if strikes and load_surrogate and not glide else found,
         linear=averaged(periodic, flight.orbit, beat.action_names, period, beat.vehicle),
         periodic=periodic,
         load_surrogate=load_surrogate,
