@@ -44,9 +44,9 @@ class ClassicController(BatchController):
     It takes the trimmed flight's ripple from each observation, and acts on the mean of the last
     wingbeat. `gain` scales the cost of errors against effort. It is designed for each of the env's
     vehicles, before any randomisation, or else for `vehicle`. The design is on the load model
-    `surrogate`, or on the env's if it flies one, and otherwise on the blade elements. It holds what
-    the actions can hold, warns of what it leaves free, and refuses a vehicle that would tumble. On
-    FlapAttitude-v0 it acts on an observer's estimates.
+    `surrogate`, or on the env's if it flies one, and otherwise, or if that fails, on the blade
+    elements. It holds what the actions can hold, warns of what it leaves free, and refuses a
+    vehicle that would tumble. On FlapAttitude-v0 it acts on an observer's estimates.
 
     Attributes:
         free: What it leaves free in any of its vehicles, such as ("heading",).
@@ -78,7 +78,7 @@ class ClassicController(BatchController):
             envs_of[nominal or design, task.speed(design)].extend(envs)
         loads = surrogate or engine.backend.load_surrogate
         self.groups = [
-            Group(core, np.sort(envs), _trim(design, speed, loads), gain)
+            _group(core, np.sort(envs), design, speed, loads, gain)
             for (design, speed), envs in envs_of.items()
         ]
         self.trim = self.groups[0].trim
@@ -106,6 +106,29 @@ class ClassicController(BatchController):
         """The control law's own arithmetic for one env, which timing studies report."""
         law = self.groups[0].law
         law.design.gain.dot(law.memory[0, :-1])
+
+
+def _group(
+    core: BatchedEnv,
+    envs: Indices,
+    vehicle: Vehicle,
+    speed: float,
+    loads: LoadSurrogate | None,
+    gain: float,
+) -> "Group":
+    """Designed on the load model or, if that fails, as it would be for the model's own truth."""
+    try:
+        return Group(core, envs, _trim(vehicle, speed, loads), gain)
+    except ValueError as error:
+        if loads is None:
+            raise
+        group = Group(core, envs, _trim(vehicle, speed, None), gain)
+        warnings.warn(
+            f"the classic controller is designed on the blade elements, and may not hold "
+            f"{vehicle.name}, since the design on its load model failed: {error}",
+            stacklevel=3,
+        )
+        return group
 
 
 def _trim(vehicle: Vehicle, speed: float, loads: LoadSurrogate | None) -> Trim:

@@ -22,7 +22,8 @@ from flapenv.engine.trim.stability import PARTS, Periodic
 GAIN_MARGIN = 1.5
 STEPS_PER_BEAT = 2  # any other rate gives the law the same delay, since it averages over a beat
 _ITERATIONS = 60
-_SLOWEST_RINGING = 25  # beats in a period. A slower motion is no fault of the delay.
+_SLOWEST_RINGING = 8  # beats in a period. A slower motion is no fault of the delay.
+_MOST_RINGING = 0.8  # of it may be left after a beat, since the model's damping is uncertain too
 
 
 class Cost(NamedTuple):
@@ -74,13 +75,13 @@ class ExactLoop:
         ]
 
     def rings(self, gain: Floats) -> bool:
-        """Whether an oscillation grows under this gain, if it is stronger by the margin."""
+        """Whether a quick oscillation lasts under this gain, if it is stronger by the margin."""
         feedback = GAIN_MARGIN * gain @ self._memory
         for beat in self._beats:
             steps = [step.free - step.driven @ feedback for step in reversed(beat)]
             multipliers = np.linalg.eigvals(np.linalg.multi_dot(steps))
             quick = abs(np.angle(multipliers)) > math.tau / _SLOWEST_RINGING
-            if (abs(multipliers[quick]) > 1).any():
+            if (abs(multipliers[quick]) > _MOST_RINGING).any():
                 return True
         return False
 

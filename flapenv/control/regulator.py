@@ -214,8 +214,9 @@ class Regulator:
         """The `gain` of a `Design`."""
         flight = self._flight
         matrix = self._by_column(self._feedback(gain), 0)
-        # The blade elements' wake is too quick to matter, and a crank's phase is neutral.
-        if flight.load_surrogate is None or flight.periodic.cranks:
+        # The blade elements' wake is too quick to matter, a crank's phase is neutral, and a flight
+        # with no modes has no exact linearisation to trust.
+        if flight.load_surrogate is None or flight.periodic.cranks or flight.modes is None:
             return matrix
         loop = ExactLoop(flight.periodic, self._law(matrix, 1 / STEPS_PER_BEAT), self._observed)
         if not loop.rings(matrix):

@@ -166,19 +166,20 @@ def _faults_and_merits(figures: dict[str, Any], case: ControlCase) -> tuple[list
     merits: list[str] = []
     for name, called in JUDGED_LOADS.items():
         own, plain = (figures["loads"][k][name]["relative_error"] for k in figures["loads"])
-        within = own is not None and own < LOAD_LIMIT
+        if own is None:
+            faults.append(f"the truth has no {called}, so its error cannot be judged")
+            continue
+        within = own < LOAD_LIMIT
         (merits if within else faults).append(
-            f"the error of its {called} is {own or 0:.1%} of the truth's RMS, "
+            f"the error of its {called} is {own:.1%} of the truth's RMS, "
             f"{'under' if within else 'over'} the limit of {LOAD_LIMIT:.0%}; that of the blade "
-            f"elements is {plain or 0:.1%}"
+            f"elements is {plain:.1%}"
         )
     path = figures["path"]
     own, plain, itself = (each["largest"] for each in path["wing_lengths"].values())
     within = own <= PATH_LIMIT
     if not case.steers:
-        faults.append(
-            "the classic controller cannot be designed on it, so its path cannot be judged"
-        )
+        faults.append("no controller can be designed for it, so its path cannot be judged")
     elif within and not path["whole_flights"]:
         faults.append(f"no flight lasted {path['beats']} wingbeats, so its path cannot be judged")
     else:
