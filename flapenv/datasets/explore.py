@@ -5,6 +5,7 @@ import warnings
 from os import PathLike
 from typing import Any
 
+import flaplog
 from flapenv import checks, naming
 from flapenv.aero.plugins import BLADE_ELEMENT
 from flapenv.control.classic import ClassicController
@@ -25,6 +26,7 @@ BEATS = {"wingbeat": 16, "angles": 10}
 GROUP = 128  # flights that share their weather and their controller's gain
 WEATHERS = {False: (0.0, 1.0, 1.5), True: (0.0, 1.25, 2.5)}  # times the moderate wind
 WIDER = 1.5  # times the moderate randomisation, so that the model has seen beyond it
+FEW_CRASHES = 3  # which rough starts alone may explain
 
 
 def explore(
@@ -103,7 +105,23 @@ def explore(
     collection = jobs.Collection(
         path, episodes, seed, job, exploration.group, beats, core, tape, attrs
     )
-    return collection.fill(where, resume=resume, progress=progress)
+    result = collection.fill(where, resume=resume, progress=progress)
+    if costly and engine.action == "wingbeat":
+        _check_held(path, vehicle.name)
+    return result
+
+
+def _check_held(path: str | PathLike[str], name: str) -> None:
+    """A robot that the blade elements steer may have no such authority in real flow."""
+    ends = flaplog.open(path)["end_reason"].values
+    crashed = int((ends != "time_limit").sum())
+    if crashed > max(len(ends) / 2, FEW_CRASHES):
+        warnings.warn(
+            f"{crashed} of {len(ends)} flights crashed: in these aerodynamics, a controller that "
+            f"is designed on the blade elements does not hold {name}. Check that it lifts off and "
+            "that its controls act, since a model of these flights knows little of steady flight",
+            stacklevel=3,
+        )
 
 
 def _check_stabilised(task: TaskLike, keywords: dict[str, Any], insisted: bool) -> None:

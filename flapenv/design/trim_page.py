@@ -44,7 +44,7 @@ def page(flight: SteadyFlight, beside: Trim | None, result: dict[str, Any]) -> P
     if isinstance(flight, Trim) and flight.modes is not None:
         report.heading("Modes")
         caption = "A mode grows if it lies outside the circle, or right of the axis."
-        report.figure("modes", _modes(flight.modes, beside and beside.modes), caption)
+        report.figure("modes", _modes(flight.modes, beside.modes if beside else None), caption)
         header = ["motion", "kind", "factor in a beat", "growth rate (1/s)", "frequency (Hz)"]
         rows = [
             (m.motion, m.kind, abs(m.multiplier), m.eigenvalue.real, m.eigenvalue.imag / math.tau)

@@ -146,3 +146,12 @@ def test_three_costly_flights_teach_a_model_and_the_first_descends_into_its_wake
     assert 0 < first["wind_z"].min() == first["wind_z"].max()
     result = flapenv.train_loads(tmp_path / "flow", out=tmp_path / "model", windows=5000)
     assert result["episodes"] == {"train": 1, "val": 1, "test": 1}
+
+
+def test_the_user_is_told_if_the_controller_does_not_hold_the_robot(tmp_path):
+    class Feeble(Downwash):
+        def __call__(self, motion):
+            return flapenv.Loads(*(0.05 * load for load in vars(motion.blade_element).values()))
+
+    with pytest.warns(UserWarning, match="flights crashed.*does not hold hummingbird"):
+        flapenv.explore(tmp_path / "flights", "hover", 10, aero=Feeble())
