@@ -51,6 +51,7 @@ def _count_from_zero():
     [(1e-4, 3072, 2000), (None, 120, 2000), (0.1, 400, 400), (2.0, 86, 116), (500, 10, 10)],
 )
 def test_the_declared_cost_sizes_a_dataset(tmp_path, monkeypatch, cost, explored, collected):
+    monkeypatch.setattr("flapenv.datasets.explore._check_held", lambda *_: None)
     monkeypatch.setattr(collect_jobs.Collection, "fill", lambda self, *_, **__: self.episodes)
     assert flapenv.explore(tmp_path / "a", "hover", aero=Downwash(cost)) == explored
     assert flapenv.collect(tmp_path / "b", aero=Downwash(cost)) == collected
