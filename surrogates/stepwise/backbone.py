@@ -27,7 +27,7 @@ def backbone_options(name: str, width: int | None) -> dict[str, int]:
     """All of a network's sizes: its own, but for a `width` that is given."""
     options = {} if width is None else {"width": width}
     if name == "beatnet":
-        options["beat"] = SHORTEST_BEAT  # the window holds no longer one
+        options["beat"] = SHORTEST_BEAT  # a longer beat would not fit in the window
     return models.resolve_options(name, options)
 
 

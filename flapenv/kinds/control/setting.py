@@ -135,7 +135,7 @@ class TrainingSetting:
         """Train a model in place by an expert's commands, and return the cost."""
         planned = expert.description.horizon
         if planned < network.description.horizon:
-            raise ValueError(f"the expert plans {planned} samples ahead: give no longer a horizon")
+            raise ValueError(f"the expert plans {planned} samples ahead: shorten the horizon")
         plants = self._plants(seed)
         return imitate(network, expert, *plants, budget, std=self._std, rate=rate, label=label)
 
